@@ -1,0 +1,15 @@
+//! The way from a turn to whoever can answer for the user.
+
+use tackroom_plugin_api::{Answers, ApprovalRequest, Question, async_trait};
+
+/// Puts approvals and questions to a person. A turn without one denies whatever needs a yes.
+///
+/// Dropping one of the futures withdraws the request.
+#[async_trait]
+pub trait Asker: Send + Sync + 'static {
+    /// Whether the user said yes.
+    async fn approve(&self, request: &ApprovalRequest) -> bool;
+
+    /// The user's answers; a question that is left out has none.
+    async fn ask(&self, questions: &[Question]) -> Answers;
+}

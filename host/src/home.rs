@@ -1,0 +1,63 @@
+//! The folder in which Tackroom keeps everything.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// `TACKROOM_HOME` and the places within it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// A home at `path`, made absolute. Nothing is created until it is needed.
+    pub fn new(path: impl AsRef<Path>) -> io::Result<Self> {
+        std::path::absolute(path).map(Self)
+    }
+
+    /// `TACKROOM_HOME`, or else `.tackroom` in the user's home folder.
+    pub fn from_env() -> io::Result<Self> {
+        let named = std::env::var_os("TACKROOM_HOME").filter(|path| !path.is_empty());
+        let path =
+            named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".tackroom")));
+        Self::new(
+            path.ok_or_else(|| io::Error::other("no home folder is known; set TACKROOM_HOME"))?,
+        )
+    }
+
+    /// The folder itself.
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// The default configuration file.
+    pub fn config_file(&self) -> PathBuf {
+        self.0.join("tackroom.json")
+    }
+
+    /// The default plugin folder.
+    pub fn plugins(&self) -> PathBuf {
+        self.0.join("plugins")
+    }
+
+    /// The private copies of plugins. They are made again if deleted.
+    pub fn plugin_cache(&self) -> PathBuf {
+        self.0.join("cache").join("plugins")
+    }
+
+    /// A plugin's own files.
+    pub fn plugin_data(&self, plugin: &str) -> PathBuf {
+        self.0.join("data").join(plugin)
+    }
+
+    /// The session store and its locks.
+    pub fn sessions(&self) -> PathBuf {
+        self.0.join("sessions")
+    }
+}
+
+/// Creates a folder and any missing parents, each private to its owner.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}

@@ -1,0 +1,111 @@
+//! The prepared attempt: everything the host has decided before a harness runs.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Endpoint, Media, Sampling, Secret, ThinkingLevel, ToolSpec};
+
+/// One try at answering a turn, on one model and one harness.
+///
+/// The fields that the ABI passes as slices are not part of its JSON form.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Attempt {
+    /// What the user said.
+    #[serde(skip)]
+    pub prompt: String,
+    /// The images that came with the prompt.
+    #[serde(skip)]
+    pub images: Vec<Media>,
+    /// The agent's instructions; empty if it has none.
+    #[serde(skip)]
+    pub instructions: String,
+    /// The provider id, in lower case.
+    #[serde(skip)]
+    pub provider: String,
+    /// The model id, without the provider.
+    #[serde(skip)]
+    pub model: String,
+    /// The session's key.
+    #[serde(skip)]
+    pub session: String,
+    /// The turn's id, unique for ever.
+    #[serde(skip)]
+    pub run: String,
+    /// The absolute path of the folder that the agent works in.
+    #[serde(skip)]
+    pub workspace: PathBuf,
+    /// The agent's id.
+    pub agent: String,
+    /// Where the model is served.
+    pub endpoint: Endpoint,
+    /// The provider's key, if the host has one.
+    pub api_key: Option<Secret>,
+    /// Absent when the runtime's own default applies.
+    pub thinking: Option<ThinkingLevel>,
+    /// The model's context window in tokens.
+    pub context_window: u64,
+    /// The most tokens that one reply can have, where that is known.
+    pub max_tokens: Option<u64>,
+    /// The caller's sampling settings.
+    pub sampling: Sampling,
+    /// What commands may change.
+    pub sandbox: SandboxMode,
+    /// The host's tools that the model may call, through [`Turn::call_tool`](crate::Turn::call_tool).
+    pub tools: Vec<ToolSpec>,
+    /// What the harness may do with tools of its own.
+    pub tool_policy: ToolPolicy,
+    /// When the host ends the turn, in milliseconds since the Unix epoch.
+    pub deadline_ms: u64,
+    /// What this harness last saved for this session.
+    pub binding: Option<Binding>,
+    /// The id of the last message before this turn; 0 in a new session.
+    pub history_cursor: u64,
+}
+
+impl Attempt {
+    /// Whether the session holds messages that the native thread behind `binding` has not seen.
+    pub fn has_unseen_history(&self) -> bool {
+        self.history_cursor > self.binding.as_ref().map_or(0, |binding| binding.cursor)
+    }
+}
+
+/// A harness's own state for a session, such as a native thread id.
+///
+/// It is a cache: a harness that finds none, or finds its thread gone, starts again from
+/// [`Turn::read_history`](crate::Turn::read_history).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Binding {
+    /// What the harness passed to [`Turn::save_binding`](crate::Turn::save_binding).
+    pub data: Value,
+    /// The id of the last message of the turn that saved it. Later messages came from elsewhere.
+    pub cursor: u64,
+}
+
+/// What commands may change.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SandboxMode {
+    /// Anything the user could.
+    Off,
+    /// The workspace and temporary files.
+    #[default]
+    WorkspaceWrite,
+    /// Nothing. A mode that this SDK does not know reads as this one.
+    #[serde(other)]
+    ReadOnly,
+}
+
+/// What the host allows a harness's own tools in one attempt.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ToolPolicy {
+    /// When false, the runtime's own tools must be off, and a native tool event fails the turn.
+    pub native_tools: bool,
+    /// Whether the operator has said yes to every action in advance. A harness need not look:
+    /// [`Turn::request_approval`](crate::Turn::request_approval) then answers at once.
+    pub pre_approved: bool,
+}

@@ -1,0 +1,69 @@
+//! What a harness tells the host while a turn runs.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{ToolCall, ToolResult, Usage};
+
+/// One thing that happened in an attempt. From these alone the host writes the transcript,
+/// streams the reply and classifies the end of the turn.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// More of the current reply message.
+    Text {
+        /// The new piece.
+        text: String,
+    },
+    /// The current message is withdrawn and starts again, as after a retry.
+    Supersede,
+    /// The current message is complete; further text is a new paragraph of the reply.
+    MessageEnd,
+    /// More of the model's reasoning, which is never part of the reply.
+    Reasoning {
+        /// The new piece.
+        text: String,
+    },
+    /// More of the model's plan, which is never part of the reply.
+    Plan {
+        /// The new piece.
+        text: String,
+    },
+    /// A remark for whoever is watching. It is not stored.
+    Progress {
+        /// The whole remark.
+        text: String,
+    },
+    /// The runtime began to run a tool of its own. Host tools need no event.
+    ToolStart(ToolCall),
+    /// A tool announced with [`Event::ToolStart`] ended.
+    ToolEnd {
+        /// The id that the call was announced with.
+        id: String,
+        /// What it gave back.
+        #[serde(default)]
+        result: ToolResult,
+    },
+    /// One model request was paid for.
+    Usage(Usage),
+    /// The runtime shortened its context.
+    Compaction {
+        /// A summary that stands for all messages up to `through` whenever history is read.
+        /// Absent when the runtime keeps its summary to itself.
+        #[serde(default)]
+        summary: Option<String>,
+        /// The id of the last message that the summary covers.
+        #[serde(default)]
+        through: u64,
+    },
+    /// Opaque data of the current message, such as a reasoning signature. History gives it back
+    /// as [`Message::provider_state`](crate::Message::provider_state), to the same model only.
+    ProviderState {
+        /// The data.
+        state: Value,
+    },
+    /// An event from a newer plugin, which the host ignores.
+    #[serde(other)]
+    Unknown,
+}

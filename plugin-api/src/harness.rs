@@ -1,0 +1,148 @@
+//! The trait that every harness implements.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Attempt, Failure, ModelQuery, Outcome, Turn};
+
+/// Runs prepared agent turns on some runtime.
+///
+/// One value serves every session, so its methods run concurrently; the host runs one turn at a
+/// time within a session. A panic in any method fails that call alone.
+#[async_trait]
+pub trait AgentHarness: Send + Sync + 'static {
+    /// Names the harness and declares what it can do. Called once, at registration.
+    fn info(&self) -> HarnessInfo;
+
+    /// Says whether the harness can run a model. It is asked before every turn, so it must be
+    /// quick, contact nobody and give the same answer to the same question.
+    async fn supports(&self, query: &ModelQuery) -> Result<Support, Failure>;
+
+    /// Runs one attempt: emits events and calls tools through `turn`, then returns.
+    ///
+    /// On cancel the future is dropped, unless the harness took [`Turn::cancellation`].
+    async fn run_attempt(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure>;
+
+    /// Forgets a session, along with any native thread that its binding names.
+    async fn reset(&self, _reset: &Reset) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Shortens the session's context, and emits [`Event::Compaction`](crate::Event::Compaction).
+    /// The attempt's prompt is the user's advice on what to keep, and may be empty.
+    /// Called only if [`HarnessInfo::can_compact`] is set.
+    async fn compact(&self, _attempt: &Attempt, _turn: &Turn) -> Result<Outcome, Failure> {
+        Err(Failure::harness("this harness cannot compact a session"))
+    }
+
+    /// Adds the user's text to the running attempt whose [`Attempt::run`] is `run`.
+    /// Called only if [`HarnessInfo::can_steer`] is set.
+    async fn steer(&self, _run: &str, _text: &str) -> Result<(), Failure> {
+        Err(Failure::harness("this harness cannot be steered"))
+    }
+
+    /// Reports on the program behind the harness, for `doctor` and `models`. It may start that
+    /// program, and is never called on the way of a turn.
+    async fn diagnose(&self) -> Result<Diagnosis, Failure> {
+        Ok(Diagnosis::default())
+    }
+}
+
+/// What a harness declares at registration.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HarnessInfo {
+    /// What `agentRuntime.id` calls it: letters, digits, `.`, `_` and `-`. Case is ignored.
+    pub id: String,
+    /// A name for people.
+    pub label: String,
+    /// Whether the runtime has tools of its own.
+    pub native_tools: NativeTools,
+    /// Whether [`AgentHarness::compact`] is implemented.
+    pub can_compact: bool,
+    /// Whether [`AgentHarness::steer`] is implemented.
+    pub can_steer: bool,
+}
+
+impl HarnessInfo {
+    /// A harness without native tools or optional abilities.
+    pub fn new(id: impl Into<String>, label: impl Into<String>) -> Self {
+        Self { id: id.into(), label: label.into(), ..Self::default() }
+    }
+}
+
+/// Whether a runtime has tools of its own, which the host's policy and middleware cannot reach.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NativeTools {
+    /// It uses the host's tools alone.
+    #[default]
+    None,
+    /// It turns its own off when [`ToolPolicy::native_tools`](crate::ToolPolicy) says so.
+    Switchable,
+    /// It cannot turn them off, so the host refuses it restricted turns. A value that the host
+    /// does not know reads as this one.
+    #[serde(other)]
+    Always,
+}
+
+/// A harness's answer to [`AgentHarness::supports`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Support {
+    /// It can run the model. In auto mode the highest priority wins, then the smallest id.
+    Claim {
+        /// 0 unless the harness has a reason to outbid others, or to yield.
+        priority: i64,
+        /// Something that `status` should tell the operator; usually empty.
+        note: String,
+    },
+    /// It cannot.
+    Decline {
+        /// Why, for `status` and the log.
+        reason: String,
+    },
+}
+
+impl Support {
+    /// Claims the model at priority 0.
+    pub fn claim() -> Self {
+        Self::with_priority(0)
+    }
+
+    /// Claims the model at the given priority.
+    pub fn with_priority(priority: i64) -> Self {
+        Self::Claim { priority, note: String::new() }
+    }
+
+    /// Declines the model.
+    pub fn decline(reason: impl Into<String>) -> Self {
+        Self::Decline { reason: reason.into() }
+    }
+}
+
+/// A session that a harness should forget.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reset {
+    /// The session's key.
+    pub session: String,
+    /// What this harness last saved for it; null if nothing.
+    pub binding: Value,
+    /// Whether the session is being deleted, in which case nothing of it should stay on disk.
+    pub delete: bool,
+}
+
+/// The state of the program behind a harness.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Diagnosis {
+    /// The program's version.
+    pub version: Option<String>,
+    /// Whether it has a login of its own; absent if it needs none or could not be asked.
+    pub logged_in: Option<bool>,
+    /// What keeps it from running turns.
+    pub problem: Option<String>,
+    /// What to do about the problem or the missing login.
+    pub remedy: Option<String>,
+}

@@ -1,0 +1,174 @@
+//! Providers, models and the settings that travel with them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A credential. Its `Debug` form hides the value, so that logging an attempt leaks nothing.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Wraps a credential.
+    pub fn new(value: impl Into<String>) -> Self {
+        Self(value.into())
+    }
+
+    /// The credential itself. Keep it out of logs, command lines and tools' environments.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// The wire protocol of a model endpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ModelApi {
+    /// OpenAI Chat Completions, which most local servers speak too.
+    #[serde(rename = "openai-completions")]
+    OpenAiCompletions,
+    /// OpenAI Responses.
+    #[serde(rename = "openai-responses")]
+    OpenAiResponses,
+    /// Anthropic Messages.
+    #[serde(rename = "anthropic-messages")]
+    AnthropicMessages,
+    /// A protocol that a newer host knows.
+    #[serde(other, rename = "unknown")]
+    Unknown,
+}
+
+/// Where a model is served.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Endpoint {
+    /// Absent for a provider that only a harness knows how to reach.
+    pub base_url: Option<String>,
+    /// The protocol spoken at `base_url`.
+    pub api: Option<ModelApi>,
+    /// Whether the operator pointed the provider somewhere other than its official address.
+    pub custom: bool,
+    /// Extra request headers. They may hold credentials, so [`ModelQuery`] leaves them out.
+    pub headers: BTreeMap<String, Secret>,
+}
+
+/// The model that a harness is asked about in [`supports`](crate::AgentHarness::supports).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ModelQuery {
+    /// The provider id, trimmed and in lower case.
+    pub provider: String,
+    /// The model id, exactly as the user wrote it.
+    pub model: String,
+    /// Where the model is served.
+    pub endpoint: Endpoint,
+    /// Whether an attempt would carry an API key.
+    pub has_api_key: bool,
+    /// Whether the operator's policy names this harness, as opposed to auto mode.
+    pub explicit: bool,
+}
+
+/// How much a model should think before it answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "the names are the levels")]
+pub enum ThinkingLevel {
+    Off,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+}
+
+impl ThinkingLevel {
+    /// Every level, from the least thinking to the most.
+    pub const ALL: [Self; 6] =
+        [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh];
+
+    /// The level's name in configuration and JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Minimal => "minimal",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::XHigh => "xhigh",
+        }
+    }
+}
+
+/// Sampling settings from the caller. They are advice: a harness applies those its runtime has.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[allow(missing_docs, reason = "the names are those of the model APIs")]
+pub struct Sampling {
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub max_tokens: Option<u64>,
+    pub frequency_penalty: Option<f64>,
+    pub presence_penalty: Option<f64>,
+    pub seed: Option<i64>,
+    pub stop: Vec<String>,
+}
+
+/// Tokens spent on one model request. The host adds the requests of a turn up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Usage {
+    /// All input tokens, the cached ones included.
+    pub input_tokens: u64,
+    /// The part of `input_tokens` that was read from a prompt cache.
+    pub cached_input_tokens: u64,
+    /// All output tokens, reasoning included.
+    pub output_tokens: u64,
+}
+
+/// A provider that a plugin adds to the host's catalogue.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Provider {
+    /// The first half of a model reference.
+    pub id: String,
+    /// A name for people.
+    pub label: String,
+    /// The models to list. Any other model id is accepted too.
+    pub models: Vec<ProviderModel>,
+    /// The endpoint, if the built-in runtime can serve this provider.
+    pub base_url: Option<String>,
+    /// The protocol spoken at `base_url`.
+    pub api: Option<ModelApi>,
+    /// The environment variable that holds the key, if the provider needs one.
+    pub api_key_env: Option<String>,
+    /// The harness whose own login stands in for a key.
+    pub login_harness: Option<String>,
+}
+
+impl Provider {
+    /// A provider that takes any model id and needs no key.
+    pub fn new(id: impl Into<String>, label: impl Into<String>) -> Self {
+        Self { id: id.into(), label: label.into(), ..Self::default() }
+    }
+}
+
+/// A model that a [`Provider`] lists.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProviderModel {
+    /// The second half of a model reference.
+    pub id: String,
+    /// A name for people.
+    pub name: Option<String>,
+    /// The context window in tokens.
+    pub context_window: Option<u64>,
+    /// The most tokens that one reply can have.
+    pub max_tokens: Option<u64>,
+}
