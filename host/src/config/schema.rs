@@ -1,0 +1,335 @@
+//! The shape of the configuration file.
+//!
+//! The file is checked against the schema that these types derive, so a field added here is a
+//! known key everywhere. After loading, ids are in their one spelling and paths are absolute.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tackroom_plugin_api::{ModelApi, SandboxMode, Secret, ThinkingLevel};
+
+/// The whole configuration. The default is what applies without a file.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+#[allow(missing_docs, reason = "the sections' types say it")]
+pub struct Config {
+    pub models: ModelsConfig,
+    pub agents: AgentsConfig,
+    pub plugins: PluginsConfig,
+    pub tools: ToolsConfig,
+    pub mcp: McpConfig,
+}
+
+/// Where models are served.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ModelsConfig {
+    /// By provider id.
+    pub providers: BTreeMap<String, ProviderConfig>,
+}
+
+/// A provider of the operator's own, or additions to one that exists.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProviderConfig {
+    /// The endpoint.
+    pub base_url: Option<String>,
+    /// The key.
+    #[schemars(with = "Option<String>")]
+    pub api_key: Option<Secret>,
+    /// Extra request headers.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub headers: BTreeMap<String, Secret>,
+    /// The protocol spoken at the endpoint.
+    #[schemars(with = "Option<String>")]
+    #[schemars(extend("enum" = ["openai-completions", "openai-responses", "anthropic-messages"]))]
+    pub api: Option<ModelApi>,
+    /// The runtime policy for all of its models.
+    pub agent_runtime: AgentRuntime,
+    /// What is known about its models. Others are accepted too.
+    pub models: Vec<ModelConfig>,
+    /// The unset environment variables that the key or a header names. Those values are left out.
+    #[serde(skip)]
+    pub unset_variables: Vec<String>,
+}
+
+/// A model in a provider's list.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelConfig {
+    /// The second half of a model reference.
+    pub id: String,
+    /// A name for people.
+    pub name: Option<String>,
+    /// The context window in tokens.
+    #[schemars(range(min = 1))]
+    pub context_window: Option<u64>,
+    /// The most tokens that one reply can have.
+    #[schemars(range(min = 1))]
+    pub max_tokens: Option<u64>,
+    /// Whether it can think before it answers.
+    pub reasoning: Option<bool>,
+    /// What it can be given.
+    pub input: Option<Vec<InputKind>>,
+    /// Its prices.
+    pub cost: Option<Cost>,
+    /// The runtime policy for this model.
+    #[serde(default)]
+    pub agent_runtime: AgentRuntime,
+}
+
+/// A kind of input that a model takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "the names are the kinds")]
+pub enum InputKind {
+    Text,
+    Image,
+    Audio,
+    Video,
+}
+
+/// Prices per million tokens.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[allow(missing_docs, reason = "the names are the kinds of token")]
+pub struct Cost {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: f64,
+    pub cache_write: f64,
+}
+
+/// A runtime policy.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AgentRuntime {
+    /// `auto`, `builtin` or a harness's id, as written; empty for no policy.
+    pub id: String,
+}
+
+/// The agents.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AgentsConfig {
+    /// What applies to every agent.
+    pub defaults: AgentSettings,
+    /// The named agents. Without any there is one, `main`.
+    pub list: Vec<AgentEntry>,
+}
+
+/// A named agent.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+pub struct AgentEntry {
+    /// What `--agent` calls it.
+    pub id: String,
+    /// Whether it runs when no agent is named. If none says so, the first does.
+    #[serde(default)]
+    pub default: bool,
+    /// What it changes of the defaults.
+    #[serde(flatten)]
+    pub settings: AgentSettings,
+}
+
+/// The settings of one agent, or of all.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentSettings {
+    /// The model, and those to try after it.
+    pub model: Option<ModelChoice>,
+    /// By `provider/model` or `provider/*`.
+    pub models: BTreeMap<String, ModelSettings>,
+    /// The folder that the agent works in.
+    pub workspace: Option<PathBuf>,
+    /// What the model is told before the conversation.
+    pub instructions: Option<String>,
+    /// The thinking level of a turn that names none.
+    #[schemars(with = "Option<String>", extend("enum" = ThinkingLevel::ALL))]
+    pub thinking_default: Option<ThinkingLevel>,
+    /// The time limit of a turn.
+    #[schemars(range(min = 1, max = 31_536_000))]
+    pub timeout_seconds: Option<u64>,
+    /// What commands may change.
+    pub sandbox: SandboxConfig,
+    /// Settings that may still change.
+    pub experimental: ExperimentalConfig,
+    /// Accepted with a warning: a policy for a whole agent has no effect.
+    pub agent_runtime: Option<serde_json::Value>,
+}
+
+/// An agent's `model`.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum ModelChoice {
+    /// That model alone.
+    One(String),
+    /// A model and those to try after it.
+    Chain {
+        /// The first to try.
+        primary: Option<String>,
+        /// The others, in order.
+        #[serde(default)]
+        fallbacks: Vec<String>,
+    },
+}
+
+/// An entry of an agent's `models`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ModelSettings {
+    /// The runtime policy.
+    pub agent_runtime: AgentRuntime,
+}
+
+/// An agent's `sandbox`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SandboxConfig {
+    /// What commands may change.
+    #[schemars(with = "Option<String>", extend("enum" = ["workspace-write", "read-only", "off"]))]
+    pub mode: Option<SandboxMode>,
+}
+
+/// An agent's `experimental`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExperimentalConfig {
+    /// Whether to use the defaults that suit a small local model.
+    pub local_model_lean: Option<bool>,
+}
+
+/// Which plugins load, and how. Plugin ids are trimmed and in lower case.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PluginsConfig {
+    /// When false, no plugin loads.
+    pub enabled: bool,
+    /// If present, the only plugins that may load.
+    pub allow: Option<Vec<String>>,
+    /// Plugins that never load.
+    pub deny: Vec<String>,
+    /// Where to look, beside the plugin folder.
+    pub load: LoadConfig,
+    /// By plugin id.
+    pub entries: BTreeMap<String, PluginEntry>,
+}
+
+impl Default for PluginsConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            allow: None,
+            deny: Vec::new(),
+            load: LoadConfig::default(),
+            entries: BTreeMap::new(),
+        }
+    }
+}
+
+/// `plugins.load`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LoadConfig {
+    /// Plugins, or folders of them.
+    pub paths: Vec<PathBuf>,
+}
+
+/// The settings of one plugin.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PluginEntry {
+    /// Absent when the plugin's own default applies.
+    pub enabled: Option<bool>,
+    /// What the plugin is given, once it fits the plugin's schema.
+    pub config: Option<serde_json::Value>,
+    /// The hash that its library must have: 64 hexadecimal digits in lower case.
+    pub sha256: Option<String>,
+    /// Where it runs.
+    pub isolation: Option<Isolation>,
+}
+
+/// Where a plugin runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Isolation {
+    /// In the host's process.
+    #[default]
+    InProcess,
+    /// In a process of its own.
+    Worker,
+}
+
+/// Which tools a model gets, and what it takes to run one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ToolsConfig {
+    /// If present, globs for the only tools that are offered.
+    pub allow: Option<Vec<String>>,
+    /// Globs for tools that are never offered.
+    pub deny: Vec<String>,
+    /// Whether changes need a yes.
+    pub approval: ApprovalMode,
+    /// Absent when the agent's default applies.
+    pub tool_search: Option<ToolSearch>,
+}
+
+/// Whether a tool that can change something needs a yes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ApprovalMode {
+    /// It does.
+    #[default]
+    Ask,
+    /// It runs without one.
+    Allow,
+}
+
+/// `tools.toolSearch`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum ToolSearch {
+    /// Written `false`: the model sees every tool.
+    Off(#[schemars(extend("const" = false))] bool),
+    /// The model searches for tools.
+    On {
+        /// How.
+        mode: ToolSearchMode,
+    },
+}
+
+/// How a model finds tools that it is not shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolSearchMode {
+    /// With tools that search, describe and call.
+    Tools,
+    /// With those, a list of names and the likely schemas.
+    Directory,
+    /// With JavaScript.
+    Code,
+}
+
+/// MCP servers as sources of tools.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct McpConfig {
+    /// By name.
+    pub servers: BTreeMap<String, McpServer>,
+}
+
+/// An MCP server. It has either a `command` or a `url`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct McpServer {
+    /// The program, which speaks over its standard input and output.
+    pub command: Option<String>,
+    /// The program's arguments.
+    pub args: Vec<String>,
+    /// The program's environment.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub env: BTreeMap<String, Secret>,
+    /// The address of a server that speaks HTTP.
+    pub url: Option<String>,
+}
