@@ -1,1 +1,13 @@
-//! The tools module.
+//! The host's tools, and the one gateway through which every harness calls them.
+
+mod arguments;
+mod files;
+mod gateway;
+mod line;
+mod middleware;
+mod policy;
+mod secrets;
+mod shorten;
+
+pub use gateway::{Gateway, GatewaySetup};
+pub use secrets::Secrets;

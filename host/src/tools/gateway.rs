@@ -1,0 +1,336 @@
+//! The way of every tool call: policy, arguments, approval, record, execution, middleware.
+
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt as _;
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use tackroom_plugin_api::{
+    Approval, ApprovalRequest, Failure, SandboxMode, Tool, ToolCall, ToolInvocation, ToolResult,
+    ToolSpec,
+};
+
+use super::arguments::{self, Schema};
+use super::files::{FileCall, FileTool, Workspace};
+use super::line::{Line, Place};
+use super::policy::Policy;
+use super::shorten::{self, excerpt};
+use super::{Secrets, middleware};
+use crate::ask::Asker;
+use crate::config::{ApprovalMode, ToolsConfig};
+use crate::home::Home;
+use crate::registry::{MiddlewareEntry, Registry, ToolOutput};
+
+/// What a [`Gateway`] is made from.
+pub struct GatewaySetup<'a> {
+    /// The plugins' tools and middleware.
+    pub registry: &'a Registry,
+    /// The operator's policy.
+    pub config: &'a ToolsConfig,
+    /// The id of the harness that runs the attempt, in its one spelling.
+    pub runtime: &'a str,
+    /// The session's key.
+    pub session: &'a str,
+    /// The turn's id.
+    pub run: &'a str,
+    /// The absolute path of the folder that the agent works in.
+    pub workspace: PathBuf,
+    /// Under `ReadOnly`, the file tools change nothing.
+    pub sandbox: SandboxMode,
+    /// File tools keep out of it, except for a workspace that has a folder of its own there.
+    pub home: &'a Home,
+    /// What else file tools keep out of: the configuration file and the plugin paths.
+    pub protected: Vec<PathBuf>,
+    /// Who answers for the user, if anybody can.
+    pub asker: Option<Arc<dyn Asker>>,
+    /// Whether the user said yes to everything in advance.
+    pub pre_approved: bool,
+    /// The keys that no result may hold.
+    pub secrets: Secrets,
+    /// The model's context window in tokens, which limits the size of a result.
+    pub context_window: u64,
+}
+
+/// The tools of one attempt.
+pub struct Gateway {
+    tools: Vec<Entry>,
+    middleware: Vec<MiddlewareEntry>,
+    pub(super) middleware_time_limit: Duration,
+    restriction: Option<String>,
+    runtime: String,
+    session: String,
+    run: String,
+    workspace: Arc<Workspace>,
+    asker: Option<Arc<dyn Asker>>,
+    pre_approved: bool,
+    secrets: Secrets,
+    result_limit: usize,
+    line: Line,
+    prompt: tokio::sync::Mutex<()>,
+}
+
+struct Entry {
+    spec: ToolSpec,
+    runner: Runner,
+    /// Why the tool is neither listed nor run.
+    denied: Option<&'static str>,
+}
+
+enum Runner {
+    File(FileTool),
+    Plugin(Arc<dyn Tool>, Schema),
+}
+
+/// A call whose arguments fit.
+enum Job {
+    File(Arc<FileCall>),
+    Plugin(Arc<dyn Tool>),
+}
+
+impl Gateway {
+    /// Prepares the tools. It touches no file and compiles no schema.
+    pub fn new(setup: GatewaySetup<'_>) -> Arc<Self> {
+        let GatewaySetup { registry, config, runtime, .. } = setup;
+        let policy = Policy::new(config);
+        let own = FileTool::ALL.map(|tool| (tool.spec(), Runner::File(tool)));
+        let plugins = registry.tools.iter().filter_map(|entry| {
+            if FileTool::ALL.iter().any(|own| own.name() == entry.spec.name) {
+                let (plugin, tool) = (&entry.plugin, &entry.spec.name);
+                tracing::warn!(plugin, tool, "a tool is left out because the host has its name");
+                return None;
+            }
+            Some((entry.spec.clone(), Runner::Plugin(Arc::clone(&entry.tool), Schema::default())))
+        });
+        let tools = own.into_iter().chain(plugins).map(|(spec, runner)| {
+            let changes_files = matches!(runner, Runner::File(_)) && !spec.read_only;
+            let denied = if !policy.permits(&spec.name) {
+                Some("the tool policy does not allow it")
+            } else if changes_files && setup.sandbox == SandboxMode::ReadOnly {
+                Some("the sandbox is read-only")
+            } else {
+                None
+            };
+            Entry { spec, runner, denied }
+        });
+        let middleware: Vec<_> =
+            registry.middleware.iter().filter(|entry| entry.targets(runtime)).cloned().collect();
+        Arc::new(Self {
+            tools: tools.collect(),
+            restriction: restriction(&middleware, config),
+            middleware,
+            middleware_time_limit: middleware::TIME_LIMIT,
+            runtime: runtime.to_owned(),
+            session: setup.session.to_owned(),
+            run: setup.run.to_owned(),
+            workspace: Arc::new(Workspace::new(setup.workspace, setup.home, setup.protected)),
+            asker: setup.asker,
+            pre_approved: setup.pre_approved || config.approval == ApprovalMode::Allow,
+            secrets: setup.secrets,
+            result_limit: shorten::limit(setup.context_window),
+            line: Line::default(),
+            prompt: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// The tools that the model may call: the host's, then the plugins' in the registry's order.
+    pub fn specs(&self) -> Vec<ToolSpec> {
+        self.allowed().cloned().collect()
+    }
+
+    /// Why native tools must be off in this attempt, as a clause; `None` if they may run.
+    pub fn restriction(&self) -> Option<String> {
+        self.restriction.clone()
+    }
+
+    /// Whether every action has its yes in advance, from the command line or `tools.approval`.
+    pub fn is_pre_approved(&self) -> bool {
+        self.pre_approved
+    }
+
+    /// Gets the user's yes for an action, a native tool's too. One request is shown at a time.
+    pub async fn approve(&self, request: &ApprovalRequest) -> Approval {
+        let denial = match &self.asker {
+            _ if self.pre_approved => return Approval { approved: true, reason: String::new() },
+            None => {
+                "it needs approval and there is nobody to ask. The user can allow it with --yes \
+                 or tools.approval: \"allow\""
+            }
+            Some(asker) => {
+                let mut shown = request.clone();
+                self.secrets.scrub_in_place(&mut shown.summary);
+                self.secrets.scrub_json(&mut shown.details);
+                let _one_at_a_time = self.prompt.lock().await;
+                if asker.approve(&shown).await {
+                    return Approval { approved: true, reason: String::new() };
+                }
+                "the user did not approve it. Do not try to do the same in another way"
+            }
+        };
+        Approval { approved: false, reason: format!("`{}` was denied: {denial}.", request.tool) }
+    }
+
+    /// Runs one call to its result, which is ready for the model, the transcript and clients.
+    ///
+    /// The call takes its place in line now, not when the future is first polled: one that can
+    /// change something waits for all earlier calls, any other for the earlier ones that can.
+    /// `recorded` is awaited just before the tool runs, and never for a call that is refused.
+    /// Dropping the future cancels the call.
+    pub fn call(
+        self: &Arc<Self>,
+        call: ToolCall,
+        recorded: BoxFuture<'static, Result<(), String>>,
+    ) -> BoxFuture<'static, ToolResult> {
+        let admitted = (self.find(&call.name))
+            .map(|index| (index, self.line.join(!self.tools[index].spec.read_only)));
+        let gateway = Arc::clone(self);
+        Box::pin(async move {
+            let answered = match admitted {
+                Ok((index, place)) => {
+                    gateway.answer(&gateway.tools[index], call, place, recorded).await
+                }
+                Err(refusal) => Err(refusal),
+            };
+            let mut result = answered
+                .unwrap_or_else(|refusal| ToolResult::error(gateway.secrets.scrub(&refusal)));
+            shorten::shorten(&mut result, gateway.result_limit);
+            result
+        })
+    }
+
+    fn allowed(&self) -> impl Iterator<Item = &ToolSpec> {
+        self.tools.iter().filter(|entry| entry.denied.is_none()).map(|entry| &entry.spec)
+    }
+
+    fn find(&self, name: &str) -> Result<usize, String> {
+        let Some(index) = self.tools.iter().position(|entry| entry.spec.name == name) else {
+            let names: Vec<_> = self.allowed().map(|spec| spec.name.as_str()).collect();
+            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            let names = excerpt(&names, 4096);
+            return Err(format!("Unknown tool `{name}`. Available tools: {names}."));
+        };
+        match self.tools[index].denied {
+            Some(reason) => Err(format!("`{name}` was denied: {reason}.")),
+            None => Ok(index),
+        }
+    }
+
+    /// The filtered result, or the host's own words for why the tool did not run.
+    async fn answer(
+        &self,
+        entry: &Entry,
+        call: ToolCall,
+        place: Place,
+        recorded: BoxFuture<'static, Result<(), String>>,
+    ) -> Result<ToolResult, String> {
+        let Entry { spec, runner, .. } = entry;
+        let invalid = |problem: String| arguments::invalid(spec, &problem);
+        let args = arguments::object(call.args).map_err(invalid)?;
+        let job = match runner {
+            Runner::File(tool) => Job::File(Arc::new(tool.parse(&args).map_err(invalid)?)),
+            Runner::Plugin(tool, schema) => {
+                schema.check(spec, &args)?;
+                Job::Plugin(Arc::clone(tool))
+            }
+        };
+        place.reached().await;
+        if !spec.read_only && !self.pre_approved {
+            self.seek_approval(spec, &job, &args).await?;
+        }
+        recorded.await.map_err(|error| {
+            format!("`{}` was not run, because the call could not be recorded: {error}", spec.name)
+        })?;
+        let invocation = ToolInvocation {
+            args,
+            call_id: call.id,
+            session: self.session.clone(),
+            run: self.run.clone(),
+            workspace: self.workspace.root().to_owned(),
+        };
+        let result = self.execute(&job, &invocation, place).await;
+        let result = self.filter(&spec.name, invocation, result).await;
+        Ok(match job {
+            Job::File(file) => file.select_lines(result),
+            Job::Plugin(_) => result,
+        })
+    }
+
+    async fn seek_approval(&self, spec: &ToolSpec, job: &Job, args: &Value) -> Result<(), String> {
+        // Keys go before the summary is cut short, which could leave a part of one.
+        let mut details = args.clone();
+        self.secrets.scrub_json(&mut details);
+        let summary = match job {
+            // With nobody to ask, a rehearsal would only let the model probe files unseen.
+            Job::File(file) if self.asker.is_some() => {
+                let (file, secrets) = (Arc::clone(file), self.secrets.clone());
+                self.on_files(move |workspace| file.rehearse(workspace, &secrets)).await?
+            }
+            _ => format!("{} {}", spec.name, excerpt(&details.to_string(), 2000)),
+        };
+        let request = ApprovalRequest { tool: spec.name.clone(), summary, details };
+        let Approval { approved, reason } = self.approve(&request).await;
+        if approved { Ok(()) } else { Err(reason) }
+    }
+
+    async fn execute(&self, job: &Job, invocation: &ToolInvocation, place: Place) -> ToolResult {
+        let ended = match job {
+            Job::File(file) => {
+                let file = Arc::clone(file);
+                // The thread cannot be cancelled, so it is the one that holds the place.
+                self.on_files(move |workspace| {
+                    let _place = place;
+                    file.run(workspace)
+                })
+                .await
+            }
+            Job::Plugin(tool) => AssertUnwindSafe(async { tool.execute(invocation).await })
+                .catch_unwind()
+                .await
+                .unwrap_or_else(|panic| Err(Failure::from_panic(&*panic)))
+                .map_err(|failure| format!("The tool failed: {failure}")),
+        };
+        ended.unwrap_or_else(ToolResult::error)
+    }
+
+    async fn on_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Workspace) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, String> {
+        let workspace = Arc::clone(&self.workspace);
+        let ended = tokio::task::spawn_blocking(move || work(&workspace)).await;
+        ended.map_err(|error| format!("The tool failed: {error}"))?
+    }
+
+    async fn filter(&self, tool: &str, call: ToolInvocation, mut result: ToolResult) -> ToolResult {
+        self.secrets.scrub_result(&mut result);
+        let chain: Arc<[_]> = (self.middleware.iter())
+            .filter(|entry| entry.tools.as_ref().is_none_or(|names| names.is_match(tool)))
+            .cloned()
+            .collect();
+        if chain.is_empty() {
+            return result;
+        }
+        let output = ToolOutput {
+            tool: tool.to_owned(),
+            runtime: self.runtime.clone(),
+            session: call.session,
+            run: call.run,
+            call_id: call.call_id,
+            args_json: call.args.to_string(),
+            result,
+        };
+        middleware::apply(chain, output, self.secrets.clone(), self.middleware_time_limit).await
+    }
+}
+
+fn restriction(middleware: &[MiddlewareEntry], config: &ToolsConfig) -> Option<String> {
+    let mut reasons: Vec<_> = (middleware.iter())
+        .map(|entry| format!("the middleware of plugin `{}` filters tool results", entry.plugin))
+        .collect();
+    reasons.dedup();
+    reasons.extend(config.allow.is_some().then(|| "tools.allow is set".to_owned()));
+    reasons.extend((!config.deny.is_empty()).then(|| "tools.deny is set".to_owned()));
+    (!reasons.is_empty()).then(|| reasons.join(" and "))
+}

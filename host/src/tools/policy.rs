@@ -1,0 +1,38 @@
+//! `tools.allow` and `tools.deny`.
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use crate::config::ToolsConfig;
+
+/// Which tool names may be listed and run.
+pub(super) struct Policy {
+    allow: Option<GlobSet>,
+    deny: GlobSet,
+}
+
+impl Policy {
+    /// A list with a broken pattern cannot be honoured, so such a policy permits nothing.
+    pub(super) fn new(config: &ToolsConfig) -> Self {
+        match (config.allow.as_deref().map(compile).transpose(), compile(&config.deny)) {
+            (Ok(allow), Ok(deny)) => Self { allow, deny },
+            (Err(error), _) | (_, Err(error)) => {
+                tracing::warn!(
+                    "every tool is denied until tools.allow and tools.deny are valid: {error}"
+                );
+                Self { allow: Some(GlobSet::empty()), deny: GlobSet::empty() }
+            }
+        }
+    }
+
+    pub(super) fn permits(&self, name: &str) -> bool {
+        !self.deny.is_match(name) && self.allow.as_ref().is_none_or(|allow| allow.is_match(name))
+    }
+}
+
+fn compile(patterns: &[String]) -> Result<GlobSet, globset::Error> {
+    let mut set = GlobSetBuilder::new();
+    for pattern in patterns {
+        set.add(GlobBuilder::new(pattern.trim()).case_insensitive(true).build()?);
+    }
+    set.build()
+}

@@ -1,0 +1,82 @@
+//! Keeps the keys that the host knows out of any text.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use serde_json::Value;
+use tackroom_plugin_api::ToolResult;
+
+const MASK: &str = "[REDACTED]";
+
+/// Shorter values are placeholders such as `none` or `ollama`, which ordinary text contains too.
+const MIN_CHARS: usize = 8;
+
+/// The configured keys. Clones share them.
+#[derive(Clone, Default)]
+pub struct Secrets(Arc<[String]>);
+
+impl Secrets {
+    /// Remembers each value of at least eight characters, without surrounding white space.
+    pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let values = values.into_iter().map(|value| value.as_ref().trim().to_owned());
+        Self(values.filter(|value| value.chars().count() >= MIN_CHARS).collect())
+    }
+
+    /// The text with `[REDACTED]` in place of each key; borrowed if it holds none.
+    pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut found: Vec<_> = (self.0.iter())
+            .filter(|key| text.contains(key.as_str()))
+            .flat_map(|key| text.match_indices(key.as_str()))
+            .map(|(start, key)| (start, start + key.len()))
+            .collect();
+        if found.is_empty() {
+            return Cow::Borrowed(text);
+        }
+        found.sort_unstable();
+        let (mut clean, mut done) = (String::with_capacity(text.len()), 0);
+        for (start, end) in found {
+            if start >= done {
+                clean.extend([&text[done..start], MASK]);
+            }
+            done = done.max(end);
+        }
+        Cow::Owned(clean + &text[done..])
+    }
+
+    /// Scrubs a text where it is.
+    pub fn scrub_in_place(&self, text: &mut String) {
+        if let Cow::Owned(clean) = self.scrub(text) {
+            *text = clean;
+        }
+    }
+
+    /// Scrubs every string of a JSON value, the names of members too.
+    pub fn scrub_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.scrub_in_place(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub_json(item)),
+            Value::Object(members) => {
+                members.values_mut().for_each(|member| self.scrub_json(member));
+                if members.keys().any(|name| matches!(self.scrub(name), Cow::Owned(_))) {
+                    *members = (mem::take(members).into_iter())
+                        .map(|(name, member)| (self.scrub(&name).into_owned(), member))
+                        .collect();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Scrubs a result's text and details.
+    pub fn scrub_result(&self, result: &mut ToolResult) {
+        self.scrub_in_place(&mut result.text);
+        self.scrub_json(&mut result.details);
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Secrets({} values)", self.0.len())
+    }
+}
