@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tackroom_abi::{Status, TACKROOM_CANCELLED, TACKROOM_FAILED, TACKROOM_GONE, TACKROOM_OK};
 
+pub use crate::ffi::view::{lend, lend_media, with_payload};
 use crate::middleware::ResultFields;
 use crate::{Event, Failure, FailureKind, Media, ToolResult};
 

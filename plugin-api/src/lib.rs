@@ -1,16 +1,60 @@
 //! The safe, async SDK for Tackroom plugins.
+//!
+//! A plugin is a `cdylib` crate that calls [`define_plugin_entry!`] once. This is a whole one:
+//!
+//! ```
+//! use tackroom_plugin_api::*;
+//!
+//! struct Shout;
+//!
+//! #[async_trait]
+//! impl AgentHarness for Shout {
+//!     fn info(&self) -> HarnessInfo {
+//!         HarnessInfo::new("shout", "Shout")
+//!     }
+//!
+//!     async fn supports(&self, _: &ModelQuery) -> Result<Support, Failure> {
+//!         Ok(Support::claim())
+//!     }
+//!
+//!     async fn run_attempt(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
+//!         turn.emit_text(&attempt.prompt.to_uppercase());
+//!         Ok(Outcome::Completed)
+//!     }
+//! }
+//!
+//! define_plugin_entry! {
+//!     register: |api| {
+//!         api.register_provider(Provider::new("shout", "Shout"));
+//!         api.register_agent_harness(Shout);
+//!         Ok(())
+//!     },
+//!     id: "shout",
+//!     name: "Shout",
+//!     description: "Repeats the prompt, louder.",
+//!     providers: &["shout"],
+//! }
+//! ```
+//!
+//! Each instance has a tokio runtime of its own, so timers, tasks, processes and sockets work as
+//! in any program, and `tracing` events go to the host's log.
+//!
+//! Structs gain fields over time: build them with `..Default::default()`.
 
 mod agent_end;
 mod ask;
 mod attempt;
 pub mod bridge;
 mod event;
+mod ffi;
 mod harness;
 mod history;
+mod manifest;
 mod media;
 mod middleware;
 mod model;
 mod outcome;
+mod plugin;
 mod tool;
 mod turn;
 
@@ -19,12 +63,17 @@ pub use ask::*;
 pub use async_trait::async_trait;
 pub use attempt::*;
 pub use event::*;
+pub use ffi::{LinkedPlugin, enter};
 pub use harness::*;
 pub use history::*;
+pub use manifest::*;
 pub use media::*;
 pub use middleware::*;
 pub use model::*;
 pub use outcome::*;
+pub use plugin::*;
+#[doc(hidden)]
+pub use tackroom_abi as abi;
 pub use tokio_util::sync::CancellationToken;
 pub use tool::*;
 pub use turn::*;

@@ -108,7 +108,7 @@ pub struct Completion {
     ///            soon, and may call the host.
     /// Ownership: `payload` is never null and is borrowed for this call.
     /// Lifetime:  called exactly once per service, also when the attempt has ended meanwhile, so
-    ///            this is the place to free `ctx`. Never called after `shutdown` has begun.
+    ///            this is the place to free `ctx`. Open services complete before `shutdown`.
     pub done:
         Option<unsafe extern "C" fn(ctx: *mut c_void, status: Status, payload: *const Payload)>,
 }

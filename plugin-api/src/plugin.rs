@@ -1,0 +1,135 @@
+//! What a plugin does when it is loaded: register what it brings.
+
+use std::future::Future;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::FutureExt as _;
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{AgentEnd, AgentHarness, Failure, Provider, Tool, ToolResultMiddleware};
+
+/// Writes a plugin's two exports, the manifest and the entry.
+///
+/// It takes `register`, a `fn(&mut PluginApi) -> Result<(), Failure>`, and then the fields of
+/// [`Manifest`](crate::Manifest) in any order. It also defines `pub static PLUGIN`, a
+/// [`LinkedPlugin`](crate::LinkedPlugin) by which a host links the same code in.
+///
+/// `register` runs once for each instance, inside the instance's tokio runtime. If it fails, the
+/// plugin is refused with its message and nothing that it registered is kept.
+#[macro_export]
+macro_rules! define_plugin_entry {
+    (register: $register:expr, $($field:ident: $value:expr),+ $(,)?) => {
+        /// This plugin, for a host that links it in.
+        pub static PLUGIN: $crate::LinkedPlugin = {
+            #[allow(clippy::needless_update)]
+            const FIELDS: $crate::Manifest = $crate::Manifest {
+                $($field: $value,)+
+                ..$crate::Manifest::new(env!("CARGO_PKG_VERSION"))
+            };
+            const REGISTER: $crate::Register = $register;
+
+            #[unsafe(export_name = concat!("tackroom_manifest_", env!("CARGO_CRATE_NAME")))]
+            static MANIFEST: [u8; FIELDS.json_len()] = FIELDS.to_json();
+
+            #[unsafe(export_name = concat!("tackroom_entry_", env!("CARGO_CRATE_NAME")))]
+            unsafe extern "C" fn entry(
+                host: *const $crate::abi::Host,
+                plugin: *mut $crate::abi::Plugin,
+            ) -> $crate::abi::Status {
+                // SAFETY: this is the entry, so its caller keeps the entry's contract.
+                unsafe { $crate::enter(host, plugin, REGISTER) }
+            }
+
+            $crate::LinkedPlugin::new(&MANIFEST, entry)
+        };
+    };
+}
+
+/// The function that [`define_plugin_entry!`] takes as `register`.
+pub type Register = fn(&mut PluginApi) -> Result<(), Failure>;
+
+pub(crate) type Hook = dyn Fn(AgentEnd) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync;
+
+/// What the host tells an instance.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PluginInfo {
+    /// The operator's `config`, checked against the manifest's schema.
+    pub config: Value,
+    /// A private place for the plugin's files. It may not exist yet.
+    pub data_dir: PathBuf,
+    /// The host's version.
+    pub host_version: String,
+}
+
+/// Takes an instance's registrations.
+#[derive(Default)]
+pub struct PluginApi {
+    info: PluginInfo,
+    pub(crate) harnesses: Vec<Arc<dyn AgentHarness>>,
+    pub(crate) providers: Vec<Provider>,
+    pub(crate) middleware: Vec<Arc<dyn ToolResultMiddleware>>,
+    pub(crate) tools: Vec<Arc<dyn Tool>>,
+    pub(crate) hooks: Vec<Arc<Hook>>,
+    pub(crate) shutdown: Vec<BoxFuture<'static, ()>>,
+}
+
+impl PluginApi {
+    pub(crate) fn new(info: PluginInfo) -> Self {
+        Self { info, ..Self::default() }
+    }
+
+    /// The operator's `plugins.entries.<id>.config`; `{}` if there is none.
+    pub fn config<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        T::deserialize(&self.info.config)
+            .map_err(|error| Failure::harness(format_args!("its config is not valid: {error}")))
+    }
+
+    /// A private place for the plugin's files. Create it before use.
+    pub fn data_dir(&self) -> &Path {
+        &self.info.data_dir
+    }
+
+    /// The host's version.
+    pub fn host_version(&self) -> &str {
+        &self.info.host_version
+    }
+
+    /// Adds a harness.
+    pub fn register_agent_harness(&mut self, harness: impl AgentHarness) {
+        self.harnesses.push(Arc::new(harness));
+    }
+
+    /// Adds a provider, so that `<id>/<model>` is a valid model reference.
+    pub fn register_provider(&mut self, provider: Provider) {
+        self.providers.push(provider);
+    }
+
+    /// Adds middleware, for the runtimes in the manifest's `middleware`.
+    pub fn register_agent_tool_result_middleware(&mut self, middleware: impl ToolResultMiddleware) {
+        self.middleware.push(Arc::new(middleware));
+    }
+
+    /// Adds a tool, which every harness is then offered.
+    pub fn register_tool(&mut self, tool: impl Tool) {
+        self.tools.push(Arc::new(tool));
+    }
+
+    /// Calls `hook` once per turn, after the turn is stored. Its failure is only logged.
+    pub fn on_agent_end<F>(&mut self, hook: impl Fn(AgentEnd) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.hooks.push(Arc::new(move |end| hook(end).boxed()));
+    }
+
+    /// Runs `work` when the instance ends, for two seconds at most. After that the instance's
+    /// tasks and everything it registered are dropped, which is all that most plugins need.
+    pub fn on_shutdown(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.shutdown.push(work.boxed());
+    }
+}
