@@ -1,6 +1,7 @@
 //! A host for agent harnesses that ship as native libraries.
 
 pub mod ask;
+pub mod boundary;
 pub mod config;
 pub mod delivery;
 pub mod home;

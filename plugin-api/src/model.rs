@@ -64,8 +64,10 @@ pub struct Endpoint {
 #[serde(default, rename_all = "camelCase")]
 pub struct ModelQuery {
     /// The provider id, trimmed and in lower case.
+    #[serde(skip)]
     pub provider: String,
     /// The model id, exactly as the user wrote it.
+    #[serde(skip)]
     pub model: String,
     /// Where the model is served.
     pub endpoint: Endpoint,

@@ -1,0 +1,88 @@
+//! Plugins that run in this process. All of the host's calls across the ABI are here.
+//!
+//! A plugin never gets an address of the host's: its context and its calls are numbers that are
+//! never used again, so a late or doubled callback finds nothing and gets an error status. The
+//! host holds no lock while plugin code runs.
+
+#![allow(unsafe_code)]
+
+mod calls;
+mod checked;
+mod dispatch;
+mod entry;
+mod gate;
+mod host_tables;
+mod registering;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt as _;
+use futures_util::future::BoxFuture;
+use tackroom_plugin_api::PluginInfo;
+use tackroom_plugin_api::bridge::Reply;
+
+use super::link::{Link, Request};
+use super::offer::Offer;
+use super::{Code, StartError};
+use calls::OpenCall;
+use entry::Instance;
+
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(3);
+
+/// The way to an instance in this process, which ends when this is dropped.
+pub struct NativeLink(Arc<Instance>);
+
+impl NativeLink {
+    pub fn start(
+        plugin: &str,
+        code: Code<'_>,
+        info: &PluginInfo,
+    ) -> Result<(Self, Offer), StartError> {
+        entry::start(plugin, code, info)
+    }
+
+    /// Begins the shutdown on a thread that can be given up, and that is in no async context.
+    fn begin_shutdown(&self) -> std::sync::mpsc::Receiver<()> {
+        let (done, finished) = std::sync::mpsc::channel();
+        if self.0.gate.close() {
+            let instance = Arc::clone(&self.0);
+            let spawned =
+                std::thread::Builder::new().name("tackroom-shutdown".into()).spawn(move || {
+                    instance.shut_down();
+                    drop(done);
+                });
+            if let Err(error) = spawned {
+                tracing::warn!(target: "plugins", plugin = %self.0.name, %error, "cannot shut the plugin down");
+            }
+        }
+        finished
+    }
+}
+
+impl Link for NativeLink {
+    fn call(&self, request: Request) -> BoxFuture<'static, Reply> {
+        let (call, reply) = OpenCall::open(&self.0, request);
+        tokio::task::spawn_blocking(move || call.dispatch());
+        reply.wait().boxed()
+    }
+
+    fn call_here(&self, request: Request) -> BoxFuture<'static, Reply> {
+        let (call, reply) = OpenCall::open(&self.0, request);
+        call.dispatch();
+        reply.wait().boxed()
+    }
+
+    fn shutdown(&self) {
+        let waited = self.begin_shutdown().recv_timeout(SHUTDOWN_LIMIT);
+        if waited == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+            tracing::warn!(target: "plugins", plugin = %self.0.name, "the plugin did not shut down in time");
+        }
+    }
+}
+
+impl Drop for NativeLink {
+    fn drop(&mut self) {
+        self.begin_shutdown();
+    }
+}
