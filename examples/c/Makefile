@@ -1,0 +1,13 @@
+# Builds both plugins into OUT. INCLUDE is the folder that holds tackroom.h.
+INCLUDE ?= ../../plugin-api/include
+OUT ?= .
+CFLAGS ?= -O2
+SUFFIX := $(if $(filter Darwin,$(shell uname -s)),dylib,so)
+
+all: $(OUT)/libc_harness.$(SUFFIX) $(OUT)/libc_middleware.$(SUFFIX)
+
+$(OUT)/libc_%.$(SUFFIX): %.c $(INCLUDE)/tackroom.h
+	$(CC) $(CFLAGS) -std=c99 -Wall -Wextra -pedantic -Werror -shared -fPIC -fvisibility=hidden \
+		-I"$(INCLUDE)" $< -o "$@"
+
+.PHONY: all
