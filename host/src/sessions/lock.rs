@@ -35,8 +35,13 @@ impl SessionLock {
 #[derive(Debug)]
 pub(super) struct Locks {
     dir: PathBuf,
-    /// Each session in use, with its number of tickets.
-    queues: Mutex<HashMap<SessionKey, (Arc<Queue<()>>, usize)>>,
+    queues: Mutex<HashMap<SessionKey, InUse>>,
+}
+
+#[derive(Debug, Default)]
+struct InUse {
+    queue: Arc<Queue<()>>,
+    tickets: usize,
 }
 
 impl Locks {
@@ -47,7 +52,7 @@ impl Locks {
     pub(super) async fn acquire(self: &Arc<Self>, key: &SessionKey) -> Result<SessionLock> {
         let queue = {
             let mut queues = self.queues.lock();
-            let (queue, tickets) = queues.entry(key.clone()).or_default();
+            let InUse { queue, tickets } = queues.entry(key.clone()).or_default();
             *tickets += 1;
             queue.clone()
         };
@@ -82,6 +87,11 @@ impl Locks {
         }
     }
 
+    #[cfg(test)]
+    pub(super) fn sessions_in_use(&self) -> usize {
+        self.queues.lock().len()
+    }
+
     fn path(&self, key: &SessionKey) -> PathBuf {
         self.dir.join(hex::encode(&Sha256::digest(key.as_str())[..16]))
     }
@@ -98,7 +108,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mut queues = self.locks.queues.lock();
         match queues.get_mut(&self.key) {
-            Some((_, tickets @ 2..)) => *tickets -= 1,
+            Some(InUse { tickets: tickets @ 2.., .. }) => *tickets -= 1,
             _ => drop(queues.remove(&self.key)),
         }
     }

@@ -14,6 +14,8 @@ mod repair;
 mod rows;
 mod search;
 mod store;
+#[cfg(test)]
+mod tests;
 mod turn_log;
 mod turn_rows;
 mod writer;
