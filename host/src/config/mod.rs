@@ -1,5 +1,174 @@
 //! The configuration: its shape, how it is read, and what is wrong with it.
+//!
+//! A file goes through four steps, which all report into one list so that the operator sees every
+//! mistake at once: `syntax`, `expand` for the environment, `shape` for keys and types, and `rules`
+//! for what only makes sense in context.
 
+mod agent;
+mod expand;
+mod place;
+mod problem;
+mod rules;
 mod schema;
+mod shape;
+mod syntax;
+#[cfg(test)]
+mod tests;
 
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use tackroom_plugin_api::Secret;
+
+pub use agent::{Agent, UnknownAgent};
+use place::Source;
+pub(crate) use place::key_path;
+pub use place::{KeyPath, Place, Step};
+use problem::Report;
+pub(crate) use problem::nearest;
+pub use problem::{ConfigError, Problem};
 pub use schema::*;
+
+/// The largest configuration file, in bytes.
+pub const MAX_SIZE: usize = 4 << 20;
+
+/// Looks up an environment variable.
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// The [`Env`] of this process.
+pub fn process_env(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// The one spelling of a provider or plugin id.
+pub fn fold_id(id: &str) -> String {
+    id.trim().to_lowercase()
+}
+
+/// A configuration with what is known about where it came from.
+#[derive(Debug, Clone, Default)]
+pub struct Loaded {
+    /// The settings.
+    pub config: Config,
+    /// Settings that were accepted and have no effect.
+    pub warnings: Vec<Problem>,
+    secrets: Secrets,
+    source: Source,
+}
+
+impl Loaded {
+    /// The file, whether or not it exists.
+    pub fn file(&self) -> &Path {
+        self.source.file()
+    }
+
+    /// Where a key is written, or else the closest thing around it that is.
+    pub fn place(&self, key: &KeyPath) -> Place {
+        self.source.place(key)
+    }
+
+    /// A diagnostic about a key, in the form of the configuration's own.
+    pub fn problem(
+        &self,
+        key: &KeyPath,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Problem {
+        Problem::at(&self.source, key, message.into(), remedy.into())
+    }
+
+    /// The providers' keys and header values, and the keys of the built-in providers.
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+}
+
+/// What must stay out of output and out of tools' environments.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Secrets {
+    /// The values, none empty, longest first so that one which contains another is masked whole.
+    pub values: Vec<Secret>,
+    /// The environment variables that they come from.
+    pub variables: BTreeSet<String>,
+}
+
+impl Secrets {
+    /// Adds a variable, and its value if it is set.
+    pub fn add_variable(&mut self, name: &str, env: Env<'_>) {
+        self.variables.insert(name.to_owned());
+        self.add_value(&env(name).unwrap_or_default());
+    }
+
+    fn add_value(&mut self, value: &str) {
+        let value = value.trim();
+        let order =
+            |known: &Secret| (value.len(), value).cmp(&(known.expose().len(), known.expose()));
+        if let (false, Err(at)) = (value.is_empty(), self.values.binary_search_by(order)) {
+            self.values.insert(at, Secret::new(value));
+        }
+    }
+}
+
+impl Config {
+    /// Reads a file. Unless it is `required`, a missing file is an empty configuration.
+    pub fn load(path: &Path, required: bool, env: Env<'_>) -> Result<Loaded, ConfigError> {
+        let mut bytes = Vec::new();
+        let limit = MAX_SIZE as u64 + 1;
+        match File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !required => {}
+            Err(error) => {
+                let message = format!("cannot be read: {error}");
+                return Err(ConfigError::file(path, message, "Check its path and permissions"));
+            }
+        }
+        check_size(bytes.len(), path)?;
+        let text = str::from_utf8(&bytes).map_err(|_| {
+            let message = "is not UTF-8 text; it may have been saved as UTF-16 or in a code page";
+            ConfigError::file(path, message, "Save it as UTF-8")
+        })?;
+        Self::parse(text, path, env)
+    }
+
+    /// Reads JSON5 text. `path` names it in messages, and relative paths start at its folder.
+    pub fn parse(text: &str, path: &Path, env: Env<'_>) -> Result<Loaded, ConfigError> {
+        check_size(text.len(), path)?;
+        let source = Source::new(path, text.strip_prefix('\u{feff}').unwrap_or(text));
+        let mut report = Report::new(&source);
+        let mut secrets = Secrets::default();
+        for provider in crate::models::OFFICIAL {
+            secrets.add_variable(provider.key_variable, env);
+        }
+
+        let mut config = Self::default();
+        if let Some(mut value) = syntax::parse(&source, &mut report)? {
+            let unset = expand::expand(&mut value, env, &mut secrets, &mut report);
+            config = shape::fit(value, &mut report);
+            for (provider, variable) in unset {
+                if let Some(provider) = config.models.providers.get_mut(&provider) {
+                    provider.unset_variables.push(variable);
+                }
+            }
+            rules::apply(&mut config, path, env, &mut report);
+        }
+        report.finish()?;
+
+        for provider in config.models.providers.values() {
+            for value in provider.api_key.iter().chain(provider.headers.values()) {
+                secrets.add_value(value.expose());
+            }
+        }
+        let warnings = rules::ignored_pins(&config, &source, env);
+        Ok(Loaded { config, warnings, secrets, source })
+    }
+}
+
+fn check_size(size: usize, path: &Path) -> Result<(), ConfigError> {
+    if size <= MAX_SIZE {
+        return Ok(());
+    }
+    let message = format!("is larger than {} MiB", MAX_SIZE >> 20);
+    Err(ConfigError::file(path, message, "Check that it is the configuration file"))
+}

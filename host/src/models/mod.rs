@@ -1,1 +1,221 @@
-//! The models module.
+//! Providers and models: which exist, how a reference is completed, and where it leads.
+
+mod catalog;
+mod listing;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Serialize, Serializer};
+use tackroom_plugin_api::{Endpoint, ModelApi, ModelQuery, Secret};
+
+pub use catalog::Catalog;
+pub use listing::{Listing, ModelListing, ProviderListing};
+
+use crate::config::{Cost, InputKind, fold_id};
+
+/// The context window of a model for which nothing states one.
+pub const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;
+
+/// A provider that exists without configuration.
+pub(crate) struct Official {
+    id: &'static str,
+    label: &'static str,
+    base_url: &'static str,
+    api: ModelApi,
+    /// What stand-ins at another address usually speak.
+    custom_api: ModelApi,
+    pub key_variable: &'static str,
+}
+
+pub(crate) const OFFICIAL: [Official; 2] = [
+    Official {
+        id: "anthropic",
+        label: "Anthropic",
+        base_url: "https://api.anthropic.com",
+        api: ModelApi::AnthropicMessages,
+        custom_api: ModelApi::AnthropicMessages,
+        key_variable: "ANTHROPIC_API_KEY",
+    },
+    Official {
+        id: "openai",
+        label: "OpenAI",
+        base_url: "https://api.openai.com/v1",
+        api: ModelApi::OpenAiResponses,
+        custom_api: ModelApi::OpenAiCompletions,
+        key_variable: "OPENAI_API_KEY",
+    },
+];
+
+/// `provider/model`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ModelRef {
+    /// Trimmed and in lower case.
+    pub provider: String,
+    /// Opaque: it keeps its letter case and may hold `/`.
+    pub model: String,
+}
+
+impl ModelRef {
+    /// The provider, if `text` names one, and the model id.
+    pub(crate) fn split(text: &str) -> Result<(Option<String>, &str), ModelError> {
+        let (provider, model) = match text.split_once('/') {
+            Some((provider, model)) => (Some(fold_id(provider)), model.trim()),
+            None => (None, text.trim()),
+        };
+        let blank = provider.as_deref() == Some("") || matches!(model, "" | "*");
+        if blank || text.trim().contains(char::is_control) {
+            return Err(ModelError::Invalid(text.to_owned()));
+        }
+        Ok((provider, model))
+    }
+}
+
+impl FromStr for ModelRef {
+    type Err = ModelError;
+
+    fn from_str(text: &str) -> Result<Self, ModelError> {
+        match Self::split(text)? {
+            (Some(provider), model) => Ok(Self { provider, model: model.to_owned() }),
+            (None, _) => Err(ModelError::Invalid(text.to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for ModelRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.provider, self.model)
+    }
+}
+
+impl Serialize for ModelRef {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Whether a provider has what it needs to authenticate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Auth {
+    /// The host has a key.
+    Present,
+    /// It needs a key that the environment does not hold.
+    Missing {
+        /// The variable to set.
+        variable: String,
+    },
+    /// Nothing says that it needs a key.
+    NotNeeded,
+    /// A harness's own login stands in for a key.
+    Login {
+        /// That harness.
+        harness: String,
+    },
+}
+
+impl Auth {
+    /// Whether nothing is known to be missing.
+    pub fn is_available(&self) -> bool {
+        !matches!(self, Self::Missing { .. })
+    }
+}
+
+impl fmt::Display for Auth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Present => f.write_str("key present"),
+            Self::Missing { variable } => write!(f, "missing {variable}"),
+            Self::NotNeeded => f.write_str("no key needed"),
+            Self::Login { harness } => write!(f, "login of {harness}"),
+        }
+    }
+}
+
+/// A model with everything that an attempt needs to reach it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ResolvedModel {
+    /// Which model.
+    pub reference: ModelRef,
+    /// Where it is served.
+    pub endpoint: Endpoint,
+    /// The provider's key, if the host has one.
+    pub api_key: Option<Secret>,
+    /// The provider's auth state. A missing key alone stops no turn: a harness may have a login.
+    pub auth: Auth,
+    /// An unset variable that the configured key or a header names, which does stop a turn.
+    pub unset_variable: Option<String>,
+    /// The context window in tokens.
+    pub context_window: u64,
+    /// The most tokens that one reply can have, where that is known.
+    pub max_tokens: Option<u64>,
+    /// Whether it can think before it answers, where that is known.
+    pub reasoning: Option<bool>,
+    /// What it can be given, where that is known.
+    pub input: Option<Vec<InputKind>>,
+    /// Its prices, where they are known.
+    pub cost: Option<Cost>,
+}
+
+impl ResolvedModel {
+    /// Fails if the provider's configuration names a variable that is not set. A turn asks this;
+    /// `status` and `models` do not.
+    pub fn require_variables(&self) -> Result<(), ModelError> {
+        self.unset_variable.clone().map_or(Ok(()), |variable| {
+            Err(ModelError::UnsetVariable { provider: self.reference.provider.clone(), variable })
+        })
+    }
+
+    /// What a harness is told when it is asked about this model: no key and no header.
+    pub fn query(&self, explicit: bool) -> ModelQuery {
+        ModelQuery {
+            provider: self.reference.provider.clone(),
+            model: self.reference.model.clone(),
+            endpoint: Endpoint { headers: Default::default(), ..self.endpoint.clone() },
+            has_api_key: self.api_key.is_some(),
+            explicit,
+        }
+    }
+}
+
+/// Why a model cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum ModelError {
+    #[error(
+        "no model is chosen. Pass `--model provider/model`, or set `agents.defaults.model` in the \
+         configuration. The providers are: {}",
+        known.join(", ")
+    )]
+    NoModel { known: Vec<String> },
+    #[error("{0:?} is not a model reference. Write it as `provider/model`")]
+    Invalid(String),
+    #[error("several providers list the model {model:?}. Name one of: {}", choices.join(", "))]
+    Ambiguous { model: String, choices: Vec<String> },
+    #[error(
+        "there is no provider {provider:?}{}. Name one of: {}; or add it to `models.providers`, or \
+         install the plugin that brings it",
+        nearest.as_ref().map(|name| format!(" (did you mean {name:?}?)")).unwrap_or_default(),
+        known.join(", ")
+    )]
+    UnknownProvider { provider: String, nearest: Option<String>, known: Vec<String> },
+    #[error(
+        "the provider {provider:?} reads its key or a header from {variable}, which is not set. \
+         Set that environment variable"
+    )]
+    UnsetVariable { provider: String, variable: String },
+}
+
+impl ModelError {
+    /// The error's code in JSON.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::NoModel { .. } => "no_model",
+            Self::Invalid(_) | Self::Ambiguous { .. } => "invalid_model",
+            Self::UnknownProvider { .. } => "unknown_provider",
+            Self::UnsetVariable { .. } => "auth",
+        }
+    }
+}

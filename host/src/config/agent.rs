@@ -1,0 +1,141 @@
+//! An agent's settings, merged over the defaults.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tackroom_plugin_api::{SandboxMode, ThinkingLevel};
+
+use super::{AgentSettings, AgentsConfig, Config, KeyPath, ModelChoice, fold_id, key_path};
+
+/// The agent that exists when none is listed.
+const MAIN: &str = "main";
+const DEFAULT_TIMEOUT_SECONDS: u64 = 600;
+
+/// The settings that an agent's turns run with.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Agent {
+    /// Its id, as the configuration spells it.
+    pub id: String,
+    /// Its model as written, which may lack the provider.
+    pub model: Option<String>,
+    /// The models to try next, as written.
+    pub fallbacks: Vec<String>,
+    /// The absolute path of its workspace, if it has one.
+    pub workspace: Option<PathBuf>,
+    /// Its instructions; empty if it has none.
+    pub instructions: String,
+    /// Absent when the runtime's own default applies.
+    pub thinking: Option<ThinkingLevel>,
+    /// The time limit of a turn.
+    pub timeout: Duration,
+    /// What commands may change.
+    pub sandbox: SandboxMode,
+    /// Whether to use the defaults that suit a small local model.
+    pub local_model_lean: bool,
+    /// Its place in `agents.list`.
+    index: Option<usize>,
+}
+
+/// An agent id that the configuration does not list.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("there is no agent {id:?}. Name one of: {}; or add it to `agents.list`", known.join(", "))]
+pub struct UnknownAgent {
+    /// What was asked for.
+    pub id: String,
+    /// The agents that exist.
+    pub known: Vec<String>,
+}
+
+impl UnknownAgent {
+    /// The error's code in JSON.
+    pub fn code(&self) -> &'static str {
+        "unknown_agent"
+    }
+}
+
+impl AgentsConfig {
+    /// The defaults and then each agent's own settings, with their keys.
+    pub fn all(&self) -> impl Iterator<Item = (KeyPath, &AgentSettings)> {
+        let listed = (0..self.list.len()).filter_map(|index| self.listed(index));
+        std::iter::once(self.shared()).chain(listed)
+    }
+
+    /// An agent's own settings and then the defaults, with their keys.
+    pub fn layers(&self, agent: &Agent) -> impl Iterator<Item = (KeyPath, &AgentSettings)> {
+        agent.index.and_then(|index| self.listed(index)).into_iter().chain([self.shared()])
+    }
+
+    fn shared(&self) -> (KeyPath, &AgentSettings) {
+        (key_path!("agents", "defaults"), &self.defaults)
+    }
+
+    fn listed(&self, index: usize) -> Option<(KeyPath, &AgentSettings)> {
+        Some((key_path!("agents", "list", index), &self.list.get(index)?.settings))
+    }
+}
+
+impl ModelChoice {
+    /// The first model to try.
+    pub fn primary(&self) -> Option<&String> {
+        match self {
+            Self::One(model) => Some(model),
+            Self::Chain { primary, .. } => primary.as_ref(),
+        }
+    }
+
+    /// The models to try after it.
+    pub fn fallbacks(&self) -> &[String] {
+        match self {
+            Self::One(_) => &[],
+            Self::Chain { fallbacks, .. } => fallbacks,
+        }
+    }
+}
+
+impl Config {
+    /// The ids of the agents.
+    pub fn agent_ids(&self) -> Vec<&str> {
+        match &self.agents.list[..] {
+            [] => vec![MAIN],
+            list => list.iter().map(|agent| agent.id.as_str()).collect(),
+        }
+    }
+
+    /// The agent with this id, in any letter case, or else the default agent.
+    pub fn agent(&self, id: Option<&str>) -> Result<Agent, UnknownAgent> {
+        let (list, defaults) = (&self.agents.list, &self.agents.defaults);
+        let ids = self.agent_ids();
+        let index = match id {
+            None => list.iter().position(|agent| agent.default).unwrap_or(0),
+            Some(id) => {
+                ids.iter().position(|known| fold_id(known) == fold_id(id)).ok_or_else(|| {
+                    UnknownAgent {
+                        id: id.to_owned(),
+                        known: ids.iter().map(|&id| id.into()).collect(),
+                    }
+                })?
+            }
+        };
+        let own = list.get(index).map_or(defaults, |agent| &agent.settings);
+        // An agent that names its own model must not fall back to one that it never named: it
+        // may be local on purpose.
+        let choice = own.model.as_ref().or(defaults.model.as_ref());
+        let primary = choice.and_then(ModelChoice::primary);
+        let seconds = own.timeout_seconds.or(defaults.timeout_seconds);
+        let lean = own.experimental.local_model_lean.or(defaults.experimental.local_model_lean);
+        Ok(Agent {
+            id: ids[index].to_owned(),
+            model: primary.or_else(|| defaults.model.as_ref()?.primary()).cloned(),
+            fallbacks: choice.map(ModelChoice::fallbacks).unwrap_or_default().to_vec(),
+            workspace: own.workspace.as_ref().or(defaults.workspace.as_ref()).cloned(),
+            instructions: (own.instructions.as_ref().or(defaults.instructions.as_ref()))
+                .cloned()
+                .unwrap_or_default(),
+            thinking: own.thinking_default.or(defaults.thinking_default),
+            timeout: Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS)),
+            sandbox: own.sandbox.mode.or(defaults.sandbox.mode).unwrap_or_default(),
+            local_model_lean: lean.unwrap_or(false),
+            index: (index < list.len()).then_some(index),
+        })
+    }
+}

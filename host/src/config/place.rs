@@ -1,0 +1,219 @@
+//! Key paths, and where they are written in the file.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use json_five::tokenize::TokType;
+use serde::{Serialize, Serializer};
+
+/// Builds a [`KeyPath`] from keys and indices.
+macro_rules! key_path {
+    ($($step:expr),*) => { $crate::config::KeyPath::default()$(.join($step))* };
+}
+pub(crate) use key_path;
+
+/// One step into an object or a list.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// An object's key.
+    Key(String),
+    /// A list's index.
+    Index(usize),
+}
+
+impl Step {
+    /// The step with any id in it in its one spelling.
+    fn folded(&self) -> Self {
+        match self {
+            Self::Key(key) => Self::Key(super::rules::fold_model_key(key).to_lowercase()),
+            Self::Index(index) => Self::Index(*index),
+        }
+    }
+}
+
+impl From<&str> for Step {
+    fn from(key: &str) -> Self {
+        Self::Key(key.to_owned())
+    }
+}
+
+impl From<&String> for Step {
+    fn from(key: &String) -> Self {
+        Self::Key(key.clone())
+    }
+}
+
+impl From<usize> for Step {
+    fn from(index: usize) -> Self {
+        Self::Index(index)
+    }
+}
+
+/// The way to a value, shown as `agents.list[0].models["acme/large"]`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct KeyPath(pub Vec<Step>);
+
+impl KeyPath {
+    /// This path and one more step.
+    #[must_use]
+    pub fn join(&self, step: impl Into<Step>) -> Self {
+        Self(self.0.iter().cloned().chain([step.into()]).collect())
+    }
+
+    /// Runs `visit` one step further in, without copying the path.
+    pub(super) fn enter<T>(
+        &mut self,
+        step: impl Into<Step>,
+        visit: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.0.push(step.into());
+        let result = visit(self);
+        self.0.pop();
+        result
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn label(&self) -> String {
+        if self.is_empty() { String::new() } else { format!("{self}: ") }
+    }
+}
+
+impl<S: Into<Step>> FromIterator<S> for KeyPath {
+    fn from_iter<I: IntoIterator<Item = S>>(steps: I) -> Self {
+        Self(steps.into_iter().map(Into::into).collect())
+    }
+}
+
+impl fmt::Display for KeyPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = |key: &str| {
+            !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
+        };
+        self.0.iter().enumerate().try_for_each(|(depth, step)| match step {
+            Step::Index(index) => write!(f, "[{index}]"),
+            Step::Key(key) if !plain(key) => write!(f, "[{key:?}]"),
+            Step::Key(key) if depth == 0 => f.write_str(key),
+            Step::Key(key) => write!(f, ".{key}"),
+        })
+    }
+}
+
+impl Serialize for KeyPath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// A place in a file, shown as `file:line:column`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// The file.
+    pub file: PathBuf,
+    /// The line and the column, in characters and from 1; absent for the file as a whole.
+    pub position: Option<(usize, usize)>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.file.display())?;
+        self.position.map_or(Ok(()), |(line, column)| write!(f, ":{line}:{column}"))
+    }
+}
+
+impl Serialize for Place {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// A file's text. It is indexed only when a place is asked for.
+#[derive(Clone, Default)]
+pub(super) struct Source {
+    file: PathBuf,
+    text: String,
+    nodes: OnceLock<Vec<Node>>,
+}
+
+/// The text holds keys, so it stays out of logs.
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("file", &self.file).finish_non_exhaustive()
+    }
+}
+
+/// A key or a list's element, with the indices of the nodes within it.
+#[derive(Clone, Default)]
+struct Node {
+    position: Option<(usize, usize)>,
+    children: HashMap<Step, usize>,
+}
+
+impl Source {
+    pub fn new(file: &Path, text: &str) -> Self {
+        Self { file: file.to_owned(), text: text.to_owned(), nodes: OnceLock::new() }
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn place(&self, key: &KeyPath) -> Place {
+        let nodes = self.nodes.get_or_init(|| index(&self.text));
+        let mut node = &nodes[0];
+        for step in &key.0 {
+            match node.children.get(step).or_else(|| node.children.get(&step.folded())) {
+                Some(&child) => node = &nodes[child],
+                None => break,
+            }
+        }
+        Place { file: self.file.clone(), position: node.position }
+    }
+}
+
+/// Finds every key and element of a text that is known to parse. The root comes first.
+fn index(text: &str) -> Vec<Node> {
+    let mut nodes = vec![Node::default()];
+    let Ok(tokens) = json_five::tokenize_str(text) else { return nodes };
+    // The containers that are open: each one's node, and for a list the next index.
+    let mut open: Vec<(usize, Option<usize>)> = Vec::new();
+    let (mut current, mut starts_member) = (0, false);
+    let (mut scanned, mut line, mut column) = (0, 1, 1);
+
+    for (start, kind, end) in tokens.tok_spans {
+        let closes = matches!(kind, TokType::RightBrace | TokType::RightBracket);
+        if let (true, false, Some((parent, next))) = (starts_member, closes, open.last_mut()) {
+            for c in text.get(scanned..start).unwrap_or_default().chars() {
+                (line, column) = if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
+            }
+            scanned = start;
+            let step = match next {
+                Some(next) => Step::Index(std::mem::replace(next, *next + 1)),
+                None => {
+                    let raw = text.get(start..end).unwrap_or_default();
+                    Step::Key(json5::from_str(raw).unwrap_or_else(|_| raw.to_owned()))
+                }
+            };
+            current = nodes.len();
+            nodes.push(Node { position: Some((line, column)), ..Node::default() });
+            nodes[*parent].children.entry(step.folded()).or_insert(current);
+            nodes[*parent].children.insert(step, current);
+        }
+        starts_member = matches!(kind, TokType::LeftBrace | TokType::LeftBracket | TokType::Comma);
+        match kind {
+            TokType::LeftBrace => open.push((current, None)),
+            TokType::LeftBracket => open.push((current, Some(0))),
+            _ if closes => drop(open.pop()),
+            _ => {}
+        }
+    }
+    nodes
+}

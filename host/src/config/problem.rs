@@ -1,0 +1,121 @@
+//! What is wrong with a configuration, where, and what to do about it.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::place::{KeyPath, Place, Source};
+
+/// The most problems that one error lists. A file with more is not a configuration.
+pub(super) const MAX_PROBLEMS: usize = 200;
+
+/// One error or warning. It never holds a provider's key or a header's value.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    /// Where it is; absent if it comes from the environment.
+    pub place: Option<Place>,
+    /// The key that it is about; empty for the file as a whole.
+    pub key: KeyPath,
+    /// What is wrong.
+    pub message: String,
+    /// What to do.
+    pub remedy: String,
+}
+
+impl Problem {
+    pub(super) fn at(source: &Source, key: &KeyPath, message: String, remedy: String) -> Self {
+        Self { place: Some(source.place(key)), key: key.clone(), message, remedy }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(place) = &self.place {
+            write!(f, "{place}: ")?;
+        }
+        write!(f, "{}{}. {}.", self.key.label(), self.message, self.remedy)
+    }
+}
+
+/// A configuration that cannot be used. It shows one problem a line.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct ConfigError {
+    /// The problems, in the order of the file.
+    pub problems: Vec<Problem>,
+    /// How many more there are than can be listed.
+    pub omitted: usize,
+}
+
+impl ConfigError {
+    /// The error's code in JSON.
+    pub fn code(&self) -> &'static str {
+        "invalid_config"
+    }
+
+    pub(super) fn file(path: &Path, message: impl Into<String>, remedy: &str) -> Self {
+        Self::text(Place { file: path.to_owned(), position: None }, message, remedy)
+    }
+
+    pub(super) fn text(place: Place, message: impl Into<String>, remedy: &str) -> Self {
+        let (message, remedy) = (message.into(), remedy.to_owned());
+        Problem { place: Some(place), key: KeyPath::default(), message, remedy }.into()
+    }
+}
+
+impl From<Problem> for ConfigError {
+    fn from(problem: Problem) -> Self {
+        Self { problems: vec![problem], omitted: 0 }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.problems.iter().map(Problem::to_string).collect();
+        f.write_str(&lines.join("\n"))?;
+        if self.omitted > 0 { write!(f, "\nand {} more", self.omitted) } else { Ok(()) }
+    }
+}
+
+/// Collects the problems of one file.
+pub(super) struct Report<'a> {
+    source: &'a Source,
+    error: ConfigError,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        Self { source, error: ConfigError { problems: Vec::new(), omitted: 0 } }
+    }
+
+    /// Adds a problem, unless one at or within `key` is known: this one would only follow from it.
+    pub fn add(&mut self, key: &KeyPath, message: impl fmt::Display, remedy: impl fmt::Display) {
+        let problems = &mut self.error.problems;
+        if problems.len() == MAX_PROBLEMS {
+            self.error.omitted += 1;
+        } else if !problems.iter().any(|known| known.key.0.starts_with(&key.0)) {
+            problems.push(Problem::at(self.source, key, message.to_string(), remedy.to_string()));
+        }
+    }
+
+    pub fn finish(mut self) -> Result<(), ConfigError> {
+        self.error.problems.sort_by(|a, b| a.place.cmp(&b.place));
+        if self.error.problems.is_empty() { Ok(()) } else { Err(self.error) }
+    }
+}
+
+/// The known name that is most like `name`, and whether it is close enough to be a slip.
+pub(crate) fn nearest<'a>(
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<(&'a str, bool)> {
+    let name: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
+    let scored = known.into_iter().map(|known| {
+        let folded = known.to_lowercase();
+        let edits = strsim::normalized_damerau_levenshtein(&name, &folded);
+        let part =
+            name.len().min(folded.len()) > 2 && (folded.contains(&name) || name.contains(&folded));
+        (known, if part { edits.max(0.6) } else { edits })
+    });
+    scored.min_by(|a, b| b.1.total_cmp(&a.1)).map(|(known, score)| (known, score >= 0.5))
+}

@@ -1,0 +1,296 @@
+//! The rules beyond keys and types, and the one spelling of ids and paths.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use tackroom_plugin_api::Secret;
+
+use super::place::Source;
+use super::problem::Report;
+use super::*;
+use crate::models::ModelRef;
+
+/// Checks `config` and brings it into its one spelling.
+pub(super) fn apply(config: &mut Config, file: &Path, env: Env<'_>, report: &mut Report) {
+    let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
+    let mut rules = Rules { folder: file.parent().unwrap_or(&file), env, report };
+    rules.providers(&mut config.models.providers);
+    rules.agents(&mut config.agents);
+    rules.plugins(&mut config.plugins);
+    rules.globs(config.tools.allow.as_deref().unwrap_or_default(), &key_path!("tools", "allow"));
+    rules.globs(&config.tools.deny, &key_path!("tools", "deny"));
+    for (name, server) in &config.mcp.servers {
+        rules.mcp_server(server, &key_path!("mcp", "servers", name));
+    }
+}
+
+/// A key of an agent's `models` with its provider in the one spelling.
+pub(super) fn fold_model_key(key: &str) -> String {
+    match key.split_once('/') {
+        Some((provider, model)) => format!("{}/{}", fold_id(provider), model.trim()),
+        None => key.trim().to_owned(),
+    }
+}
+
+/// Warnings about runtime policies for a whole agent, which selection does not read.
+pub(super) fn ignored_pins(config: &Config, source: &Source, env: Env<'_>) -> Vec<Problem> {
+    const WHY: &str = "has no effect: the runtime is chosen for each provider or model";
+    const HOW: &str = "set `agentRuntime` on a provider, or on an entry of the agent's `models`";
+    let pinned = config.agents.all().filter(|(_, settings)| settings.agent_runtime.is_some());
+    let mut warnings: Vec<_> = pinned
+        .map(|(key, _)| {
+            let (message, remedy) = (format!("this key {WHY}"), format!("Remove it, and {HOW}"));
+            Problem::at(source, &key.join("agentRuntime"), message, remedy)
+        })
+        .collect();
+    if env("OPENCLAW_AGENT_RUNTIME").is_some_and(|value| !value.trim().is_empty()) {
+        warnings.push(Problem {
+            place: None,
+            key: KeyPath::default(),
+            message: format!("OPENCLAW_AGENT_RUNTIME {WHY}"),
+            remedy: format!("Unset it, and {HOW}"),
+        });
+    }
+    warnings
+}
+
+struct Rules<'a, 'r> {
+    folder: &'a Path,
+    env: Env<'a>,
+    report: &'a mut Report<'r>,
+}
+
+impl Rules<'_, '_> {
+    fn providers(&mut self, providers: &mut BTreeMap<String, ProviderConfig>) {
+        let section = key_path!("models", "providers");
+        for (id, provider) in providers.iter_mut() {
+            let key = section.join(id);
+            if id.contains('/') {
+                self.report.add(&key, "a provider id cannot hold `/`", "Rename the provider");
+            }
+            if let Some(url) = &mut provider.base_url {
+                *url = url.trim().trim_end_matches('/').to_owned();
+                self.url(url, &key.join("baseUrl"));
+            }
+            provider.api_key = (provider.api_key.take())
+                .and_then(|value| self.credential(&value, &key.join("apiKey")));
+            provider.headers.retain(|name, value| {
+                let key = key.join("headers").join(name);
+                if http::HeaderName::try_from(name).is_err() {
+                    self.report.add(&key, "not a header name", "Use letters, digits and `-`");
+                }
+                self.credential(value, &key).map(|clean| *value = clean).is_some()
+            });
+            let ids = provider.models.iter_mut().map(|model| &mut model.id);
+            self.unique_ids(ids, &key.join("models"), str::to_owned);
+        }
+        self.fold_keys(providers, &section, fold_id);
+    }
+
+    /// The value without the spaces that a paste or `$(cat file)` leaves, unless it is empty.
+    fn credential(&mut self, value: &Secret, key: &KeyPath) -> Option<Secret> {
+        let value = value.expose().trim();
+        if http::HeaderValue::try_from(value).is_err() {
+            self.report.add(
+                key,
+                "holds a line break or a control character",
+                "Remove that character",
+            );
+        }
+        (!value.is_empty()).then(|| Secret::new(value))
+    }
+
+    fn url(&mut self, url: &str, key: &KeyPath) {
+        let sound = url.parse::<http::Uri>().is_ok_and(|uri| {
+            matches!(uri.scheme_str(), Some("http" | "https"))
+                && uri.host().is_some_and(|host| !host.is_empty())
+        });
+        if !sound {
+            self.report.add(
+                key,
+                "not an HTTP address",
+                "Write it as `https://host/path`, or with `http`",
+            );
+        }
+    }
+
+    fn agents(&mut self, agents: &mut AgentsConfig) {
+        self.agent(&mut agents.defaults, &key_path!("agents", "defaults"));
+        let list = key_path!("agents", "list");
+        self.unique_ids(agents.list.iter_mut().map(|agent| &mut agent.id), &list, fold_id);
+        let mut default = None;
+        for (index, agent) in agents.list.iter_mut().enumerate() {
+            let key = list.join(index);
+            self.agent(&mut agent.settings, &key);
+            if agent.default
+                && let Some(other) = default.replace(agent.id.clone())
+            {
+                let message = format!("{other:?} is the default agent already");
+                self.report.add(&key.join("default"), message, "Keep `default: true` on one agent");
+            }
+        }
+    }
+
+    fn agent(&mut self, settings: &mut AgentSettings, key: &KeyPath) {
+        match &settings.model {
+            None => {}
+            Some(ModelChoice::One(model)) => self.model(model, &key.join("model")),
+            Some(ModelChoice::Chain { primary, fallbacks }) => {
+                let key = key.join("model");
+                primary.iter().for_each(|model| self.model(model, &key.join("primary")));
+                for (index, model) in fallbacks.iter().enumerate() {
+                    self.model(model, &key.join("fallbacks").join(index));
+                }
+            }
+        }
+        self.fold_keys(&mut settings.models, &key.join("models"), fold_model_key);
+        if let Some(workspace) = &mut settings.workspace {
+            self.path(workspace, &key.join("workspace"));
+        }
+    }
+
+    /// Checks the form alone: which providers exist is known once the plugins have loaded.
+    fn model(&mut self, text: &str, key: &KeyPath) {
+        if ModelRef::split(text).is_err() {
+            let message = format!("{text:?} is not a model reference");
+            self.report.add(key, message, "Write it as `provider/model`");
+        }
+    }
+
+    fn plugins(&mut self, plugins: &mut PluginsConfig) {
+        for id in plugins.allow.iter_mut().flatten().chain(&mut plugins.deny) {
+            *id = fold_id(id);
+        }
+        for (index, path) in plugins.load.paths.iter_mut().enumerate() {
+            self.path(path, &key_path!("plugins", "load", "paths", index));
+        }
+        let section = key_path!("plugins", "entries");
+        self.fold_keys(&mut plugins.entries, &section, fold_id);
+        let denied: HashSet<_> = plugins.deny.iter().collect();
+        let allowed: Option<HashSet<_>> = plugins.allow.as_ref().map(|ids| ids.iter().collect());
+        for (id, entry) in &mut plugins.entries {
+            if let Some(hash) = &mut entry.sha256 {
+                *hash = fold_id(hash);
+                if hash.len() != 64 || !hash.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+                    let remedy = "Write the 64 hexadecimal digits that `sha256sum` prints";
+                    self.report.add(&section.join(id).join("sha256"), "not a SHA-256 hash", remedy);
+                }
+            }
+            let (cause, remedy) = if entry.enabled != Some(true) {
+                continue;
+            } else if denied.contains(id) {
+                ("`plugins.deny` lists it", "Take it off `plugins.deny`")
+            } else if !plugins.enabled {
+                ("`plugins.enabled` is false", "Set `plugins.enabled` to true")
+            } else if allowed.as_ref().is_some_and(|allowed| !allowed.contains(id)) {
+                ("`plugins.allow` does not list it", "Add it to `plugins.allow`")
+            } else {
+                continue;
+            };
+            self.report.add(
+                &section.join(id).join("enabled"),
+                format!("the plugin is enabled, but {cause}"),
+                format!("{remedy}, or remove `enabled: true`"),
+            );
+        }
+    }
+
+    fn globs(&mut self, globs: &[String], key: &KeyPath) {
+        for (index, glob) in globs.iter().enumerate() {
+            if let Err(error) = globset::Glob::new(glob) {
+                let message = format!("{glob:?} is not a glob: {}", error.kind());
+                self.report.add(
+                    &key.join(index),
+                    message,
+                    "Write a tool's name, with `*` for any part",
+                );
+            }
+        }
+    }
+
+    fn mcp_server(&mut self, server: &McpServer, key: &KeyPath) {
+        match (&server.command, &server.url) {
+            (Some(command), None) if !command.trim().is_empty() => {}
+            (None, Some(url)) => self.url(url, &key.join("url")),
+            _ => self.report.add(
+                key,
+                "a server has either a `command` or a `url`",
+                "Give it one of them",
+            ),
+        }
+    }
+
+    fn path(&mut self, path: &mut PathBuf, key: &KeyPath) {
+        if path.as_os_str().is_empty() {
+            return self.report.add(
+                key,
+                "the path is empty",
+                "Write a path, or `.` for this file's folder",
+            );
+        }
+        let resolved = match path.strip_prefix("~") {
+            Err(_) => self.folder.join(&path),
+            Ok(rest) => {
+                let named = (self.env)(if cfg!(windows) { "USERPROFILE" } else { "HOME" });
+                let home = named.filter(|home| !home.is_empty()).map(PathBuf::from);
+                let Some(home) = home.or_else(std::env::home_dir) else {
+                    return self.report.add(
+                        key,
+                        "no home folder is known for `~`",
+                        "Write the whole path",
+                    );
+                };
+                home.join(rest)
+            }
+        };
+        *path = resolved.components().collect();
+    }
+
+    /// Trims the `id` of each element of a list, and checks that no two are the same under `fold`.
+    fn unique_ids<'i>(
+        &mut self,
+        ids: impl Iterator<Item = &'i mut String>,
+        list: &KeyPath,
+        fold: fn(&str) -> String,
+    ) {
+        let mut seen = HashSet::new();
+        for (index, id) in ids.enumerate() {
+            *id = id.trim().to_owned();
+            let key = || list.join(index).join("id");
+            if id.is_empty() || id.contains(char::is_control) {
+                self.report.add(
+                    &key(),
+                    "the id is empty or holds a control character",
+                    "Write a name",
+                );
+            } else if !seen.insert(fold(id)) {
+                self.report.add(
+                    &key(),
+                    format!("{id:?} is listed twice"),
+                    "Merge the two, or rename one",
+                );
+            }
+        }
+    }
+
+    fn fold_keys<T>(
+        &mut self,
+        map: &mut BTreeMap<String, T>,
+        key: &KeyPath,
+        fold: fn(&str) -> String,
+    ) {
+        let mut spellings = BTreeMap::new();
+        for (spelling, value) in std::mem::take(map) {
+            let id = fold(&spelling);
+            if id.is_empty() || id.contains(char::is_control) {
+                let message = "the id is empty or holds a control character";
+                self.report.add(&key.join(&spelling), message, "Write a name");
+            } else if let Some(other) = spellings.insert(id.clone(), spelling.clone()) {
+                let message =
+                    format!("the same id as {other:?}, since case and spaces are ignored");
+                self.report.add(&key.join(&spelling), message, "Merge the two");
+            }
+            map.insert(id, value);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The catalogue as the `models` command shows it. Nothing here holds a credential.
+
+use serde::Serialize;
+use tackroom_plugin_api::ModelApi;
+
+use super::{Auth, Catalog, DEFAULT_CONTEXT_WINDOW, ModelRef};
+
+/// Every provider and every model that is known by name, in order of id.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[allow(missing_docs, reason = "the types say it")]
+pub struct Listing {
+    pub providers: Vec<ProviderListing>,
+    pub models: Vec<ModelListing>,
+}
+
+/// One provider.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProviderListing {
+    /// The first half of a model reference.
+    pub id: String,
+    /// A name for people.
+    pub label: String,
+    /// The plugin that brought it.
+    pub plugin: Option<String>,
+    /// The endpoint, without a user, a password or a query.
+    pub base_url: Option<String>,
+    /// The protocol spoken there.
+    pub api: Option<ModelApi>,
+    /// Whether it can authenticate.
+    pub auth: Auth,
+    /// Whether nothing is known to be missing.
+    pub available: bool,
+}
+
+/// One model.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelListing {
+    /// `provider/model`.
+    pub model: ModelRef,
+    /// A name for people.
+    pub name: Option<String>,
+    /// The context window in tokens.
+    pub context_window: u64,
+    /// The most tokens that one reply can have, where that is known.
+    pub max_tokens: Option<u64>,
+    /// Its provider's auth state.
+    pub auth: Auth,
+    /// Whether nothing is known to be missing.
+    pub available: bool,
+}
+
+impl Catalog {
+    /// Lists the providers and the models that they or any agent name.
+    pub fn listing(&self) -> Listing {
+        let mut listing = Listing::default();
+        for (id, provider) in &self.providers {
+            let auth = provider.auth();
+            listing.models.extend(provider.models.iter().map(|(model, known)| ModelListing {
+                model: ModelRef { provider: id.clone(), model: model.clone() },
+                name: known.name.clone(),
+                context_window: known.context_window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
+                max_tokens: known.max_tokens,
+                auth: auth.clone(),
+                available: auth.is_available(),
+            }));
+            listing.providers.push(ProviderListing {
+                id: id.clone(),
+                label: if provider.label.is_empty() { id } else { &provider.label }.clone(),
+                plugin: provider.plugin.clone(),
+                base_url: provider.endpoint.base_url.as_deref().and_then(without_credentials),
+                api: provider.endpoint.api,
+                available: auth.is_available(),
+                auth,
+            });
+        }
+        listing
+    }
+}
+
+fn without_credentials(url: &str) -> Option<String> {
+    let uri: http::Uri = url.parse().ok()?;
+    let host = uri.authority()?.as_str().rsplit('@').next()?;
+    Some(format!("{}://{host}{}", uri.scheme()?, uri.path().trim_end_matches('/')))
+}
