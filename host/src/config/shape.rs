@@ -3,6 +3,7 @@
 //! Serde stops at the first mistake, repeats values in its messages and takes a list for a struct,
 //! so it sees only what has passed here.
 
+use std::fmt;
 use std::sync::LazyLock;
 
 use schemars::Schema;
@@ -75,7 +76,9 @@ fn check_members(
             None => check(member, &form["additionalProperties"], path, report),
             Some(Ok(schema)) => check(member, schema, path, report),
             Some(Err(known)) => {
-                report.add(path, "unknown key", suggest_key(key, known));
+                // Lazily, because most of a flood of unknown keys is only counted.
+                let remedy = fmt::from_fn(|f| f.write_str(&suggest_key(key, known)));
+                report.add(path, "unknown key", remedy);
                 false
             }
         })

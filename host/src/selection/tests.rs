@@ -12,8 +12,9 @@ use crate::config::Config;
 use crate::models::Catalog;
 
 type Answer = Result<Support, Failure>;
+type Supports = dyn Fn(&ModelQuery) -> BoxFuture<'static, Answer> + Send + Sync;
 
-struct Stub(HarnessInfo, Box<dyn Fn(&ModelQuery) -> BoxFuture<'static, Answer> + Send + Sync>);
+struct Stub(HarnessInfo, Box<Supports>);
 
 #[async_trait]
 impl AgentHarness for Stub {
