@@ -8,6 +8,8 @@ mod middleware;
 mod policy;
 mod secrets;
 mod shorten;
+#[cfg(test)]
+mod tests;
 
 pub use gateway::{Gateway, GatewaySetup};
 pub use secrets::Secrets;
