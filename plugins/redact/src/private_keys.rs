@@ -1,0 +1,62 @@
+//! PEM private keys: whole or cut off, escaped as JSON, or with something around each line.
+
+use std::ops::Range;
+
+use crate::tokens::Pattern;
+
+macro_rules! marker {
+    ($word:literal) => {
+        concat!("-----", $word, " [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----")
+    };
+}
+
+macro_rules! line_break {
+    () => {
+        r"(?:[ \t]*(?:[\r\n]|\\+[rn]))+[ \t]*"
+    };
+}
+
+/// A key with nothing but its own lines, however short: whole, without its end, without its start.
+static PLAIN: Pattern = Pattern::new(concat!(
+    concat!(marker!("BEGIN"), line_break!(), r"(?:-?[\w\s+/=\\.:,])+?", marker!("END"), "|"),
+    concat!(marker!("BEGIN"), "(?:", line_break!(), "[A-Za-z0-9+/=]{8,})+|"),
+    concat!("(?:[A-Za-z0-9+/=]{8,}", line_break!(), ")+", marker!("END")),
+));
+
+/// The parts by which a key is known in a diff, a numbered listing or source code.
+static PARTS: Pattern =
+    Pattern::new(concat!(marker!("BEGIN"), "|", marker!("END"), r"|[A-Za-z0-9+/=\\]{40,}"));
+
+/// Room between two parts for a key's headers, its short last line and a line's decoration.
+const MAX_GAP: usize = 256;
+
+/// Parts that follow each other closely.
+#[derive(Default)]
+struct Cluster {
+    span: Range<usize>,
+    has_marker: bool,
+    has_material: bool,
+}
+
+/// Adds the place of each private key in `text`. Code that only names the markers has none.
+pub(crate) fn find(text: &str, found: &mut Vec<Range<usize>>) {
+    if !text.contains("PRIVATE KEY") {
+        return;
+    }
+    found.extend(PLAIN.regex().find_iter(text.as_bytes()).map(|key| key.range()));
+    let mut close = |cluster: Option<Cluster>| {
+        found.extend(cluster.filter(|it| it.has_marker && it.has_material).map(|it| it.span));
+    };
+    let mut open: Option<Cluster> = None;
+    for part in PARTS.regex().find_iter(text.as_bytes()) {
+        let bytes = part.as_bytes();
+        let (begins, ends) = (bytes.starts_with(b"-----BEGIN"), bytes.starts_with(b"-----END"));
+        close(open.take_if(|cluster| begins || part.start() - cluster.span.end > MAX_GAP));
+        let cluster = open.get_or_insert(Cluster { span: part.range(), ..Cluster::default() });
+        cluster.span.end = part.end();
+        cluster.has_marker |= begins || ends;
+        cluster.has_material |= !(begins || ends) && bytes.iter().any(u8::is_ascii_alphabetic);
+        close(open.take_if(|_| ends));
+    }
+    close(open);
+}

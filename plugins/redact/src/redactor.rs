@@ -1,0 +1,89 @@
+//! Finds every kind of secret in a result, and masks what was found.
+
+use std::mem;
+
+use regex::{Regex, RegexBuilder};
+use serde_json::Value;
+use tackroom_plugin_api::{Failure, ToolResultEvent, ToolResultMiddleware, Verdict, async_trait};
+
+use crate::{assignments, private_keys, tokens};
+
+const MASK: &str = "[REDACTED]";
+
+/// The built-in patterns and the operator's.
+pub(crate) struct Redactor {
+    patterns: Vec<Regex>,
+}
+
+impl Redactor {
+    pub(crate) fn new(patterns: &[String]) -> Result<Self, Failure> {
+        let compile = |(index, pattern): (usize, &String)| {
+            // A result is many lines, and whoever writes `^` or `$` means one of them.
+            RegexBuilder::new(pattern).multi_line(true).crlf(true).build().map_err(|error| {
+                Failure::harness(format_args!(
+                    "config.patterns[{index}], `{pattern}`, is not a regular expression: {error}"
+                ))
+            })
+        };
+        Ok(Self { patterns: patterns.iter().enumerate().map(compile).collect::<Result<_, _>>()? })
+    }
+
+    /// The masked text; `None` if it holds no secret. All patterns see the original, so that the
+    /// mask of one cannot hide a part of its secret from another.
+    pub(crate) fn mask(&self, text: &str) -> Option<String> {
+        let (lower, mut found) = (text.to_ascii_lowercase(), Vec::new());
+        tokens::find(text, &lower, &mut found);
+        assignments::find(text, &lower, &mut found);
+        private_keys::find(text, &mut found);
+        found.extend(self.patterns.iter().flat_map(|it| it.find_iter(text)).map(|it| it.range()));
+        found.retain(|secret| !secret.is_empty());
+        if found.is_empty() {
+            return None;
+        }
+        found.sort_unstable_by_key(|secret| secret.start);
+        let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
+        for secret in found {
+            if secret.start >= done {
+                masked.extend([&text[done..secret.start], MASK]);
+            }
+            done = done.max(secret.end);
+        }
+        Some(masked + &text[done..])
+    }
+
+    /// Masks every string of a value, the names of members too, and says whether it changed.
+    fn mask_json(&self, value: &mut Value) -> bool {
+        let mut changed = false;
+        match value {
+            Value::String(text) => return self.mask(text).map(|masked| *text = masked).is_some(),
+            Value::Array(items) => items.iter_mut().for_each(|it| changed |= self.mask_json(it)),
+            Value::Object(members) => {
+                for (name, mut member) in mem::take(members) {
+                    if member.as_str().is_some_and(|it| assignments::is_secret_member(&name, it)) {
+                        (member, changed) = (MASK.into(), true);
+                    }
+                    let masked_name = self.mask(&name);
+                    changed |= self.mask_json(&mut member) | masked_name.is_some();
+                    members.insert(masked_name.unwrap_or(name), member);
+                }
+            }
+            _ => {}
+        }
+        changed
+    }
+}
+
+#[async_trait]
+impl ToolResultMiddleware for Redactor {
+    async fn transform(&self, event: &ToolResultEvent<'_>) -> Result<Verdict, Failure> {
+        let mut details = event.details()?;
+        let text = self.mask(event.text);
+        if !self.mask_json(&mut details) && text.is_none() {
+            return Ok(Verdict::Unchanged);
+        }
+        let mut result = ToolResultEvent { text: "", ..event.clone() }.to_result()?;
+        result.text = text.unwrap_or_else(|| event.text.to_owned());
+        result.details = details;
+        Ok(Verdict::Result(result))
+    }
+}

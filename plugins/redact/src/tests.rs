@@ -1,0 +1,199 @@
+//! The fake secrets are put together at run time, so that no scanner takes them for real ones.
+
+use std::task::{Context, Poll, Waker};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::json;
+use tackroom_plugin_api::{ToolResultEvent, ToolResultMiddleware, Verdict};
+
+use crate::redactor::Redactor;
+
+fn noise(length: usize) -> String {
+    "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8".chars().cycle().take(length).collect()
+}
+
+fn with(patterns: &[&str]) -> Redactor {
+    Redactor::new(&patterns.iter().map(|&pattern| pattern.to_owned()).collect::<Vec<_>>()).unwrap()
+}
+
+fn masked(text: &str) -> String {
+    with(&[]).mask(text).unwrap_or_else(|| text.to_owned())
+}
+
+fn tokens() -> Vec<String> {
+    let prefixes = "sk- sk-proj- sk-ant-api03- ghp_ ghs_ github_pat_ glpat- xoxb-12- xapp-1- AIza \
+                    ya29. GOCSPX- sk_live_ rk_test_ whsec_ npm_ hf_";
+    let mut tokens: Vec<_> = prefixes.split(' ').map(|it| it.to_owned() + &noise(36)).collect();
+    tokens.push("AKIA".to_owned() + &noise(16).to_uppercase());
+    tokens.push(format!("eyJ{0}.eyJ{0}.{0}", noise(20)));
+    tokens
+}
+
+fn key_lines() -> Vec<String> {
+    let marker = |word| format!("-----{word} RSA PRIVATE {}-----", "KEY");
+    vec![marker("BEGIN"), noise(64), noise(64), noise(64), noise(18) + "==", marker("END")]
+}
+
+fn transform(text: &str, result_json: &str) -> Verdict {
+    let media = vec![("image/png", &b"png"[..])];
+    let event = ToolResultEvent { text, result_json, media, ..ToolResultEvent::default() };
+    match with(&[]).transform(&event).as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(verdict) => verdict.unwrap(),
+        Poll::Pending => panic!("the verdict needs no waiting"),
+    }
+}
+
+#[test]
+fn well_known_tokens_are_masked_whatever_surrounds_them() {
+    for token in tokens() {
+        for place in ["@", "é @ é", "x=@\r\n", r#""a\n@\n""#, "(@)", "KEY_@"] {
+            assert_eq!(masked(&place.replace('@', &token)), place.replace('@', "[REDACTED]"));
+        }
+    }
+}
+
+#[test]
+fn a_secret_is_known_by_its_place_and_only_the_secret_goes() {
+    let (long, aws) = (noise(24), noise(20) + "/" + &noise(19));
+    for (place, secret) in [
+        ("PASSWORD=§", "hunter"),
+        ("export DB_PASSWORD=§ # prod", "p@ss&w(rd"),
+        ("DB_PASS=§\r\nNEXT=1", "grüße123"),
+        ("PASSWORD=§", "$2b$10$abcdefgh"),
+        ("PASSWORD=\"§\"", "correct horse battery"),
+        ("  password: §\n", "supersecret"),
+        ("password = §\n", "hunter2"),
+        ("api_key: §", &long),
+        ("x-api-key: §", &long),
+        ("{\"apiKey\": \"§\", \"n\": 1}", "abcdef"),
+        (r#"{\"client_secret\":\"§\"}"#, "abcdef"),
+        (r#""TOKEN=§\nA=1""#, &long),
+        ("config['password'] = '§';", "letmein"),
+        ("mysql --password=§ db", "hunter2"),
+        ("//registry.example/:_authToken=§", &long),
+        ("aws_secret_access_key = §", &aws),
+        ("Secret access key: §", &aws),
+        ("Authorization: Bearer §", "opaque"),
+        ("\"authorization\": \"Basic §\"", "dXNlcjpwYXNz"),
+        ("use Bearer § here", &long),
+        ("postgres://app:§@db.example/x", "p@ssword"),
+        ("redis://:§@localhost", "pw"),
+        ("https://a.example/?access_token=§&page=2", &long),
+        ("https://hooks.slack.com/services/§", &aws),
+    ] {
+        assert_eq!(masked(&place.replace('§', secret)), place.replace('§', "[REDACTED]"));
+    }
+}
+
+#[test]
+fn ordinary_code_and_prose_are_unchanged() {
+    for text in [
+        "pub password: String,",
+        "    token: Option<Token>,",
+        "    secret: Base64String,",
+        "    password: string\n",
+        "    api_key: SecretStr\n",
+        "let token = lexer.next_token()?;",
+        "let token = token2;",
+        "self.password = password\n",
+        "password = user_input\n",
+        "connect(password=password, api_key=config.api_key)",
+        "API_KEY = os.environ[\"API_KEY\"]",
+        "API_KEY=process.env.API_KEY",
+        "if token == other1234 { Token::Word1234 }",
+        "PASSWORD=${DB_PASSWORD} TOKEN=$TOKEN SECRET=$(cat file) API_KEY=<your-key>",
+        "apiKey: \"${ACME_KEY}\", token: \"identifier\", max_tokens: 100000",
+        "\"password\": \"Enter your password\", apiKey: \"ACME_API_KEY\"",
+        "PASSWORD=\nNEXT=value123",
+        "PWD=/home/user1/project",
+        "Authorization: Bearer ${token}, or Bearer authentication",
+        "task-management-for-teams-2024 and class=\"sk-fading-circle-wrapper\"",
+        "http://localhost:8080/a@b and postgres://app:${PASSWORD}@db",
+        "PASSWORD=[REDACTED]",
+    ] {
+        assert_eq!(with(&[]).mask(text), None, "{text}");
+    }
+}
+
+#[test]
+fn a_private_key_is_masked_whole_or_cut_off_with_any_line_ending() {
+    let lines = key_lines();
+    for ending in ["\n", "\r\n", r"\n", r"\r\n", r"\\n", "\n    "] {
+        for part in [&lines[..], &lines[..3], &lines[..5], &lines[2..]] {
+            let text = format!("key: {} (end)", part.join(ending));
+            assert_eq!(masked(&text), "key: [REDACTED] (end)", "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_private_key_is_masked_in_a_diff_a_listing_or_source_code() {
+    let mut lines = key_lines();
+    lines.insert(1, format!("Proc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,{}\n", "A1".repeat(16)));
+    for between in [" ", "\n-", "\nid_rsa:12:", "\\n\" +\n    \"", "\n# "] {
+        assert_eq!(masked(&lines.join(between)), "[REDACTED]");
+        assert_eq!(masked(&lines[..4].join(between)), "[REDACTED]");
+    }
+}
+
+#[test]
+fn code_that_names_the_markers_and_certificates_stay() {
+    let lines = key_lines();
+    let code =
+        format!("if s.starts_with(\"{}\") && s.ends_with(\"{}\") {{}}\n", lines[0], lines[5]);
+    let certificate = lines.join("\n").replace("RSA PRIVATE KEY", "CERTIFICATE");
+    assert_eq!(with(&[]).mask(&code), None);
+    let bundle = format!("{}\n{certificate}", lines.join("\n"));
+    assert_eq!(masked(&bundle), format!("[REDACTED]\n{certificate}"));
+}
+
+#[test]
+fn configured_patterns_mask_overlaps_whole_and_nothing_for_an_empty_match() {
+    assert_eq!(with(&["abcd", "cdef", "bc"]).mask("-abcdef-").unwrap(), "-[REDACTED]-");
+    assert_eq!(with(&["x*"]).mask("abc"), None);
+    assert_eq!(with(&["x*"]).mask("axxé").unwrap(), "a[REDACTED]é");
+    assert_eq!(with(&[r"^pin (\d+)$"]).mask("a\r\npin 12\r\nb").unwrap(), "a\r\n[REDACTED]\r\nb");
+}
+
+#[test]
+fn a_bad_pattern_is_refused_by_name() {
+    let failure = Redactor::new(&["ok".into(), "(open".into()]).err().unwrap();
+    assert!(failure.message.contains("config.patterns[1], `(open`"), "{failure}");
+}
+
+#[test]
+fn details_are_masked_and_the_rest_of_the_result_is_kept() {
+    let token = &tokens()[0];
+    let details = json!({"list": [1, {token: token}], "password": "hunter", "user": "app"});
+    let fields = json!({"isError": true, "details": details}).to_string();
+    let Verdict::Result(result) = transform("clean", &fields) else { panic!("nothing masked") };
+    let mask = "[REDACTED]";
+    assert_eq!(result.details, json!({"list": [1, {mask: mask}], "password": mask, "user": "app"}));
+    assert_eq!((result.text.as_str(), result.is_error, result.media.len()), ("clean", true, 1));
+    assert_eq!(transform("clean", r#"{"details": {"user": "app"}}"#), Verdict::Unchanged);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_text_around_a_token_lets_it_through(
+        around in prop::collection::vec(
+            prop::sample::select(vec![
+                "é", "\\", "\"", "'", "=", ": ", "\n", " ", "password", "TOKEN", "://", "@", "a1",
+                "Bearer ", "?", "日",
+            ]),
+            0..24,
+        ),
+        token in prop::sample::select(tokens()),
+    ) {
+        let around = around.concat();
+        let text = masked(&format!("{around} {token} {around}"));
+        prop_assert!(!text.contains(&token[token.len() - 12..]), "{text}");
+    }
+}
