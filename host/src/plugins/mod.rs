@@ -1,1 +1,203 @@
-//! The plugins module.
+//! Finds plugins, decides which may run, and starts them when they are needed.
+//!
+//! A file is discovered, read as data and admitted when [`Plugins`] is opened. Only when a
+//! registry needs it is it copied to a private place and started. A [`Plugins`] is a snapshot of
+//! the files and the configuration: to see changes, open another.
+
+mod admit;
+mod copies;
+mod discover;
+mod files;
+mod library;
+mod manifest;
+mod names;
+mod plugin;
+mod refusal;
+mod report;
+mod schema;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use tackroom_plugin_api::LinkedPlugin;
+
+use self::copies::Copies;
+pub use self::manifest::{Contracts, Manifest};
+use self::names::Name;
+use self::plugin::Plugin;
+pub use self::refusal::Refusal;
+pub use self::report::{
+    HarnessAbsence, Origin, PluginDetails, PluginState, PluginStatus, PluginUnavailable,
+    Registrations,
+};
+use crate::config::PluginsConfig;
+use crate::home::Home;
+use crate::registry::Registry;
+
+/// A plugin that is linked into the program.
+#[derive(Clone, Copy)]
+pub struct Bundled {
+    /// Its manifest and entry.
+    pub plugin: &'static LinkedPlugin,
+    /// Whether it runs without `enabled: true`.
+    pub on_by_default: bool,
+}
+
+/// What a registry is wanted for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope<'a> {
+    /// Everything.
+    All,
+    /// A model of this provider. Plugins that list only other providers are left unstarted.
+    Provider(&'a str),
+}
+
+/// No manifest can list this provider, so its scope is the plugins that always run.
+const ALWAYS: Scope<'static> = Scope::Provider("");
+
+type Cached = OnceLock<Arc<Registry>>;
+
+/// The plugins of one configuration. Each starts at most once.
+pub struct Plugins {
+    home: Home,
+    named: Vec<PathBuf>,
+    plugins: Vec<Plugin>,
+    /// The ids with `enabled: true`.
+    required: Vec<String>,
+    own: Registry,
+    copies: Copies,
+    all: Cached,
+    /// Keyed by what manifests list, so that a request cannot make the cache grow.
+    listed: HashMap<String, Cached>,
+    unlisted: Cached,
+}
+
+impl Plugins {
+    /// Finds and admits plugins. It runs none of their code and writes nothing.
+    ///
+    /// `own` holds the embedder's and the built-in registrations, which win every conflict.
+    pub fn open(
+        config: &PluginsConfig,
+        home: &Home,
+        extra_dirs: &[PathBuf],
+        bundled: &[Bundled],
+        own: Registry,
+    ) -> Self {
+        let named: Vec<_> = (extra_dirs.iter().chain(&config.load.paths))
+            .map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()))
+            .collect();
+        let plugins = admit::admit(config, discover::discover(&home.plugins(), &named), bundled);
+        let required = config.entries.iter().filter(|(_, entry)| entry.enabled == Some(true));
+        let listed = plugins.iter().filter_map(Plugin::providers).flatten();
+        Self {
+            home: home.clone(),
+            named,
+            required: required.map(|(id, _)| id.trim().to_lowercase()).collect(),
+            own,
+            copies: Copies::new(home.plugin_cache()),
+            all: Cached::new(),
+            listed: listed.map(|provider| (provider.clone(), Cached::new())).collect(),
+            unlisted: Cached::new(),
+            plugins,
+        }
+    }
+
+    /// The registrations for a scope. The first call blocks while it starts what the scope needs.
+    pub fn registry(&self, scope: Scope<'_>) -> Arc<Registry> {
+        Arc::clone(self.cache(scope).get_or_init(|| Arc::new(self.assemble(scope))))
+    }
+
+    /// The registrations for a scope, if they can be had without blocking.
+    pub fn registry_if_ready(&self, scope: Scope<'_>) -> Option<Arc<Registry>> {
+        self.cache(scope).get().cloned()
+    }
+
+    /// Everything that decides which code is loaded, by its given and its real path. Tools must
+    /// stay out of these and of all below them.
+    pub fn protected_paths(&self) -> Vec<PathBuf> {
+        let default = self.home.plugins();
+        let sources = self.plugins.iter().filter_map(|plugin| plugin.source.as_ref());
+        let mut paths: Vec<_> = [default.as_path(), self.copies.root()]
+            .into_iter()
+            .chain(self.named.iter().map(PathBuf::as_path))
+            .chain(sources.flat_map(|source| [source.root(), &source.file]))
+            .flat_map(|path: &Path| [Some(path.to_owned()), path.canonicalize().ok()])
+            .flatten()
+            .collect();
+        paths.sort();
+        paths.dedup_by(|path, kept| path.starts_with(kept));
+        paths
+    }
+
+    /// Ends every started plugin, side by side, so that it blocks for 3 seconds at most.
+    pub fn shutdown(&self) {
+        let mut running = self.plugins.iter().filter_map(Plugin::running);
+        let Some(first) = running.next() else { return };
+        std::thread::scope(|threads| {
+            for started in running {
+                let end = || started.instance.shutdown();
+                if std::thread::Builder::new().spawn_scoped(threads, end).is_err() {
+                    end();
+                }
+            }
+            first.instance.shutdown();
+        });
+    }
+
+    fn cache(&self, scope: Scope<'_>) -> &Cached {
+        match scope {
+            Scope::All => &self.all,
+            Scope::Provider(id) => {
+                self.listed.get(&id.trim().to_ascii_lowercase()).unwrap_or(&self.unlisted)
+            }
+        }
+    }
+
+    fn assemble(&self, scope: Scope<'_>) -> Registry {
+        let in_scope = |plugin: &Plugin| match (scope, plugin.providers()) {
+            (Scope::Provider(wanted), Some(ids)) => ids.iter().any(|id| admit::same_id(wanted, id)),
+            _ => true,
+        };
+        let (mut due, mut waiting): (Vec<_>, Vec<_>) =
+            self.plugins.iter().partition(|plugin| in_scope(plugin));
+        due.reverse();
+        let (mut running, mut contenders) = (Vec::new(), Vec::new());
+        while let Some(plugin) = due.pop() {
+            let started = plugin.start(&self.home, &self.copies);
+            let (Some(rank), Some(started)) = (plugin.rank(), started) else { continue };
+            let names = Name::all(&started.registry);
+            // A plugin outside the scope that would take one of these names is started too, so
+            // that the winner is the same in every scope.
+            due.extend(waiting.extract_if(.., |rival| {
+                rival.rank().is_some_and(|rival| rival < rank)
+                    && rival.declared_harnesses().iter().any(|id| names.contains(&Name::Harness(id)))
+            }));
+            running.push((plugin, &started.registry));
+            contenders.push((rank, names));
+        }
+        self.copies.prune_if_grown();
+
+        let mut registry = self.own.clone();
+        let losses = names::settle(&Name::all(&self.own), &contenders);
+        for (&(plugin, brought), loss) in running.iter().zip(losses) {
+            if let Some(loss) = loss {
+                let winner = loss.winner.map(|index| running[index].0.describe());
+                plugin.lost.get_or_init(|| Refusal::Conflict {
+                    name: loss.name.to_string(),
+                    winner: winner.unwrap_or_else(|| "the host program".to_owned()),
+                    loser: plugin.describe(),
+                });
+            } else if in_scope(plugin) {
+                let Registry { harnesses, providers, middleware, tools, hooks } = brought.clone();
+                registry.harnesses.extend(harnesses);
+                registry.providers.extend(providers);
+                registry.middleware.extend(middleware);
+                registry.tools.extend(tools);
+                registry.hooks.extend(hooks);
+            }
+        }
+        registry.middleware.sort_by(|a, b| a.plugin.cmp(&b.plugin));
+        registry
+    }
+}

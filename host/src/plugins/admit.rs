@@ -1,0 +1,112 @@
+//! Decides from manifests and the configuration alone whose code may run.
+
+use std::cmp::Reverse;
+use std::sync::OnceLock;
+
+use super::discover::{Found, Source};
+use super::plugin::{Admitted, Plugin, Program};
+use super::{Bundled, Manifest, Refusal, manifest};
+use crate::config::{PluginEntry, PluginsConfig};
+
+/// Every plugin in order of id. Of those that share an id, the one that counts comes first.
+pub(super) fn admit(config: &PluginsConfig, found: Vec<Found>, bundled: &[Bundled]) -> Vec<Plugin> {
+    let mut plugins: Vec<_> = found
+        .into_iter()
+        .map(|Found { source, library, trust }| {
+            let text = library.as_ref().map(|library| library.manifest.clone()).ok();
+            let program = trust.and(library).and_then(|library| {
+                // Another ABI may name its entry otherwise, and then the version is the cause.
+                if let Err(other @ Refusal::AbiMismatch(_)) = Manifest::parse(&library.manifest) {
+                    return Err(other);
+                }
+                let (manifest, entry) = (library.manifest, library.entry?);
+                Ok(Program::Library { source: source.clone(), manifest, entry })
+            });
+            judge(config, Some(source), &text.unwrap_or_default(), program, true)
+        })
+        .collect();
+    for Bundled { plugin, on_by_default } in bundled {
+        let linked = Ok(Program::Linked(plugin));
+        let plugin = judge(config, None, plugin.manifest(), linked, *on_by_default);
+        if plugin.id.is_none() || plugins.iter().all(|installed| installed.id != plugin.id) {
+            plugins.push(plugin);
+        }
+    }
+    plugins.sort_by_cached_key(|plugin| {
+        let place = plugin.file().map(|file| (file.components().count(), file.to_owned()));
+        let usable = (plugin.id.is_none(), plugin.admission.is_err());
+        (plugin.label(), usable, Reverse(plugin.version.clone()), place)
+    });
+    for rivals in plugins.chunk_by_mut(|a, b| a.id == b.id) {
+        let Some((winner, losers)) = rivals.split_first_mut() else { continue };
+        for loser in losers.iter_mut().filter(|loser| loser.admission.is_ok()) {
+            let (winner, described) = (winner.describe(), loser.describe());
+            loser.admission = Err(Refusal::DuplicateId { winner, loser: described });
+        }
+    }
+    plugins
+}
+
+fn judge(
+    config: &PluginsConfig,
+    source: Option<Source>,
+    text: &str,
+    program: Result<Program, Refusal>,
+    on_by_default: bool,
+) -> Plugin {
+    let parsed = Manifest::parse(text);
+    let (id, version) = match &parsed {
+        Ok(manifest) => (Some(manifest.id.clone()), Some(manifest.version.clone())),
+        Err(_) => manifest::identity(text),
+    };
+    let manifest = parsed.as_ref().ok().cloned();
+    let entry = id.as_deref().and_then(|id| entry(config, id));
+    let enabled = entry.and_then(|entry| entry.enabled);
+    let admission = permit(config, id.as_deref(), enabled, on_by_default).and_then(|()| {
+        let (program, manifest) = (program?, parsed?);
+        manifest.check_host()?;
+        let pin = entry.and_then(|entry| entry.sha256.as_deref()).map(str::to_ascii_lowercase);
+        if pin.is_some() && source.is_none() {
+            return Err(Refusal::PinWithoutFile);
+        }
+        let config = entry.and_then(|entry| entry.config.clone()).filter(|value| !value.is_null());
+        let has_middleware = !manifest.contracts.middleware.is_empty();
+        Ok(Admitted {
+            inactive: has_middleware && source.is_some() && enabled != Some(true),
+            config: config.unwrap_or_else(|| serde_json::Map::new().into()),
+            manifest,
+            program,
+            pin,
+        })
+    });
+    Plugin { id, version, manifest, source, admission, started: OnceLock::new(), lost: OnceLock::new() }
+}
+
+fn permit(
+    config: &PluginsConfig,
+    id: Option<&str>,
+    enabled: Option<bool>,
+    on_by_default: bool,
+) -> Result<(), Refusal> {
+    if !config.enabled {
+        return Err(Refusal::AllOff);
+    }
+    // Without an id there is no usable manifest, and that is the reason to give.
+    let Some(id) = id else { return Ok(()) };
+    let lists = |ids: &[String]| ids.iter().any(|listed| same_id(listed, id));
+    match enabled {
+        _ if lists(&config.deny) => Err(Refusal::Denied),
+        _ if config.allow.as_deref().is_some_and(|allow| !lists(allow)) => Err(Refusal::NotAllowed),
+        Some(false) => Err(Refusal::Disabled(id.to_owned())),
+        None if !on_by_default => Err(Refusal::OffByDefault(id.to_owned())),
+        _ => Ok(()),
+    }
+}
+
+fn entry<'a>(config: &'a PluginsConfig, id: &str) -> Option<&'a PluginEntry> {
+    config.entries.iter().find(|(key, _)| same_id(key, id)).map(|(_, entry)| entry)
+}
+
+pub(super) fn same_id(spelling: &str, id: &str) -> bool {
+    spelling.trim().eq_ignore_ascii_case(id)
+}

@@ -1,0 +1,169 @@
+//! One plugin, from its admission to its running instance.
+
+use std::cmp::Reverse;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use semver::Version;
+use serde_json::Value;
+use tackroom_plugin_api::LinkedPlugin;
+
+use super::copies::{Copies, PrivateCopy};
+use super::discover::Source;
+use super::library;
+use super::names::{Name, Rank};
+use super::{Manifest, Refusal, schema};
+use crate::boundary::{self, Code, Instance, Launch};
+use crate::home::Home;
+use crate::registry::Registry;
+
+/// A plugin, or a file that was meant to be one.
+pub(super) struct Plugin {
+    /// Known whenever the manifest holds one, even if the rest is of no use.
+    pub id: Option<String>,
+    pub version: Option<Version>,
+    pub manifest: Option<Manifest>,
+    /// `None` if it is bundled.
+    pub source: Option<Source>,
+    pub admission: Result<Admitted, Refusal>,
+    pub started: OnceLock<Result<Started, Refusal>>,
+    /// Set once it has lost a name to another plugin.
+    pub lost: OnceLock<Refusal>,
+}
+
+/// What it takes to start a plugin whose code may run.
+pub(super) struct Admitted {
+    pub manifest: Manifest,
+    pub program: Program,
+    pub config: Value,
+    pub pin: Option<String>,
+    /// Whether it has middleware that the operator has not enabled.
+    pub inactive: bool,
+}
+
+pub(super) enum Program {
+    Linked(&'static LinkedPlugin),
+    Library { source: Source, manifest: String, entry: String },
+}
+
+pub(super) struct Started {
+    pub instance: Instance,
+    pub registry: Registry,
+    pub copy: Option<PrivateCopy>,
+}
+
+impl Plugin {
+    pub fn file(&self) -> Option<&Path> {
+        self.source.as_ref().map(|source| source.file.as_path())
+    }
+
+    /// Its id, or else its file's name.
+    pub fn label(&self) -> String {
+        let name = self.file().map(|file| file.file_name().unwrap_or(file.as_os_str()));
+        self.id.clone().or(name.map(|name| name.display().to_string())).unwrap_or_default()
+    }
+
+    /// Its id and file, for a message about two plugins.
+    pub fn describe(&self) -> String {
+        let place = self.file().map_or("bundled".to_owned(), |file| file.display().to_string());
+        let version = self.version.as_ref().map(|version| format!(" {version}"));
+        format!("{:?}{} ({place})", self.label(), version.unwrap_or_default())
+    }
+
+    /// What is known to keep it from running.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        let failure = self.started.get().and_then(|started| started.as_ref().err());
+        self.admission.as_ref().err().or(failure).or(self.lost.get())
+    }
+
+    pub fn running(&self) -> Option<&Started> {
+        self.started.get()?.as_ref().ok()
+    }
+
+    /// Its precedence, if it is admitted.
+    pub fn rank(&self) -> Option<Rank<'_>> {
+        let Manifest { id, version, .. } = &self.admission.as_ref().ok()?.manifest;
+        Some(Rank { bundled: self.source.is_none(), version: Reverse(version), id })
+    }
+
+    /// The only providers that it is started for.
+    pub fn providers(&self) -> Option<&[String]> {
+        self.manifest.as_ref()?.providers.as_deref()
+    }
+
+    /// The harnesses that its manifest lists.
+    pub fn declared_harnesses(&self) -> &[String] {
+        self.manifest.as_ref().map_or(&[], |manifest| &manifest.harnesses)
+    }
+
+    /// Starts it if it is admitted, the first time only.
+    pub fn start(&self, home: &Home, copies: &Copies) -> Option<&Started> {
+        let admitted = self.admission.as_ref().ok()?;
+        self.started.get_or_init(|| admitted.start(home, copies)).as_ref().ok()
+    }
+}
+
+impl Admitted {
+    fn start(&self, home: &Home, copies: &Copies) -> Result<Started, Refusal> {
+        let plugin = self.manifest.id.as_str();
+        schema::check(&self.manifest, &self.config)?;
+        let data_dir = home.plugin_data(plugin);
+        let launch = |code: Code<'_>| {
+            boundary::start(Launch { plugin, code, config: &self.config, data_dir: &data_dir })
+                .map_err(|error| Refusal::Start { code: error.code(), message: error.to_string() })
+        };
+        let ((instance, mut registry), copy) = match &self.program {
+            Program::Linked(linked) => (launch(Code::Linked(linked))?, None),
+            Program::Library { source, manifest, entry } => {
+                let copy = copies.get(plugin, source, |file| {
+                    library::read(file).is_ok_and(|copied| {
+                        copied.manifest == *manifest && copied.entry.as_ref() == Ok(entry)
+                    })
+                })?;
+                if let Some(pinned) = self.pin.clone().filter(|pinned| *pinned != copy.sha256) {
+                    return Err(Refusal::HashMismatch { pinned, found: copy.sha256 });
+                }
+                (launch(Code::Library { path: &copy.file, entry })?, Some(copy))
+            }
+        };
+        check_registrations(&self.manifest, &registry)?;
+        for harness in &mut registry.harnesses {
+            harness.providers.clone_from(&self.manifest.providers);
+        }
+        for middleware in &mut registry.middleware {
+            middleware.runtimes.clone_from(&self.manifest.contracts.middleware);
+        }
+        if self.inactive {
+            registry.middleware.clear();
+        }
+        Ok(Started { instance, registry, copy })
+    }
+}
+
+fn check_registrations(manifest: &Manifest, registry: &Registry) -> Result<(), Refusal> {
+    if let Some(name) = Name::all(registry).into_iter().find(|name| name.is_reserved()) {
+        return Err(Refusal::Reserved(name.to_string()));
+    }
+    let mismatch = |problem: &str| Err(Refusal::ManifestMismatch(problem.to_owned()));
+    if let Some(listed) = &manifest.providers {
+        if registry.middleware.len() + registry.tools.len() + registry.hooks.len() > 0 {
+            return mismatch(
+                "it lists `providers`, which is for a plugin that is only a harness, but registers \
+                 middleware, tools or hooks",
+            );
+        }
+        let mut registered = registry.providers.iter().map(|entry| &entry.provider.id);
+        if let Some(id) = registered.find(|id| !listed.contains(id)) {
+            return mismatch(&format!("it registers the provider {id:?}, which `providers` omits"));
+        }
+    }
+    match (manifest.contracts.middleware.is_empty(), registry.middleware.is_empty()) {
+        (true, false) => mismatch(
+            "it registers middleware, but `contracts.agentToolResultMiddleware` lists no runtime",
+        ),
+        (false, true) => {
+            mismatch("it declares `contracts.agentToolResultMiddleware` but registers no middleware")
+        }
+        _ => Ok(()),
+    }
+}

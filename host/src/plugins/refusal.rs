@@ -1,0 +1,136 @@
+//! Why a plugin does not run.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use semver::{Version, VersionReq};
+use tackroom_abi::{TACKROOM_ABI_MAJOR, TACKROOM_ABI_MINOR};
+
+/// Why a plugin does not run. The text continues a sentence that names the plugin and its file.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Refusal {
+    #[error("plugins.enabled is false")]
+    AllOff,
+    #[error("it is listed in plugins.deny")]
+    Denied,
+    #[error("it is not listed in plugins.allow")]
+    NotAllowed,
+    #[error("plugins.entries.{0}.enabled is false; run `tackroom plugins enable {0}`")]
+    Disabled(String),
+    #[error(
+        "it is off by default; set `plugins.entries.{0}.enabled: true` or run \
+         `tackroom plugins enable {0}`"
+    )]
+    OffByDefault(String),
+
+    #[error("the path does not exist; correct it in plugins.load.paths or --plugin-dir")]
+    PathMissing,
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+    #[error("everyone can write to {}; run `chmod o-w` on it", .0.display())]
+    WorldWritable(PathBuf),
+    #[error(
+        "{} is owned by user {owner}, who is neither you nor root; check it and `chown` it",
+        path.display()
+    )]
+    ForeignOwner { path: PathBuf, owner: u32 },
+
+    #[error("it is not a shared library: {0}")]
+    NotALibrary(&'static str),
+    #[error("the library is truncated or damaged ({0}); copy or build it again")]
+    Truncated(String),
+    #[error("it is for another operating system ({found}); this host loads {expected}")]
+    WrongOs { found: String, expected: String },
+    #[error("it is for another architecture ({found}); this host needs a build for {expected}")]
+    WrongArchitecture { found: String, expected: String },
+    #[error("it exports no manifest (a symbol `tackroom_manifest_<name>`), so it is not a plugin")]
+    NoManifest,
+    #[error("it holds several manifests ({}); a file or folder is one plugin", .0.join(", "))]
+    SeveralManifests(Vec<String>),
+    #[error("it has a manifest but does not export the entry symbol `{0}`")]
+    MissingEntry(String),
+    #[error("its manifest is invalid: {0}")]
+    BadManifest(String),
+    #[error(
+        "it was built for ABI {0}, and this host has ABI {TACKROOM_ABI_MAJOR}.{TACKROOM_ABI_MINOR}; \
+         upgrade the host, or install a build made for ABI {TACKROOM_ABI_MAJOR}"
+    )]
+    AbiMismatch(String),
+    #[error("it needs a host of version {needs}, and this is {host}; upgrade one of the two")]
+    HostMismatch { needs: VersionReq, host: Version },
+
+    #[error("{winner} has the same id and takes precedence over {loser}; remove one of them")]
+    DuplicateId { winner: String, loser: String },
+    #[error("its SHA-256 is {found}, but its `sha256` in plugins.entries pins {pinned}")]
+    HashMismatch { pinned: String, found: String },
+    #[error(
+        "its `sha256` in plugins.entries pins a library file, and none is installed; install the \
+         file, or remove the pin to use the bundled plugin"
+    )]
+    PinWithoutFile,
+    #[error("its configuration does not fit its schema: {0}")]
+    BadConfig(String),
+
+    #[error("it has more than {0}, which is the limit for one plugin")]
+    TooLarge(&'static str),
+    #[error("cannot make its private copy in {}: {cause}", cache.display())]
+    CopyFailed { cache: PathBuf, cause: String },
+    #[error("its file changed after it was checked; try again")]
+    Changed,
+    #[error("{message}")]
+    Start { code: &'static str, message: String },
+
+    #[error("it registers the {0}, a name that is reserved for the host")]
+    Reserved(String),
+    #[error("it does not keep to its manifest: {0}")]
+    ManifestMismatch(String),
+    #[error("{winner} and {loser} both register the {name}, and the first takes precedence")]
+    Conflict { name: String, winner: String, loser: String },
+}
+
+impl Refusal {
+    /// The stable code for programs.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::AllOff => "plugins_disabled",
+            Self::Denied => "denied",
+            Self::NotAllowed => "not_allowed",
+            Self::Disabled(_) | Self::OffByDefault(_) => "disabled",
+            Self::PathMissing => "path_missing",
+            Self::Unreadable { .. } => "unreadable",
+            Self::WorldWritable(_) => "world_writable",
+            Self::ForeignOwner { .. } => "foreign_owner",
+            Self::NotALibrary(_) => "not_a_library",
+            Self::Truncated(_) => "truncated",
+            Self::WrongOs { .. } => "wrong_os",
+            Self::WrongArchitecture { .. } => "wrong_architecture",
+            Self::NoManifest => "no_manifest",
+            Self::SeveralManifests(_) => "several_manifests",
+            Self::MissingEntry(_) => "missing_entry",
+            Self::BadManifest(_) => "bad_manifest",
+            Self::AbiMismatch(_) => "abi_mismatch",
+            Self::HostMismatch { .. } => "host_mismatch",
+            Self::DuplicateId { .. } => "duplicate_id",
+            Self::HashMismatch { .. } | Self::PinWithoutFile => "hash_mismatch",
+            Self::BadConfig(_) => "bad_config",
+            Self::TooLarge(_) => "too_large",
+            Self::CopyFailed { .. } => "copy_failed",
+            Self::Changed => "file_changed",
+            Self::Start { code, .. } => code,
+            Self::Reserved(_) => "reserved_name",
+            Self::ManifestMismatch(_) => "manifest_mismatch",
+            Self::Conflict { .. } => "conflict",
+        }
+    }
+
+    /// Whether the operator chose this, so that it is no fault.
+    pub fn is_chosen(&self) -> bool {
+        use Refusal::{AllOff, Denied, Disabled, NotAllowed, OffByDefault};
+        matches!(self, AllOff | Denied | NotAllowed | Disabled(_) | OffByDefault(_))
+    }
+
+    pub(super) fn unreadable(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |error| Self::Unreadable { path: path.to_owned(), cause: error.to_string() }
+    }
+}

@@ -1,0 +1,266 @@
+//! What became of each plugin, for operators and for turns that must fail closed.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use semver::Version;
+use serde::{Serialize, Serializer};
+
+use super::admit::same_id;
+use super::plugin::Plugin;
+use super::{ALWAYS, Manifest, Plugins, Scope};
+use crate::registry::runtime_id;
+
+/// What became of a plugin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PluginState {
+    /// It works.
+    Loaded,
+    /// Its middleware waits for `enabled: true`; the rest of it works.
+    Inactive,
+    /// The configuration keeps it off.
+    Disabled,
+    /// Something is wrong with it.
+    Refused,
+}
+
+impl fmt::Display for PluginState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One row of `plugins list`. It displays as a whole sentence.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct PluginStatus {
+    /// Its id, or the file's name if no manifest gives one.
+    pub id: String,
+    /// Its library; `None` if it is bundled.
+    #[serde(serialize_with = "lossy")]
+    pub file: Option<PathBuf>,
+    /// Its version, if a manifest gives one.
+    pub version: Option<Version>,
+    /// What became of it.
+    pub state: PluginState,
+    /// Why it is not loaded.
+    pub reason: Option<String>,
+    /// The reason's stable code.
+    pub code: Option<&'static str>,
+}
+
+impl fmt::Display for PluginStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = self.file.as_deref().unwrap_or(Path::new("bundled")).display();
+        write!(f, "plugin {:?} ({place}) is {}", self.id, self.state)?;
+        self.reason.as_ref().map_or(Ok(()), |reason| write!(f, ": {reason}"))
+    }
+}
+
+/// All that `plugins inspect` shows.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct PluginDetails {
+    /// Its row in the list.
+    #[serde(flatten)]
+    pub status: PluginStatus,
+    /// Where it comes from.
+    pub origin: Origin,
+    /// The folder that is copied with it.
+    #[serde(serialize_with = "lossy")]
+    pub folder: Option<PathBuf>,
+    /// The SHA-256 of its library, which is what `sha256` pins.
+    pub sha256: Option<String>,
+    /// Its manifest, if that is valid.
+    pub manifest: Option<Manifest>,
+    /// What it adds to the host; nothing unless it runs.
+    pub registrations: Registrations,
+}
+
+/// Where a plugin comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// It is linked into the program.
+    Bundled,
+    /// It is a file.
+    Installed,
+}
+
+/// What a running plugin adds to the host.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Registrations {
+    /// The ids of its harnesses.
+    pub harnesses: Vec<String>,
+    /// The ids of its providers.
+    pub providers: Vec<String>,
+    /// The names of its tools.
+    pub tools: Vec<String>,
+    /// How many of its middleware are active.
+    pub middleware: usize,
+    /// How many hooks it has for finished turns.
+    pub hooks: usize,
+}
+
+/// A plugin with `enabled: true` that may be a filter, and does not run.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{cause}. Turns fail rather than run without a plugin that is enabled: repair it, or run \
+     `tackroom plugins disable {plugin}`"
+)]
+pub struct PluginUnavailable {
+    /// Its id.
+    pub plugin: String,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+impl PluginUnavailable {
+    /// The stable code for programs.
+    pub fn code(&self) -> &'static str {
+        "plugin_unavailable"
+    }
+}
+
+/// Why a harness is not in a registry.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum HarnessAbsence {
+    /// Its plugin is refused or disabled.
+    #[error("{0}")]
+    NotLoaded(PluginStatus),
+    /// It exists, and supports other providers only.
+    #[error("its plugin {plugin:?} serves only these providers: {}", providers.join(", "))]
+    OtherProviders {
+        /// Its plugin's id.
+        plugin: String,
+        /// The providers that the manifest lists.
+        providers: Vec<String>,
+    },
+}
+
+impl Plugins {
+    /// Every plugin, in order of id. Blocks while it starts all that are admitted.
+    pub fn list(&self) -> Vec<PluginStatus> {
+        self.registry(Scope::All);
+        self.copies.prune();
+        self.plugins.iter().map(status).collect()
+    }
+
+    /// The refusals known so far, for warnings. It starts nothing.
+    pub fn refusals(&self) -> Vec<PluginStatus> {
+        self.plugins.iter().map(status).filter(|row| row.state == PluginState::Refused).collect()
+    }
+
+    /// The plugin that [`list`](Self::list) shows under this id. Blocks as that does.
+    pub fn inspect(&self, id: &str) -> Option<PluginDetails> {
+        let plugin = self.plugins.iter().find(|plugin| same_id(id, &plugin.label()))?;
+        self.registry(Scope::All);
+        let running = plugin.running().filter(|_| plugin.refusal().is_none());
+        let registrations = running.map(|started| &started.registry).map(|registry| Registrations {
+            harnesses: registry.harnesses.iter().map(|entry| entry.info.id.clone()).collect(),
+            providers: registry.providers.iter().map(|entry| entry.provider.id.clone()).collect(),
+            tools: registry.tools.iter().map(|entry| entry.spec.name.clone()).collect(),
+            middleware: registry.middleware.len(),
+            hooks: registry.hooks.len(),
+        });
+        let loaded = running.and_then(|started| Some(started.copy.as_ref()?.sha256.clone()));
+        Some(PluginDetails {
+            status: status(plugin),
+            origin: if plugin.source.is_some() { Origin::Installed } else { Origin::Bundled },
+            folder: plugin.source.as_ref().and_then(|source| source.folder.clone()),
+            sha256: loaded.or_else(|| super::copies::sha256(plugin.file()?)),
+            manifest: plugin.manifest.clone(),
+            registrations: registrations.unwrap_or_default(),
+        })
+    }
+
+    /// The reason why turns on `runtime` must fail: a plugin with `enabled: true` is missing or
+    /// refused, and no manifest shows that it has no middleware for that runtime.
+    ///
+    /// `None` asks, before a runtime is chosen, for a reason that holds for every runtime. Ask
+    /// after taking the turn's registry; without one, this blocks to start the plugins.
+    pub fn unavailable(&self, runtime: Option<&str>) -> Option<PluginUnavailable> {
+        if self.required.is_empty() {
+            return None;
+        }
+        if self.listed.values().chain([&self.all]).all(|cached| cached.get().is_none()) {
+            self.registry(ALWAYS);
+        }
+        let runtime = runtime.map(runtime_id);
+        let may_filter = |plugin: &&Plugin| {
+            plugin.manifest.as_ref().is_none_or(|manifest| {
+                let targets = |listed: &String| listed == "*" || Some(listed) == runtime.as_ref();
+                manifest.contracts.middleware.iter().any(targets)
+            })
+        };
+        self.required.iter().find_map(|id| {
+            let mut files = self.plugins.iter().filter(|plugin| plugin.id.as_ref() == Some(id));
+            let cause = match files.clone().next() {
+                None => self.missing(id),
+                Some(first) if first.refusal().is_none() => return None,
+                Some(_) => status(files.find(may_filter)?).to_string(),
+            };
+            Some(PluginUnavailable { plugin: id.clone(), cause })
+        })
+    }
+
+    /// Why the harness `id` is not in a provider's registry; `None` if no plugin is known to have
+    /// it. Blocks to start the plugins whose manifests list providers but not their harnesses.
+    pub fn explain_harness(&self, id: &str) -> Option<HarnessAbsence> {
+        let id = runtime_id(id);
+        let brings = |plugin: &&Plugin| {
+            let declared = plugin.declared_harnesses();
+            if declared.is_empty() {
+                plugin.start(&self.home, &self.copies);
+            }
+            match plugin.running() {
+                Some(started) => started.registry.harness(&id).is_some(),
+                // A harness is most often named after its plugin.
+                None if declared.is_empty() => plugin.id.as_ref() == Some(&id),
+                None => declared.contains(&id),
+            }
+        };
+        let owners = self.plugins.iter().filter(brings);
+        let plugin = owners.min_by_key(|plugin| plugin.refusal().is_some())?;
+        Some(match plugin.refusal() {
+            Some(_) => HarnessAbsence::NotLoaded(status(plugin)),
+            None => HarnessAbsence::OtherProviders {
+                plugin: plugin.label(),
+                providers: plugin.providers()?.to_vec(),
+            },
+        })
+    }
+
+    /// A file too broken to give its id may be the missing plugin, so such files are named.
+    fn missing(&self, id: &str) -> String {
+        let nameless = self.plugins.iter().filter(|plugin| plugin.id.is_none()).take(3);
+        let hints: String = nameless.map(|plugin| format!("; {}", status(plugin))).collect();
+        format!("plugin {id:?} is enabled but was not found{hints}")
+    }
+}
+
+fn status(plugin: &Plugin) -> PluginStatus {
+    let id = plugin.label();
+    let (state, reason, code) = match plugin.refusal() {
+        Some(refusal) => (
+            if refusal.is_chosen() { PluginState::Disabled } else { PluginState::Refused },
+            Some(refusal.to_string()),
+            Some(refusal.code()),
+        ),
+        None if plugin.admission.as_ref().is_ok_and(|admitted| admitted.inactive) => (
+            PluginState::Inactive,
+            Some(format!(
+                "its middleware does not run until you set `plugins.entries.{id}.enabled: true` or \
+                 run `tackroom plugins enable {id}`"
+            )),
+            Some("middleware_not_enabled"),
+        ),
+        None => (PluginState::Loaded, None, None),
+    };
+    let file = plugin.file().map(Path::to_owned);
+    PluginStatus { id, file, version: plugin.version.clone(), state, reason, code }
+}
+
+/// A file name that is not UTF-8 must not cost the whole list.
+fn lossy<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
+}
