@@ -79,7 +79,15 @@ fn judge(
             pin,
         })
     });
-    Plugin { id, version, manifest, source, admission, started: OnceLock::new(), lost: OnceLock::new() }
+    Plugin {
+        id,
+        version,
+        manifest,
+        source,
+        admission,
+        started: OnceLock::new(),
+        lost: OnceLock::new(),
+    }
 }
 
 fn permit(

@@ -111,7 +111,8 @@ impl Copies {
             files::trusted(&self.root)?;
             let gate = lock_file(&self.root)?;
             gate.lock_shared()?;
-            if let Some(copy) = self.recall(source, &items, &name).filter(|copy| sound(&copy.file)) {
+            if let Some(copy) = self.recall(source, &items, &name).filter(|copy| sound(&copy.file))
+            {
                 return Ok(copy);
             }
             gate.unlock()?;
@@ -163,7 +164,8 @@ impl Copies {
         }
         let library = hashes.iter().find(|(file, _)| *file == name).ok_or(Refusal::Changed)?;
         let sha256 = library.1.clone();
-        let key = if source.folder.is_some() { hex::encode(tree.finalize()) } else { sha256.clone() };
+        let key =
+            if source.folder.is_some() { hex::encode(tree.finalize()) } else { sha256.clone() };
 
         let folder = self.root.join(&key);
         if !holds(&folder.join("files"), &hashes) {
@@ -262,7 +264,8 @@ fn holds(folder: &Path, hashes: &[(&Path, String)]) -> bool {
     let same = |(item, (name, hash)): (&Item, &(&Path, String))| {
         item.name == *name && sha256(&item.path).as_ref() == Some(hash)
     };
-    list(folder).is_ok_and(|items| items.len() == hashes.len() && items.iter().zip(hashes).all(same))
+    list(folder)
+        .is_ok_and(|items| items.len() == hashes.len() && items.iter().zip(hashes).all(same))
 }
 
 /// The SHA-256 of a file that is small enough to be a plugin.

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::Refusal;
 use super::files::{self, Identity};
 use super::library::{self, Library, Os};
-use super::Refusal;
 
 /// Where an installed plugin lies.
 #[derive(Debug, Clone, PartialEq, Eq)]

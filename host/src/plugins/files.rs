@@ -22,9 +22,8 @@ pub(super) fn open(path: &Path) -> Result<(File, Metadata), Refusal> {
 
 /// The paths in a folder, sorted.
 pub(super) fn children(folder: &Path) -> Result<Vec<PathBuf>, Refusal> {
-    let entries = fs::read_dir(folder).and_then(|entries| {
-        entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>()
-    });
+    let entries = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
     let mut paths = entries.map_err(Refusal::unreadable(folder))?;
     paths.sort();
     Ok(paths)

@@ -105,7 +105,8 @@ pub(super) fn read(path: &Path) -> Result<Library, Refusal> {
     };
     let mut library = parse(data.range(offset, size), HOST)?;
     if let Some(named) = Os::of_name(path) {
-        library.entry = library.entry.and_then(|entry| named.check(HOST.os, "name").map(|()| entry));
+        library.entry =
+            library.entry.and_then(|entry| named.check(HOST.os, "name").map(|()| entry));
     }
     Ok(library)
 }

@@ -74,7 +74,9 @@ impl Manifest {
             .collect::<Result<Vec<_>, _>>()?;
         let providers = Some(ids("providers")?).filter(|providers| !providers.is_empty());
         if providers.is_some() && !middleware.is_empty() {
-            return Err(bad("a plugin with middleware must always run, so it cannot list `providers`"));
+            return Err(bad(
+                "a plugin with middleware must always run, so it cannot list `providers`",
+            ));
         }
         Ok(Self {
             id: id("id", &required::<String>(&json, "id")?)?,

@@ -15,6 +15,8 @@ mod plugin;
 mod refusal;
 mod report;
 mod schema;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -171,7 +173,10 @@ impl Plugins {
             // that the winner is the same in every scope.
             due.extend(waiting.extract_if(.., |rival| {
                 rival.rank().is_some_and(|rival| rival < rank)
-                    && rival.declared_harnesses().iter().any(|id| names.contains(&Name::Harness(id)))
+                    && rival
+                        .declared_harnesses()
+                        .iter()
+                        .any(|id| names.contains(&Name::Harness(id)))
             }));
             running.push((plugin, &started.registry));
             contenders.push((rank, names));

@@ -161,9 +161,9 @@ fn check_registrations(manifest: &Manifest, registry: &Registry) -> Result<(), R
         (true, false) => mismatch(
             "it registers middleware, but `contracts.agentToolResultMiddleware` lists no runtime",
         ),
-        (false, true) => {
-            mismatch("it declares `contracts.agentToolResultMiddleware` but registers no middleware")
-        }
+        (false, true) => mismatch(
+            "it declares `contracts.agentToolResultMiddleware` but registers no middleware",
+        ),
         _ => Ok(()),
     }
 }

@@ -155,13 +155,18 @@ impl Plugins {
         let plugin = self.plugins.iter().find(|plugin| same_id(id, &plugin.label()))?;
         self.registry(Scope::All);
         let running = plugin.running().filter(|_| plugin.refusal().is_none());
-        let registrations = running.map(|started| &started.registry).map(|registry| Registrations {
-            harnesses: registry.harnesses.iter().map(|entry| entry.info.id.clone()).collect(),
-            providers: registry.providers.iter().map(|entry| entry.provider.id.clone()).collect(),
-            tools: registry.tools.iter().map(|entry| entry.spec.name.clone()).collect(),
-            middleware: registry.middleware.len(),
-            hooks: registry.hooks.len(),
-        });
+        let registrations =
+            running.map(|started| &started.registry).map(|registry| Registrations {
+                harnesses: registry.harnesses.iter().map(|entry| entry.info.id.clone()).collect(),
+                providers: registry
+                    .providers
+                    .iter()
+                    .map(|entry| entry.provider.id.clone())
+                    .collect(),
+                tools: registry.tools.iter().map(|entry| entry.spec.name.clone()).collect(),
+                middleware: registry.middleware.len(),
+                hooks: registry.hooks.len(),
+            });
         let loaded = running.and_then(|started| Some(started.copy.as_ref()?.sha256.clone()));
         Some(PluginDetails {
             status: status(plugin),

@@ -1,0 +1,114 @@
+use sha2::{Digest, Sha256};
+
+use super::*;
+
+#[test]
+fn a_denied_or_disabled_plugins_code_never_runs() {
+    let bench = Bench::new();
+    bench.plugin("plugins/a.so", json!({"id": "a"}), "HARNESS(a)");
+    for (config, code) in [
+        (json!({"allow": ["a"], "deny": ["A"]}), "denied"),
+        (json!({"allow": []}), "not_allowed"),
+        (json!({"allow": ["b"]}), "not_allowed"),
+        (json!({"enabled": false}), "plugins_disabled"),
+        (json!({"entries": {"a": {"enabled": false}}}), "disabled"),
+    ] {
+        let plugins = bench.open(config);
+        let row = plugins.inspect("a").unwrap().status;
+        assert_eq!((row.state, row.code), (PluginState::Disabled, Some(code)));
+        assert_eq!(plugins.explain_harness("a"), Some(HarnessAbsence::NotLoaded(row)));
+        assert_eq!(plugins.refusals(), []);
+    }
+    assert_eq!(bench.marks("a"), "");
+    assert_eq!(rows(&bench.open(json!({"allow": ["a"]}))), ["a loaded"]);
+}
+
+#[test]
+fn of_two_files_with_one_id_the_higher_version_wins_and_both_are_named() {
+    let bench = Bench::new();
+    let old = bench.plugin("plugins/a.so", json!({"id": "x", "version": "1.9.0"}), "HARNESS(old)");
+    let new = bench.plugin("plugins/b.so", json!({"id": "x", "version": "1.10.0"}), "HARNESS(new)");
+    let plugins = bench.open(json!({}));
+    assert_eq!(rows(&plugins), ["x loaded", "x duplicate_id"]);
+    assert_eq!(harnesses(&plugins.registry(Scope::All)), ["x/new"]);
+    let reason = reason(&plugins, "x");
+    assert!([old, new].iter().all(|file| reason.contains(file.to_str().unwrap())), "{reason}");
+    assert_eq!(bench.marks("x"), "le");
+}
+
+#[test]
+fn a_pin_admits_those_bytes_alone() {
+    let bench = Bench::new();
+    let file = bench.plugin("plugins/a/a.so", json!({"id": "a"}), "HARNESS(a)");
+    let pinned = |hash: &str| bench.open(json!({"entries": {"a": {"sha256": hash}}}));
+    let hash = hex::encode(Sha256::digest(fs::read(file).unwrap()));
+    let wrong = pinned(&"0".repeat(64));
+    assert_eq!(rows(&wrong), ["a hash_mismatch"]);
+    assert_eq!(wrong.inspect("a").unwrap().sha256.as_ref(), Some(&hash));
+    assert_eq!(bench.marks("a"), "");
+    assert_eq!(rows(&pinned(&hash)), ["a loaded"]);
+}
+
+#[test]
+fn a_configuration_that_does_not_fit_is_refused_by_key_without_its_value() {
+    let bench = Bench::new();
+    let keys = json!({"keys": {"items": {"type": "integer"}}});
+    let schema = json!({"type": "object", "required": ["keys"], "properties": keys});
+    bench.plugin("plugins/a.so", json!({"id": "a", "configSchema": schema}), "HARNESS(a)");
+    let configured = |config| bench.open(json!({"entries": {"a": {"config": config}}}));
+    assert_eq!(rows(&bench.open(json!({}))), ["a bad_config"]);
+    let reason = reason(&configured(json!({"keys": [1, "hunter2"]})), "a");
+    assert!(reason.contains("plugins.entries.a.config.keys.1: "), "{reason}");
+    assert!(!reason.contains("hunter2"), "{reason}");
+    assert_eq!(bench.marks("a"), "");
+    assert_eq!(rows(&configured(json!({"keys": [1]}))), ["a loaded"]);
+}
+
+#[test]
+fn a_schema_cannot_refer_to_anything_outside_itself() {
+    let bench = Bench::new();
+    fs::write(bench.path("schema.json"), "{}").unwrap();
+    let schema = json!({"$ref": format!("file://{}", bench.path("schema.json").display())});
+    bench.plugin("plugins/a.so", json!({"id": "a", "configSchema": schema}), "HARNESS(a)");
+    assert_eq!(rows(&bench.open(json!({}))), ["a bad_manifest"]);
+}
+
+#[test]
+fn installed_middleware_waits_to_be_enabled_while_the_rest_of_its_plugin_works() {
+    let bench = Bench::new();
+    bench.plugin("plugins/1.so", filter("b", "PI"), "MIDDLEWARE; HARNESS(h)");
+    bench.plugin("plugins/2.so", filter("a", "*"), "MIDDLEWARE");
+    let plugins = bench.open(json!({}));
+    assert_eq!(plugins.list()[1].state, PluginState::Inactive);
+    assert!(reason(&plugins, "b").contains("tackroom plugins enable b"));
+    assert_eq!(harnesses(&plugins.registry(Scope::All)), ["b/h"]);
+    assert!(plugins.registry(Scope::All).middleware.is_empty());
+
+    let plugins = bench.open(json!({"entries": {"a": {"enabled": true}, "b": {"enabled": true}}}));
+    let registry = plugins.registry(Scope::Provider("any"));
+    let active = registry.middleware.iter().map(|entry| (&*entry.plugin, &*entry.runtimes[0]));
+    assert_eq!(active.collect::<Vec<_>>(), [("a", "*"), ("b", "builtin")]);
+    assert_eq!(plugins.unavailable(Some("builtin")), None);
+}
+
+#[test]
+fn an_enabled_plugin_that_may_be_a_filter_fails_closed() {
+    let bench = Bench::new();
+    let blocked = || {
+        let plugins = bench.open(json!({"entries": {"f": {"enabled": true}}}));
+        [None, Some("codex"), Some("builtin")].map(|runtime| plugins.unavailable(runtime).is_some())
+    };
+    assert_eq!(blocked(), [true; 3], "missing");
+    for (fields, expected) in [
+        (filter("f", "*"), [true; 3]),
+        (filter("f", "codex"), [false, true, false]),
+        (json!({"id": "f"}), [false; 3]),
+        (json!({"id": "f", "abi": "2.0"}), [true; 3]),
+    ] {
+        bench.plugin("plugins/f.so", fields.clone(), "return 4");
+        assert_eq!(blocked(), expected, "{fields}");
+    }
+    fs::write(bench.path("plugins/f.so"), "half a downloa").unwrap();
+    let error = bench.open(json!({"entries": {"f": {"enabled": true}}})).unavailable(None).unwrap();
+    assert!(error.to_string().contains("plugins/f.so"), "{error}");
+}
