@@ -112,3 +112,25 @@ fn an_enabled_plugin_that_may_be_a_filter_fails_closed() {
     let error = bench.open(json!({"entries": {"f": {"enabled": true}}})).unavailable(None).unwrap();
     assert!(error.to_string().contains("plugins/f.so"), "{error}");
 }
+
+#[test]
+fn a_bundled_plugin_follows_its_default_until_a_file_replaces_it() {
+    let bench = Bench::new();
+    let open = |on_by_default, entry: Value| {
+        let bundled = [Bundled { plugin: &tackroom_echo::PLUGIN, on_by_default }];
+        bench.open_with(json!({"entries": {"echo": entry}}), &bundled, Registry::default())
+    };
+    let row = json!({
+        "id": "echo", "file": null, "version": env!("CARGO_PKG_VERSION"),
+        "state": "loaded", "reason": null, "code": null,
+    });
+    assert_eq!(json!(open(true, json!({})).list()), json!([row]));
+    assert_eq!(rows(&open(false, json!({}))), ["echo disabled"]);
+    assert_eq!(rows(&open(false, json!({"enabled": true}))), ["echo loaded"]);
+    assert_eq!(rows(&open(true, json!({"sha256": "0".repeat(64)}))), ["echo hash_mismatch"]);
+
+    bench.plugin("plugins/a.so", json!({"id": "echo", "version": "0.0.1"}), "HARNESS(mine)");
+    assert_eq!(harnesses(&open(true, json!({})).registry(Scope::All)), ["echo/mine"]);
+    bench.plugin("plugins/a.so", json!({"id": "echo", "abi": "2.0"}), "HARNESS(mine)");
+    assert_eq!(rows(&open(true, json!({}))), ["echo abi_mismatch"]);
+}

@@ -99,7 +99,7 @@ fn mangled_bytes_give_a_refusal_or_a_manifest_that_is_in_the_file() {
     let sound = fs::read(bench.plugin("a.so", json!({"id": "a"}), "")).unwrap();
     let size = sound.len();
     // The headers and tables at both ends are where a wrong byte matters.
-    let place = prop_oneof![0..1600, 0..size, size - 2000..size];
+    let place = prop_oneof![0..1600usize, 0..size, size - 2000..size];
     let edits = prop::collection::vec((place, any::<u8>()), 0..24);
     let length = prop_oneof![4 => Just(size), 1 => 0..size];
     proptest!(Config { cases: 2000, ..seeded() }, |(edits in edits, length in length)| {
