@@ -99,14 +99,17 @@ fn folder_of_plugins(folder: &Path, may_be_one_plugin: bool) -> Vec<Found> {
         Ok(contents) => contents,
         Err(refusal) => return vec![Found::refused(folder, refusal)],
     };
-    // A named folder with one plugin that links to a library beside it is that plugin's folder.
+    let mut inner: Vec<_> = folders.iter().filter_map(|folder| plugin_folder(folder)).collect();
+    // A named folder with one plugin that links to a library beside it is that plugin's folder,
+    // and the other libraries in and below it are no strays.
     let plugins: Vec<_> = (0..found.len()).filter(|&index| found[index].is_plugin()).collect();
     if let (true, &[only]) = (may_be_one_plugin, plugins.as_slice())
         && found[only].library.as_ref().is_ok_and(|library| needs_folder(library, folder))
     {
-        return vec![found.swap_remove(only).with_folder(folder)];
+        found = vec![found.swap_remove(only).with_folder(folder)];
+        inner.retain(Found::is_plugin);
     }
-    found.extend(folders.iter().filter_map(|folder| plugin_folder(folder)));
+    found.extend(inner);
     let trust = files::trusted(folder).map(drop);
     found.into_iter().map(|found| found.within(&trust)).collect()
 }

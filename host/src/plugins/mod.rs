@@ -15,7 +15,8 @@ mod plugin;
 mod refusal;
 mod report;
 mod schema;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests;
 
 use std::collections::HashMap;

@@ -30,6 +30,8 @@ fn a_named_path_is_a_file_a_plugin_folder_or_a_folder_of_plugins() {
     let bench = Bench::new();
     plugin_with_helper(&bench, "plugins/inner", "inner");
     plugin_with_helper(&bench, "one", "one");
+    bench.compile("one/lib/extra.so", "int f;", &[]);
+    bench.plugin("one/below/a.so", json!({"id": "below"}), "HARNESS(below)");
     bench.plugin("many/a.so", json!({"id": "a"}), "HARNESS(a)");
     bench.compile("many/stray.so", "int f;", &[]);
     bench.plugin("file.so.1", json!({"id": "file"}), "HARNESS(file)");
@@ -37,6 +39,7 @@ fn a_named_path_is_a_file_a_plugin_folder_or_a_folder_of_plugins() {
     let plugins = bench.open(json!({"load": {"paths": paths}}));
     let expected = [
         "a loaded",
+        "below loaded",
         "file loaded",
         "gone path_missing",
         "inner loaded",

@@ -13,7 +13,7 @@ fn each_bad_file_is_refused_with_its_own_reason_and_the_good_one_works() {
     write("text.so", b"This is no library, whatever its name says.");
     write("empty.so", b"");
     write("short.so", &good[..good.len() / 2]);
-    let mut foreign = fs::read(bench.plugin("arm.so", json!({"id": "sparc"}), "")).unwrap();
+    let mut foreign = fs::read(bench.plugin("native.so", json!({"id": "sparc"}), "")).unwrap();
     foreign[18] = 43; // e_machine
     write("sparc.so", &foreign);
     bench.plugin("plugins/named.dll", json!({"id": "named"}), "");
