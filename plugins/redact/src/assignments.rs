@@ -93,14 +93,20 @@ impl Assigned<'_> {
 
     /// The start of an unquoted `word` that is a secret, given the text `after` it.
     fn bare_secret<'a>(&self, word: &'a str, after: &str) -> Option<&'a str> {
-        let value = word.trim_end_matches([',', ';', ')', '}', '"', '\'', '`']);
+        let value = word.trim_end_matches([',', ';', ':', ')', '}', '"', '\'', '`']);
         let rest = value.trim_start_matches(|c| is_word(c) || c == '.');
         let head = &value[..value.len() - rest.len()];
         let has_digit = |text: &str| text.contains(|c: char| c.is_ascii_digit());
         let is_variable = self.operator == "=" && !self.name.contains(char::is_lowercase);
-        let is_code = ["(", "[", "<", "{", "!(", "![", "::", "->", "?.", ","]
-            .iter()
-            .any(|sign| rest.starts_with(sign))
+        let last_word = self.name.rsplit(['_', '-']).next().unwrap_or_default().to_lowercase();
+        // As in `key: node.ed25519_key,`, where the digits belong to a name.
+        let is_namesake = rest.is_empty()
+            && word.ends_with([',', ';', ')'])
+            && value.to_lowercase().ends_with(&last_word);
+        let is_code = is_namesake
+            || ["(", "[", "<", "{", "!(", "![", "::", "->", "?.", ","]
+                .iter()
+                .any(|sign| rest.starts_with(sign))
             || value.starts_with(['&', '*', '=', ':', '!', '@'])
             || head.contains('.') && head.split('.').all(|part| !has_digit(part) || part.len() < 7);
         let is_secret = if is_variable {

@@ -99,7 +99,8 @@ pub(crate) fn is_literal(value: &[u8]) -> bool {
             || name.iter().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
     };
     match value {
-        [b'$', b'{' | b'(', ..] | [b'{', b'{', ..] | [b'%', b'(', ..] | b"%s" => false,
+        [b'$', b'{' | b'(', ..] | [b'{', b'{', ..] | [b'%', b'(', ..] => false,
+        [b'%', b's'] | [b'%', b's', .., b'%', b's'] => false,
         [b'{', .., b'}'] | [b'<', .., b'>'] | [b'[', .., b']'] => false,
         [b'$', name @ ..] | [b'%', name @ .., b'%'] => !is_variable(name),
         _ => value.iter().any(|byte| !matches!(byte, b'*' | b'.' | b' ')),
