@@ -1,15 +1,56 @@
 //! A host for agent harnesses that ship as native libraries.
+//!
+//! A [`Host`] selects a harness for each turn, and owns the tools, the middleware, the transcript
+//! and the delivery of the reply.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), tackroom::Error> {
+//! let host = tackroom::Host::builder().plugin_dir("plugins").build()?;
+//! let result = host.run(tackroom::TurnRequest::new("Hello").model("echo/any")).await;
+//! println!("{}", result.text);
+//! host.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
 
-pub mod ask;
+mod ask;
+#[doc(hidden)]
 pub mod boundary;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod config;
+#[doc(hidden)]
 pub mod delivery;
+mod error;
+#[doc(hidden)]
 pub mod home;
+mod host;
+#[doc(hidden)]
 pub mod models;
+#[cfg(feature = "cli")]
+mod platform;
+#[doc(hidden)]
 pub mod plugins;
+#[doc(hidden)]
 pub mod registry;
+#[doc(hidden)]
 pub mod selection;
 pub mod sessions;
+mod setup;
+mod status;
+#[doc(hidden)]
 pub mod tools;
+mod turn;
 
+pub use ask::Asker;
+pub use error::{Error, blames_the_caller};
+pub use host::{Host, HostBuilder};
+pub use sessions::SessionKey;
+pub use status::{NativeToolsStatus, Status, StatusRequest};
 pub use tackroom_plugin_api as api;
+pub use turn::{
+    AttemptRecord, MediaFile, RunningTurn, SessionChoice, TurnControl, TurnEvent, TurnRequest,
+    TurnResult,
+};

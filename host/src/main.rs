@@ -1,2 +1,5 @@
-//! Placeholder.
-fn main() {}
+//! The `tackroom` command.
+
+fn main() -> std::process::ExitCode {
+    tackroom::cli::main()
+}

@@ -1,1 +1,6 @@
-//! Placeholder.
+//! End-to-end tests: the built command and the library, on real plugin libraries.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
+
+mod run;
+mod support;

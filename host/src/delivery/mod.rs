@@ -1,11 +1,13 @@
 //! Decides which part of a model's message is a reply for the user.
 
 mod filter;
+mod irrevocable;
 mod silence;
 #[cfg(test)]
 mod tests;
 
 pub use filter::{Filtered, ReplyFilter};
+pub use irrevocable::Irrevocable;
 
 /// Whether a whole message says "nothing to deliver": `NO_REPLY` in one of its forms and nothing
 /// else, after any leading reasoning blocks.

@@ -59,7 +59,6 @@ pub struct Gateway {
     tools: Vec<Entry>,
     middleware: Vec<MiddlewareEntry>,
     pub(super) middleware_time_limit: Duration,
-    restriction: Option<String>,
     runtime: String,
     session: String,
     run: String,
@@ -119,7 +118,6 @@ impl Gateway {
             registry.middleware.iter().filter(|entry| entry.targets(runtime)).cloned().collect();
         Arc::new(Self {
             tools: tools.collect(),
-            restriction: restriction(&middleware, config),
             middleware,
             middleware_time_limit: middleware::TIME_LIMIT,
             runtime: runtime.to_owned(),
@@ -140,9 +138,11 @@ impl Gateway {
         self.allowed().cloned().collect()
     }
 
-    /// Why native tools must be off in this attempt, as a clause; `None` if they may run.
-    pub fn restriction(&self) -> Option<String> {
-        self.restriction.clone()
+    /// Makes the result of a harness's own tool fit to be stored and shown. Middleware has no part
+    /// in it: a turn that has any runs without native tools.
+    pub fn admit_native(&self, result: &mut ToolResult) {
+        self.secrets.scrub_result(result);
+        shorten::shorten(result, self.result_limit);
     }
 
     /// Whether every action has its yes in advance, from the command line or `tools.approval`.
@@ -323,14 +323,4 @@ impl Gateway {
         };
         middleware::apply(chain, output, self.secrets.clone(), self.middleware_time_limit).await
     }
-}
-
-fn restriction(middleware: &[MiddlewareEntry], config: &ToolsConfig) -> Option<String> {
-    let mut reasons: Vec<_> = (middleware.iter())
-        .map(|entry| format!("the middleware of plugin `{}` filters tool results", entry.plugin))
-        .collect();
-    reasons.dedup();
-    reasons.extend(config.allow.is_some().then(|| "tools.allow is set".to_owned()));
-    reasons.extend((!config.deny.is_empty()).then(|| "tools.deny is set".to_owned()));
-    (!reasons.is_empty()).then(|| reasons.join(" and "))
 }

@@ -11,5 +11,7 @@ mod shorten;
 #[cfg(test)]
 mod tests;
 
+pub use files::image_type;
 pub use gateway::{Gateway, GatewaySetup};
-pub use secrets::Secrets;
+pub use policy::restriction;
+pub use secrets::{Scrubber, Secrets};

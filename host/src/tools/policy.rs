@@ -3,6 +3,7 @@
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::config::ToolsConfig;
+use crate::registry::Registry;
 
 /// Which tool names may be listed and run.
 pub(super) struct Policy {
@@ -35,4 +36,16 @@ fn compile(patterns: &[String]) -> Result<GlobSet, globset::Error> {
         set.add(GlobBuilder::new(pattern.trim()).case_insensitive(true).build()?);
     }
     set.build()
+}
+
+/// Why a turn on `runtime` must run without native tools, as a clause; `None` if they may run.
+pub fn restriction(registry: &Registry, runtime: &str, config: &ToolsConfig) -> Option<String> {
+    let mut reasons: Vec<_> = (registry.middleware.iter())
+        .filter(|entry| entry.targets(runtime))
+        .map(|entry| format!("the middleware of plugin `{}` filters tool results", entry.plugin))
+        .collect();
+    reasons.dedup();
+    reasons.extend(config.allow.is_some().then(|| "tools.allow is set".to_owned()));
+    reasons.extend((!config.deny.is_empty()).then(|| "tools.deny is set".to_owned()));
+    (!reasons.is_empty()).then(|| reasons.join(" and "))
 }

@@ -75,6 +75,33 @@ impl Secrets {
     }
 }
 
+/// Scrubs text that comes in pieces, by holding back an end that could be the start of a key.
+#[derive(Default)]
+pub struct Scrubber {
+    held: String,
+}
+
+impl Scrubber {
+    /// Takes the next piece, and releases what can no longer be part of a key.
+    pub fn push(&mut self, secrets: &Secrets, piece: &str) -> String {
+        self.held.push_str(piece);
+        let mut text = mem::take(&mut self.held);
+        secrets.scrub_in_place(&mut text);
+        let opening = |key: &String| {
+            let mut starts = text.len().saturating_sub(key.len())..text.len();
+            starts.find(|&start| text.get(start..).is_some_and(|end| key.starts_with(end)))
+        };
+        self.held =
+            text.split_off(secrets.0.iter().filter_map(opening).min().unwrap_or(text.len()));
+        text
+    }
+
+    /// Releases the rest, which was only the start of a key.
+    pub fn finish(self) -> String {
+        self.held
+    }
+}
+
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Secrets({} values)", self.0.len())

@@ -197,20 +197,27 @@ impl FileCall {
     }
 }
 
+/// The media type of an image that models can take, from its first bytes.
+pub fn image_type(content: &[u8]) -> Option<&'static str> {
+    match content {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if content.contains(&0) => {
+            Some("image/gif")
+        }
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
+}
+
 /// A file's content as a model can take it.
 fn present(path: &str, content: Vec<u8>) -> Result<ToolResult, FileError> {
-    let mime = match content[..] {
-        [0x89, b'P', b'N', b'G', ..] => "image/png",
-        [0xff, 0xd8, 0xff, ..] => "image/jpeg",
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if content.contains(&0) => "image/gif",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-        _ => {
-            return match String::from_utf8(content) {
-                Ok(text) => Ok(ToolResult::text(text)),
-                Err(error) if error.as_bytes().contains(&0) => Err(FileError::NotText),
-                Err(error) => Ok(ToolResult::text(String::from_utf8_lossy(error.as_bytes()))),
-            };
-        }
+    let Some(mime) = image_type(&content) else {
+        return match String::from_utf8(content) {
+            Ok(text) => Ok(ToolResult::text(text)),
+            Err(error) if error.as_bytes().contains(&0) => Err(FileError::NotText),
+            Err(error) => Ok(ToolResult::text(String::from_utf8_lossy(error.as_bytes()))),
+        };
     };
     let text = format!("Read the image {path} ({mime}, {} bytes).", content.len());
     Ok(ToolResult { media: vec![Media::new(mime, content)], ..ToolResult::text(text) })

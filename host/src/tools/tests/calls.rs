@@ -42,11 +42,11 @@ fn is_waiting(call: &mut (impl Future + Unpin)) -> bool {
 async fn a_denied_tool_is_neither_listed_nor_run() {
     let mut rig = Rig::new();
     assert_eq!(names(&rig), ["read", "write", "edit"]);
-    assert_eq!(rig.gateway().restriction(), None);
+    assert_eq!(rig.restriction(), None);
     rig.config.allow = Some(vec!["READ".into(), "w*".into()]);
     rig.config.deny = vec!["Wri?e".into()];
     assert_eq!(names(&rig), ["read"]);
-    assert_eq!(rig.gateway().restriction().unwrap(), "tools.allow is set and tools.deny is set");
+    assert_eq!(rig.restriction().unwrap(), "tools.allow is set and tools.deny is set");
     assert_error(&rig.write("a", "x").await, "policy");
     assert!(!rig.workspace.join("a").exists());
     assert_error(&rig.call("nope", json!({})).await, "Available tools: read.");

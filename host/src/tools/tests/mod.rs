@@ -54,6 +54,10 @@ impl Rig {
         }
     }
 
+    fn restriction(&self) -> Option<String> {
+        super::restriction(&self.registry, "script", &self.config)
+    }
+
     fn gateway(&self) -> Arc<Gateway> {
         Gateway::new(GatewaySetup {
             registry: &self.registry,

@@ -48,14 +48,14 @@ fn raw() -> ToolResult {
 async fn middleware_runs_once_in_order_where_it_applies_and_on_errors_too() {
     let mut rig = returning(raw());
     add_filter(&mut rig, "a", append(" a")).runtimes = vec!["codex".into()];
-    assert_eq!(rig.gateway().restriction(), None);
+    assert_eq!(rig.restriction(), None);
     add_filter(&mut rig, "b", append(" b")).runtimes = vec!["script".into()];
     add_filter(&mut rig, "c", append(" c")).tools = GlobSet::new([Glob::new("re*").unwrap()]).ok();
     add_filter(&mut rig, "d", |it| {
         let parts = [&it.result.text, &it.tool, &it.session, &it.run, &it.call_id, &it.args_json];
         Ok(Verdict::Text(parts.map(String::as_str).join(" ")))
     });
-    assert!(rig.gateway().restriction().unwrap().contains("`b`"));
+    assert!(rig.restriction().unwrap().contains("`b`"));
     let text = r#"raw b tool session-1 run-1 call-1 {"n":1}"#.into();
     let expected = ToolResult { text, details: Value::Null, ..raw() };
     assert_eq!(rig.call("tool", json!({"n": 1})).await, expected);

@@ -1,0 +1,87 @@
+//! The `tackroom` command.
+
+mod args;
+mod logging;
+mod models;
+mod output;
+mod plugins;
+mod reply;
+mod run;
+mod sessions;
+mod signals;
+mod status;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser as _;
+
+use crate::{Error, Host};
+use args::{Arguments, Command, Globals};
+use output::Output;
+
+/// Runs the command with this process's arguments.
+pub fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return args::report(&error),
+    };
+    logging::start();
+    let output = match Output::take_stdout(arguments.globals.json) {
+        Ok(output) => output,
+        Err(error) => {
+            terminal::complain("error", format_args!("cannot use standard output: {error}"));
+            return ExitCode::FAILURE;
+        }
+    };
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let ended = runtime.map_err(|error| Error::other("host_failure", error)).and_then(|runtime| {
+        let ended = runtime.block_on(dispatch(arguments, &output));
+        // A plugin may have kept one of the runtime's threads for ever.
+        runtime.shutdown_background();
+        ended
+    });
+    ended.unwrap_or_else(|error| output.fail(error))
+}
+
+async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Error> {
+    let host = match open(&arguments.globals) {
+        Ok(host) => host,
+        Err(error) => {
+            return match &arguments.command {
+                Command::Run(run) => Ok(run::refuse(run, error, output)),
+                _ => Err(error),
+            };
+        }
+    };
+    let ended = match arguments.command {
+        Command::Run(run) => Ok(run::run(&host, run, output).await),
+        Command::Status(status) => status::status(&host, status, output).await,
+        Command::Models(models) => models::models(&host, models, output).await,
+        Command::Sessions(command) => sessions::sessions(&host, command, output).await,
+        Command::Plugins(command) => plugins::plugins(&host, command, output).await,
+    };
+    host.shutdown().await;
+    ended
+}
+
+fn open(globals: &Globals) -> Result<Host, Error> {
+    let mut builder =
+        globals.plugin_dir.iter().fold(Host::builder(), |builder, dir| builder.plugin_dir(dir));
+    if let Some(file) = &globals.config {
+        builder = builder.config_file(file);
+    }
+    let host = builder.build()?;
+    host.setup().loaded.warnings.iter().for_each(|warning| terminal::complain("warning", warning));
+    Ok(host)
+}
+
+/// Names the plugins that were refused, which may be why something else goes wrong.
+fn warn_of_refusals(host: &Host) {
+    host.setup()
+        .plugins
+        .refusals()
+        .iter()
+        .for_each(|refusal| terminal::complain("warning", refusal));
+}

@@ -1,0 +1,93 @@
+//! `tackroom plugins`.
+
+use std::process::ExitCode;
+
+use super::output::Output;
+use super::terminal::table;
+use crate::plugins::{PluginDetails, PluginStatus};
+use crate::{Error, Host};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// List every plugin with its state
+    List,
+    /// Show one plugin's manifest, hash and registrations
+    Inspect {
+        /// The plugin's id
+        id: String,
+    },
+}
+
+pub(super) async fn plugins(
+    host: &Host,
+    command: Command,
+    output: &Output,
+) -> Result<ExitCode, Error> {
+    let setup = host.setup();
+    match command {
+        Command::List => {
+            output.result(&setup.blocking(|setup| setup.plugins.list()).await, |all| list(all))
+        }
+        Command::Inspect { id } => {
+            let missing =
+                format!("there is no plugin {id:?}; `tackroom plugins list` shows them all");
+            let details = setup.blocking(move |setup| setup.plugins.inspect(&id)).await;
+            output
+                .result(&details.ok_or_else(|| Error::other("plugin_not_found", missing))?, inspect)
+        }
+    }
+}
+
+fn state(status: &PluginStatus) -> String {
+    format!("{:?}", status.state).to_lowercase()
+}
+
+fn version(status: &PluginStatus) -> String {
+    status.version.as_ref().map_or("-".to_owned(), ToString::to_string)
+}
+
+fn file(status: &PluginStatus) -> String {
+    status.file.as_ref().map_or("(bundled)".to_owned(), |file| file.display().to_string())
+}
+
+fn list(all: &[PluginStatus]) -> String {
+    let rows =
+        all.iter().map(|status| [status.id.clone(), version(status), state(status), file(status)]);
+    let reasons: String = all
+        .iter()
+        .filter(|status| status.reason.is_some())
+        .map(|status| format!("\n{status}"))
+        .collect();
+    let table = table(["ID", "VERSION", "STATE", "FILE"], rows);
+    if reasons.is_empty() { table } else { table + &reasons + "\n" }
+}
+
+fn inspect(details: &PluginDetails) -> String {
+    let PluginDetails { status, manifest, registrations, .. } = details;
+    let of_manifest = |field: fn(&_) -> String| manifest.as_ref().map(field).unwrap_or_default();
+    let count = |count: usize| if count == 0 { String::new() } else { count.to_string() };
+    let lines = [
+        ("id", status.id.clone()),
+        ("name", of_manifest(|manifest| manifest.name.clone())),
+        ("description", of_manifest(|manifest| manifest.description.clone())),
+        ("version", version(status)),
+        ("abi", of_manifest(|manifest| manifest.abi.clone())),
+        ("state", state(status)),
+        ("reason", status.reason.clone().unwrap_or_default()),
+        ("file", file(status)),
+        ("sha256", details.sha256.clone().unwrap_or_default()),
+        ("harnesses", registrations.harnesses.join(", ")),
+        ("providers", registrations.providers.join(", ")),
+        ("tools", registrations.tools.join(", ")),
+        ("middleware for", of_manifest(|manifest| manifest.contracts.middleware.join(", "))),
+        ("agent_end hooks", count(registrations.hooks)),
+        (
+            "config schema",
+            of_manifest(|manifest| {
+                manifest.config_schema.as_ref().map(ToString::to_string).unwrap_or_default()
+            }),
+        ),
+    ];
+    let shown = lines.iter().filter(|(_, value)| !value.is_empty());
+    shown.map(|(label, value)| format!("{label:<17}{value}\n")).collect()
+}

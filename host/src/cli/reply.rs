@@ -1,0 +1,71 @@
+//! Streams a reply to standard output as plain text.
+
+use std::io::{self, IsTerminal as _};
+
+use super::output::Output;
+use super::terminal;
+use crate::TurnEvent;
+use crate::delivery::Irrevocable;
+
+pub(super) struct ReplyPrinter<'a> {
+    output: &'a Output,
+    /// What a pipe has been given and cannot give back.
+    sent: Irrevocable,
+    mid_line: bool,
+    shows_activity: bool,
+}
+
+impl<'a> ReplyPrinter<'a> {
+    pub(super) fn new(output: &'a Output) -> Self {
+        let shows_activity = io::stderr().is_terminal();
+        Self { output, sent: Irrevocable::default(), mid_line: false, shows_activity }
+    }
+
+    pub(super) fn show(&mut self, event: &TurnEvent) -> io::Result<()> {
+        match event {
+            TurnEvent::Text { text } if self.output.is_terminal => {
+                self.write(&terminal::inert(text))
+            }
+            TurnEvent::Text { text } => {
+                let new = self.sent.push(text);
+                self.write(new)
+            }
+            TurnEvent::Supersede { .. } if self.output.is_terminal => {
+                self.remark("[that message was withdrawn and starts again]")
+            }
+            TurnEvent::Supersede { withdrawn } => {
+                self.sent.withdraw(withdrawn);
+                Ok(())
+            }
+            TurnEvent::ToolStart { name, args, .. } if self.shows_activity => {
+                self.remark(&format!("[{name} {}]", terminal::one_line(&args.to_string(), 72)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the last line. False if what went out is not the reply, since some was superseded.
+    pub(super) fn finish(mut self) -> io::Result<bool> {
+        self.end_line()?;
+        Ok(self.sent.is_true())
+    }
+
+    fn write(&mut self, text: &str) -> io::Result<()> {
+        if !text.is_empty() {
+            self.mid_line = !text.ends_with('\n');
+        }
+        self.output.write(text)
+    }
+
+    fn end_line(&mut self) -> io::Result<()> {
+        if self.mid_line { self.write("\n") } else { Ok(()) }
+    }
+
+    fn remark(&mut self, text: &str) -> io::Result<()> {
+        if self.output.is_terminal {
+            self.end_line()?;
+        }
+        terminal::note(text);
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! `tackroom run`.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser as _};
+use serde::Serialize;
+use tackroom_plugin_api::{Media, ThinkingLevel, TurnError};
+
+use super::output::{self, Output};
+use super::reply::ReplyPrinter;
+use super::signals::Interrupts;
+use crate::sessions::SessionKey;
+use crate::turn::{MAX_IMAGE_BYTES, MAX_PROMPT_BYTES};
+use crate::{Error, Host, RunningTurn, SessionChoice, TurnRequest, TurnResult};
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// What to say; `-` reads standard input
+    message: String,
+    /// Attach a PNG, JPEG, GIF or WebP image; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
+    /// Stream the turn's events as JSON lines, with the result last
+    #[arg(long)]
+    events: bool,
+    #[command(flatten)]
+    turn: TurnOptions,
+}
+
+/// What decides how a turn runs.
+#[derive(clap::Args)]
+pub(super) struct TurnOptions {
+    /// Use this provider/model alone, with no fallback
+    #[arg(long, short)]
+    model: Option<String>,
+    /// Use this agent's settings
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
+    /// Use this session, creating it if need be [default: a new one]
+    #[arg(long, value_name = "KEY")]
+    session: Option<String>,
+    /// Use the session that was used last
+    #[arg(long = "continue", short, conflicts_with = "session")]
+    resume: bool,
+    /// Work in this folder [default: the agent's, or the working directory]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// How much the model should think
+    #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = thinking_level())]
+    thinking: Option<ThinkingLevel>,
+    /// End the turn after this long [default: the agent's, or 600]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Say yes to every action that needs approval
+    #[arg(long, short)]
+    yes: bool,
+}
+
+fn thinking_level() -> impl clap::builder::TypedValueParser<Value = ThinkingLevel> {
+    PossibleValuesParser::new(ThinkingLevel::ALL.map(ThinkingLevel::as_str))
+        .try_map(|name| serde_json::from_value(name.to_lowercase().into()))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
+}
+
+impl TurnOptions {
+    pub(super) fn request(&self, prompt: String) -> Result<TurnRequest, Error> {
+        let session = match &self.session {
+            Some(key) => SessionChoice::Key(SessionKey::parse(key)?),
+            None if self.resume => SessionChoice::Latest,
+            None => SessionChoice::New,
+        };
+        Ok(TurnRequest {
+            model: self.model.clone(),
+            agent: self.agent.clone(),
+            session,
+            workspace: self.workspace.clone(),
+            thinking: self.thinking,
+            timeout: self.timeout,
+            pre_approved: self.yes,
+            ..TurnRequest::new(prompt)
+        })
+    }
+}
+
+pub(super) async fn run(host: &Host, options: Options, output: &Output) -> ExitCode {
+    let started = request(&options).and_then(|request| {
+        let interrupts =
+            Interrupts::listen().map_err(|error| Error::other("host_failure", error))?;
+        Ok((host.start(request), interrupts))
+    });
+    let (mut turn, mut interrupts) = match started {
+        Ok(started) => started,
+        Err(error) => return refuse(&options, error, output),
+    };
+    let control = turn.control();
+    tokio::spawn(async move {
+        interrupts.next().await;
+        control.cancel();
+        // The second is from somebody who will not wait. The turn is then shown as interrupted.
+        interrupts.next().await;
+        std::process::exit(130);
+    });
+
+    let streamed = stream(&mut turn, &options, output).await;
+    if streamed.as_ref().is_err_and(|error| error.code() == "output_failure") {
+        turn.control().cancel();
+    }
+    let result = turn.result().await;
+    super::warn_of_refusals(host);
+    match streamed {
+        Err(error) if result.error.is_none() || error.code() == "output_failure" => {
+            output.fail(error)
+        }
+        _ => report(&options, &result, output),
+    }
+}
+
+/// Reports a turn that could not start, in the form of one that failed.
+pub(super) fn refuse(options: &Options, error: Error, output: &Output) -> ExitCode {
+    report(options, &TurnResult::refused(error.into()), output)
+}
+
+fn request(options: &Options) -> Result<TurnRequest, Error> {
+    let prompt = if options.message == "-" { read_prompt()? } else { options.message.clone() };
+    let mut request = options.turn.request(prompt)?;
+    request.images = options.image.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?;
+    Ok(request)
+}
+
+/// Reads one byte past `limit` at most, which is enough for the turn to refuse it.
+fn read_bounded(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn read_prompt() -> Result<String, Error> {
+    let refuse = |why: &dyn std::fmt::Display| {
+        Error::Usage(format!("cannot read the message from standard input: {why}"))
+    };
+    let bytes =
+        read_bounded(io::stdin().lock(), MAX_PROMPT_BYTES).map_err(|error| refuse(&error))?;
+    if bytes.len() > MAX_PROMPT_BYTES {
+        return Err(refuse(&format_args!("it is longer than {} MiB", MAX_PROMPT_BYTES >> 20)));
+    }
+    let text =
+        String::from_utf8(bytes).map_err(|_| refuse(&"it is not UTF-8; save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn read_image(path: &Path) -> Result<Media, Error> {
+    let read = std::fs::File::open(path).and_then(|file| read_bounded(file, MAX_IMAGE_BYTES));
+    let image = read.and_then(|bytes| match crate::tools::image_type(&bytes) {
+        Some(mime) => Ok(Media::new(mime, bytes)),
+        None => Err(io::Error::other("it is not a PNG, JPEG, GIF or WebP file")),
+    });
+    image.map_err(|cause| Error::Path { what: "an image", path: path.to_owned(), cause })
+}
+
+async fn stream(turn: &mut RunningTurn, options: &Options, output: &Output) -> Result<(), Error> {
+    let unwritable = |error| output::unwritable(&error);
+    if options.events {
+        while let Some(event) = turn.next_event().await {
+            output.json_line(&event).map_err(unwritable)?;
+        }
+    } else if !output.json {
+        let mut printer = ReplyPrinter::new(output);
+        while let Some(event) = turn.next_event().await {
+            printer.show(&event).map_err(unwritable)?;
+        }
+        if !printer.finish().map_err(unwritable)? {
+            return Err(Error::other(
+                "reply_superseded",
+                "the model withdrew text that had been written already, so the output is not its \
+                 reply. `sessions show` has the reply; --json and --events never have this problem",
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn report(options: &Options, result: &TurnResult, output: &Output) -> ExitCode {
+    #[derive(Serialize)]
+    #[serde(tag = "type", rename = "result")]
+    struct LastEvent<'a> {
+        #[serde(flatten)]
+        result: &'a TurnResult,
+    }
+
+    let written = if options.events {
+        output.json_line(&LastEvent { result })
+    } else if output.json {
+        output.json_line(result)
+    } else {
+        result.error.iter().for_each(output::complain);
+        Ok(())
+    };
+    match written {
+        Ok(()) => result.error.as_ref().map_or(ExitCode::SUCCESS, output::exit_code),
+        Err(error) => {
+            output::complain(&TurnError::from(output::unwritable(&error)));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The host as a library.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tackroom_plugin_api::{AgentHarness, LinkedPlugin, Provider, Tool};
+
+use crate::config::{self, Config, fold_id};
+use crate::home::Home;
+use crate::plugins::{Bundled, Plugins};
+use crate::registry::{HarnessEntry, ProviderEntry, Registry, ToolEntry, runtime_id};
+use crate::sessions::Store;
+use crate::setup::Setup;
+use crate::turn::{self, Hooks, RunningTurn, TurnRequest, TurnResult};
+use crate::{Error, Status, StatusRequest};
+
+/// The plugin id under which an embedder's own registrations are listed.
+const EMBEDDER: &str = "embedder";
+
+/// How long [`Host::shutdown`] waits for `agent_end` hooks.
+const HOOK_WAIT: Duration = Duration::from_secs(5);
+
+/// Runs turns. Clones share everything. Its async methods need a tokio runtime.
+#[derive(Clone)]
+pub struct Host(Arc<Shared>);
+
+struct Shared {
+    setup: Arc<Setup>,
+    store: Mutex<Option<Store>>,
+    hooks: Hooks,
+}
+
+/// Collects what a [`Host`] is made from.
+#[derive(Default)]
+pub struct HostBuilder {
+    home: Option<PathBuf>,
+    config: ConfigSource,
+    plugin_dirs: Vec<PathBuf>,
+    linked: Vec<Bundled>,
+    own: Registry,
+}
+
+#[derive(Default)]
+enum ConfigSource {
+    #[default]
+    Home,
+    File(PathBuf),
+    Text(String),
+}
+
+impl HostBuilder {
+    /// The folder for plugins and sessions; `TACKROOM_HOME` or `~/.tackroom` by default.
+    pub fn home(mut self, path: impl Into<PathBuf>) -> Self {
+        self.home = Some(path.into());
+        self
+    }
+
+    /// A configuration file, which must exist, in place of the home's `tackroom.json`.
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config = ConfigSource::File(path.into());
+        self
+    }
+
+    /// A configuration as JSON5 text, in place of the home's `tackroom.json`.
+    pub fn config_text(mut self, text: impl Into<String>) -> Self {
+        self.config = ConfigSource::Text(text.into());
+        self
+    }
+
+    /// One more folder of plugins.
+    pub fn plugin_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.plugin_dirs.push(path.into());
+        self
+    }
+
+    /// Links a plugin in, as the `PLUGIN` of its crate. It is on unless the configuration turns
+    /// it off, and an installed plugin with its id replaces it.
+    pub fn link(mut self, plugin: &'static LinkedPlugin) -> Self {
+        self.linked.push(Bundled { plugin, on_by_default: true });
+        self
+    }
+
+    /// Adds a harness of the program's own.
+    pub fn harness(mut self, harness: impl AgentHarness) -> Self {
+        let mut info = harness.info();
+        info.id = runtime_id(&info.id);
+        self.own.harnesses.retain(|entry| entry.info.id != info.id);
+        let (plugin, harness) = (EMBEDDER.to_owned(), Arc::new(harness));
+        self.own.harnesses.push(HarnessEntry { plugin, info, providers: None, harness });
+        self
+    }
+
+    /// Adds a provider of the program's own.
+    pub fn provider(mut self, mut provider: Provider) -> Self {
+        provider.id = fold_id(&provider.id);
+        self.own.providers.retain(|entry| entry.provider.id != provider.id);
+        self.own.providers.push(ProviderEntry { plugin: EMBEDDER.to_owned(), provider });
+        self
+    }
+
+    /// Adds a tool of the program's own.
+    pub fn tool(mut self, tool: impl Tool) -> Self {
+        let spec = tool.spec();
+        self.own.tools.retain(|entry| entry.spec.name != spec.name);
+        self.own.tools.push(ToolEntry { plugin: EMBEDDER.to_owned(), spec, tool: Arc::new(tool) });
+        self
+    }
+
+    /// Reads the configuration and finds the plugins. Their code runs when a turn first needs it.
+    pub fn build(mut self) -> Result<Host, Error> {
+        let home = match &self.home {
+            Some(path) => Home::new(path),
+            None => Home::from_env(),
+        };
+        let home = home.map_err(|error| Error::Usage(error.to_string()))?;
+        let env = &config::process_env;
+        let loaded = match &self.config {
+            ConfigSource::Home => Config::load(&home.config_file(), false, env),
+            ConfigSource::File(path) => Config::load(path, true, env),
+            ConfigSource::Text(text) => Config::parse(text, &home.config_file(), env),
+        }?;
+        self.linked.extend(bundled());
+        let plugins =
+            Plugins::open(&loaded.config.plugins, &home, &self.plugin_dirs, &self.linked, self.own);
+        Ok(Host(Arc::new(Shared {
+            setup: Arc::new(Setup::new(home, loaded, plugins)),
+            store: Mutex::default(),
+            hooks: Hooks::default(),
+        })))
+    }
+}
+
+fn bundled() -> Vec<Bundled> {
+    vec![
+        #[cfg(feature = "bundled")]
+        Bundled { plugin: &tackroom_redact::PLUGIN, on_by_default: false },
+    ]
+}
+
+impl Host {
+    /// Begins to describe a host.
+    pub fn builder() -> HostBuilder {
+        HostBuilder::default()
+    }
+
+    /// Starts a turn, whose events can be followed. Dropping the handle cancels it.
+    pub fn start(&self, request: TurnRequest) -> RunningTurn {
+        turn::start(self.clone(), request)
+    }
+
+    /// Runs a turn to its end. A failure is a result too.
+    pub async fn run(&self, request: TurnRequest) -> TurnResult {
+        self.start(request).result().await
+    }
+
+    /// Says which harness a turn would get, and why. It contacts nobody.
+    pub async fn status(&self, request: &StatusRequest) -> Result<Status, Error> {
+        crate::status::status(self, request).await
+    }
+
+    /// The session store, which is opened on first use.
+    pub fn sessions(&self) -> Result<Store, Error> {
+        let mut store = self.0.store.lock();
+        match &*store {
+            Some(open) => Ok(open.clone()),
+            None => Ok(store.insert(Store::open(self.setup().home.sessions())?).clone()),
+        }
+    }
+
+    /// Waits up to five seconds for `agent_end` hooks, then shuts the plugins down and closes the
+    /// store. Turns that still run on a plugin fail.
+    pub async fn shutdown(&self) {
+        self.0.hooks.finish(HOOK_WAIT).await;
+        let (setup, store) = (self.setup(), self.0.store.lock().take());
+        let closing = tokio::task::spawn_blocking(move || drop(store));
+        let stopping = tokio::task::spawn_blocking(move || setup.plugins.shutdown());
+        // Either fails only by a panic, which has been printed.
+        let _ = tokio::join!(closing, stopping);
+    }
+
+    pub(crate) fn setup(&self) -> Arc<Setup> {
+        Arc::clone(&self.0.setup)
+    }
+
+    pub(crate) fn hooks(&self) -> &Hooks {
+        &self.0.hooks
+    }
+}

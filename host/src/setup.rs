@@ -1,0 +1,182 @@
+//! One configuration with its plugins, and the way from a request to a harness under it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use tackroom_plugin_api::NativeTools;
+
+use crate::Error;
+use crate::config::{Agent, Config, Loaded, process_env};
+use crate::home::Home;
+use crate::models::{Catalog, ModelRef, ResolvedModel};
+use crate::plugins::{HarnessAbsence, Plugins, Scope};
+use crate::registry::{HarnessEntry, Registry};
+use crate::selection::{self, Cause, Selection, SelectionError};
+use crate::sessions::SessionInfo;
+use crate::tools::{self, Secrets};
+
+/// What a turn keeps from its start to its end.
+pub(crate) struct Setup {
+    pub(crate) home: Home,
+    pub(crate) loaded: Loaded,
+    pub(crate) plugins: Plugins,
+    protected: OnceLock<Vec<PathBuf>>,
+}
+
+/// A model with the harness that would run it.
+pub(crate) struct Route {
+    pub(crate) model: ResolvedModel,
+    pub(crate) selection: Selection,
+    pub(crate) registry: Arc<Registry>,
+    /// The keys to keep out of everything that the turn shows or stores.
+    pub(crate) secrets: Secrets,
+    /// Why native tools must be off, if they must.
+    pub(crate) restriction: Option<String>,
+}
+
+impl Setup {
+    pub(crate) fn new(home: Home, loaded: Loaded, plugins: Plugins) -> Self {
+        Self { home, loaded, plugins, protected: OnceLock::new() }
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.loaded.config
+    }
+
+    /// What file tools must keep out of, beside the home.
+    pub(crate) fn protected_paths(&self) -> Vec<PathBuf> {
+        let find =
+            || [vec![self.loaded.file().to_owned()], self.plugins.protected_paths()].concat();
+        self.protected.get_or_init(find).clone()
+    }
+
+    /// The registrations that `provider` needs, or all of them.
+    pub(crate) async fn registry(self: &Arc<Self>, provider: Option<&str>) -> Arc<Registry> {
+        fn scope(provider: Option<&str>) -> Scope<'_> {
+            provider.map_or(Scope::All, Scope::Provider)
+        }
+        if let Some(ready) = self.plugins.registry_if_ready(scope(provider)) {
+            return ready;
+        }
+        let provider = provider.map(str::to_owned);
+        self.blocking(move |setup| setup.plugins.registry(scope(provider.as_deref()))).await
+    }
+
+    /// Runs work that may start plugins, away from the async threads.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let setup = Arc::clone(self);
+        let done = tokio::task::spawn_blocking(move || work(&setup)).await;
+        done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+
+    pub(crate) fn catalog(&self, registry: &Registry) -> Catalog {
+        Catalog::new(self.config(), &registry.providers, &process_env)
+    }
+
+    /// The agent that is named, else the session's while it exists, else the default one.
+    pub(crate) fn agent(
+        &self,
+        named: Option<&str>,
+        session: Option<&SessionInfo>,
+    ) -> Result<Agent, Error> {
+        let remembered = session.filter(|_| named.is_none());
+        let remembered = remembered.and_then(|info| self.config().agent(Some(&info.agent)).ok());
+        Ok(remembered.map_or_else(|| self.config().agent(named), Ok)?)
+    }
+
+    /// The models that a turn may try, in order. The first is the one that is named, else the
+    /// session's saved choice, else the agent's, else the one that the session last used.
+    pub(crate) async fn chain(
+        self: &Arc<Self>,
+        agent: &Agent,
+        named: Option<&str>,
+        session: Option<&SessionInfo>,
+    ) -> Result<Vec<ModelRef>, Error> {
+        let chosen = session.and_then(|info| info.chosen_model.as_ref());
+        let last = session.map(|info| &info.model);
+        let mut agent = agent.clone();
+        agent.model = chosen.or(agent.model.as_ref()).or(last).cloned();
+
+        // Only a bare model id, or the want of any, takes every plugin's providers to settle.
+        let qualified = |text: &str| text.contains('/');
+        let settled = match named {
+            Some(text) => qualified(text),
+            None => {
+                agent.model.as_deref().is_some_and(qualified)
+                    && agent.fallbacks.iter().all(|text| qualified(text))
+            }
+        };
+        let registry = if settled { Arc::default() } else { self.registry(None).await };
+        Ok(self.catalog(&registry).chain(&agent, named)?)
+    }
+
+    /// Selects the harness for a model, under the fail-closed rules for plugins.
+    pub(crate) async fn route(
+        self: &Arc<Self>,
+        agent: &Agent,
+        model: &ModelRef,
+    ) -> Result<Route, Error> {
+        let registry = self.registry(Some(&model.provider)).await;
+        if let Some(unavailable) = self.plugins.unavailable(None) {
+            return Err(unavailable.into());
+        }
+        let catalog = self.catalog(&registry);
+        let resolved = match catalog.resolve(model) {
+            Ok(resolved) => resolved,
+            // The error lists the known providers, which takes all the plugins.
+            Err(_) => self.catalog(&*self.registry(None).await).resolve(model)?,
+        };
+        let policy = selection::policy(self.config(), agent, model);
+        let selection = match selection::select(&registry, &policy, &resolved).await {
+            Ok(selection) => selection,
+            Err(error) => return Err(self.blocking(|setup| setup.explain(error)).await.into()),
+        };
+        if let Some(unavailable) = self.plugins.unavailable(Some(&selection.harness)) {
+            return Err(unavailable.into());
+        }
+
+        let mut secrets = self.loaded.secrets().clone();
+        catalog.key_variables().for_each(|name| secrets.add_variable(name, &process_env));
+        Ok(Route {
+            restriction: tools::restriction(&registry, &selection.harness, &self.config().tools),
+            secrets: Secrets::new(secrets.values.iter().map(|value| value.expose())),
+            model: resolved,
+            selection,
+            registry,
+        })
+    }
+
+    /// Says why a harness that the policy names is not among the registered ones.
+    fn explain(&self, mut error: SelectionError) -> SelectionError {
+        if let Cause::NotRegistered { why, .. } = &mut *error.cause {
+            match self.plugins.explain_harness(&error.harness) {
+                Some(absence @ HarnessAbsence::OtherProviders { .. }) => {
+                    *error.cause = Cause::Unsupported { reason: absence.to_string() };
+                }
+                absence => *why = absence.map(|absence| absence.to_string()),
+            }
+        }
+        error
+    }
+}
+
+impl Route {
+    /// The selected harness, unless the turn must be refused on it.
+    pub(crate) fn harness(&self) -> Result<&HarnessEntry, Error> {
+        let entry = self.registry.harness(&self.selection.harness);
+        let entry = entry.ok_or_else(|| Error::NoBuiltin(self.model.reference.to_string()))?;
+        match &self.restriction {
+            Some(reason) if entry.info.native_tools == NativeTools::Always => {
+                Err(Error::NativeTools {
+                    harness: entry.info.id.clone(),
+                    plugin: entry.plugin.clone(),
+                    reason: reason.clone(),
+                })
+            }
+            _ => Ok(entry),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! A turn: resolve the model, select the harness, prepare and run the attempt, classify its end,
+//! store it, deliver it, and tell the hooks.
+
+mod attempt;
+mod control;
+mod events;
+mod hooks;
+mod mirror;
+mod request;
+mod result;
+mod run;
+mod services;
+
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+
+pub use control::TurnControl;
+pub use events::TurnEvent;
+pub(crate) use hooks::Hooks;
+pub use request::{MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, SessionChoice, TurnRequest};
+pub use result::{AttemptRecord, MediaFile, TurnResult};
+
+use crate::Host;
+
+/// A turn that has been started. Dropping it cancels the turn, which is then stored as cancelled.
+pub struct RunningTurn {
+    control: TurnControl,
+    task: JoinHandle<TurnResult>,
+}
+
+pub(crate) fn start(host: Host, request: TurnRequest) -> RunningTurn {
+    let control = TurnControl(Arc::default());
+    let task = tokio::spawn(run::run(host, request, control.clone()));
+    RunningTurn { control, task }
+}
+
+impl RunningTurn {
+    /// A handle that cancels or steers the turn from elsewhere.
+    pub fn control(&self) -> TurnControl {
+        self.control.clone()
+    }
+
+    /// The next event, or `None` when the turn has ended. Text that was not taken in time comes
+    /// merged. It is cancel-safe.
+    pub async fn next_event(&mut self) -> Option<TurnEvent> {
+        self.control.0.events.next().await
+    }
+
+    /// Waits for the end of the turn, and discards the events that were not taken.
+    pub async fn result(mut self) -> TurnResult {
+        self.control.0.events.discard();
+        (&mut self.task).await.unwrap_or_else(|error| {
+            TurnResult::refused(crate::Error::other("host_failure", error).into())
+        })
+    }
+}
+
+impl Drop for RunningTurn {
+    fn drop(&mut self) {
+        self.control.0.events.discard();
+        self.control.cancel();
+    }
+}

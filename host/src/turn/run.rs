@@ -1,0 +1,229 @@
+//! The course of a turn, from the request to the stored result.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tackroom_plugin_api::{AgentEnd, TurnError, TurnStatus};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::attempt::{Ended, Ground};
+use super::control::{CANCELLED, TurnControl};
+use super::events::TurnEvent;
+use super::request::{SessionChoice, TurnRequest};
+use super::result::{AttemptRecord, TurnResult, add_usage};
+use crate::config::Agent;
+use crate::sessions::{NewTurn, SessionInfo, SessionKey, Store, TurnEnd, TurnLog};
+use crate::setup::{Route, Setup};
+use crate::{Error, Host};
+
+/// The longest time limit, which keeps the arithmetic on clocks in range.
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+pub(super) async fn run(host: Host, request: TurnRequest, control: TurnControl) -> TurnResult {
+    /// Ends the reader's wait however the turn ends.
+    struct Closing(TurnControl);
+    impl Drop for Closing {
+        fn drop(&mut self) {
+            self.0.0.events.close();
+        }
+    }
+
+    let _closing = Closing(control.clone());
+    let result = TurnResult { run: uuid::Uuid::now_v7().to_string(), ..TurnResult::default() };
+    let (started, started_ms) = (Instant::now(), jiff::Timestamp::now().as_millisecond() as u64);
+    let mut turn = Run { setup: host.setup(), host, request, control, result, started, started_ms };
+    if let Err(error) = turn.run().await {
+        turn.conclude(Err(error.into()));
+    }
+    turn.result
+}
+
+struct Run {
+    host: Host,
+    setup: Arc<Setup>,
+    request: TurnRequest,
+    control: TurnControl,
+    result: TurnResult,
+    started: Instant,
+    started_ms: u64,
+}
+
+impl Run {
+    async fn run(&mut self) -> Result<(), Error> {
+        self.request.check()?;
+        let store = self.host.sessions()?;
+        let (key, session) = self.find_session(&store).await?;
+        let agent = self.setup.agent(self.request.agent.as_deref(), session.as_ref())?;
+        let workspace = self.workspace(&agent)?;
+        let timeout = self.request.timeout.unwrap_or(agent.timeout).min(MAX_TIMEOUT);
+        let _deadline = self.stop_after(timeout);
+
+        // Nothing is stored until the turn has a harness that may run it.
+        let chain = self.setup.chain(&agent, self.request.model.as_deref(), session.as_ref());
+        let chain = self.unless_stopped(chain).await??;
+        self.result.model = Some(chain[0].to_string());
+        let route = self.unless_stopped(self.setup.route(&agent, &chain[0])).await??;
+        self.result.harness = Some(route.selection.harness.clone());
+        let entry = route.harness()?;
+        route.model.require_variables()?;
+
+        let lock = self.unless_stopped(store.lock(&key)).await??;
+        let log = Arc::new(store.begin_turn(&lock, self.new_turn(&agent, &route)).await?);
+        let run = self.result.run.clone();
+        self.result.session = Some(key.to_string());
+        self.control.send(TurnEvent::Start { session: key.to_string(), run: run.clone() });
+
+        let ground = Ground {
+            setup: &self.setup,
+            request: &self.request,
+            agent: &agent,
+            control: &self.control,
+            log: &log,
+            session: key.as_str(),
+            run: &run,
+            workspace: &workspace,
+            deadline_ms: self.started_ms + timeout.as_millis() as u64,
+        };
+        let ended = ground.attempt(&route, entry).await;
+        let verdict = self.account(&route, ended);
+        self.conclude(verdict);
+
+        let TurnResult { status, error, usage, attempts, .. } = &self.result;
+        let end = TurnEnd {
+            status: *status,
+            error: error.clone(),
+            usage: *usage,
+            attempts: json!(attempts),
+        };
+        log.finish(end).await?;
+        drop(lock);
+        self.tell_hooks(&agent, &route, &log).await;
+        Ok(())
+    }
+
+    async fn find_session(
+        &mut self,
+        store: &Store,
+    ) -> Result<(SessionKey, Option<SessionInfo>), Error> {
+        match &self.request.session {
+            SessionChoice::New => Ok((SessionKey::generate(), None)),
+            SessionChoice::Key(key) => {
+                self.result.session = Some(key.to_string());
+                Ok((key.clone(), store.session(key).await?))
+            }
+            SessionChoice::Latest => {
+                let named =
+                    self.request.agent.as_deref().map(|id| self.setup.agent(Some(id), None));
+                let agent = named.transpose()?.map(|agent| agent.id);
+                let latest = store.latest(agent.as_deref()).await?.ok_or_else(|| {
+                    Error::other("session_not_found", "there is no earlier session to continue")
+                })?;
+                Ok((latest.key.clone(), Some(latest)))
+            }
+        }
+    }
+
+    fn workspace(&self, agent: &Agent) -> Result<PathBuf, Error> {
+        let named = self.request.workspace.as_ref().or(agent.workspace.as_ref());
+        let path = named.cloned().unwrap_or_else(|| ".".into());
+        let folder = dunce::canonicalize(&path).and_then(|real| {
+            if real.is_dir() { Ok(real) } else { Err(std::io::ErrorKind::NotADirectory.into()) }
+        });
+        folder.map_err(|cause| Error::Path { what: "the workspace", path, cause })
+    }
+
+    fn stop_after(&self, timeout: Duration) -> AbortOnDropHandle<()> {
+        let (control, deadline) = (self.control.clone(), self.started + timeout);
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep_until(deadline).await;
+            let advice = "raise it with --timeout or `timeoutSeconds`";
+            control.stop(
+                "timeout",
+                format!("the turn passed its time limit of {timeout:?}; {advice}"),
+            );
+        }))
+    }
+
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let done = self.control.0.stop.run_until_cancelled(work).await;
+        done.ok_or_else(|| Error::Other(self.control.stop_reason().unwrap_or_default()))
+    }
+
+    fn new_turn(&self, agent: &Agent, route: &Route) -> NewTurn {
+        NewTurn {
+            run: self.result.run.clone(),
+            agent: agent.id.clone(),
+            model: route.model.reference.to_string(),
+            harness: route.selection.harness.clone(),
+            prompt: route.secrets.scrub(&self.request.prompt).into_owned(),
+            images: self.request.images.clone(),
+            expires: None,
+        }
+    }
+
+    /// Adds an attempt to the result.
+    fn account(&mut self, route: &Route, ended: Ended) -> Result<TurnStatus, TurnError> {
+        let Ended { record, truncated, verdict } = ended;
+        let result = &mut self.result;
+        result.attempts.push(AttemptRecord {
+            model: route.model.reference.to_string(),
+            harness: route.selection.harness.clone(),
+            outcome: verdict
+                .as_ref()
+                .map_or_else(|error| error.code.clone(), |status| status.as_str().into()),
+            message: verdict.as_ref().err().map(|error| error.message.clone()),
+        });
+        record.usage.inspect(|usage| add_usage(&mut result.usage, *usage));
+        result.text = record.reply;
+        result.tools = record.tools;
+        result.side_effects = record.side_effects;
+        result.truncated = truncated;
+        verdict
+    }
+
+    fn conclude(&mut self, verdict: Result<TurnStatus, TurnError>) {
+        let result = &mut self.result;
+        (result.status, result.error) = match verdict {
+            Ok(status) => (status, None),
+            Err(error) if error.code == CANCELLED => (TurnStatus::Cancelled, Some(error)),
+            Err(mut error) => {
+                let mut tools = result.tools.clone();
+                tools.sort();
+                tools.dedup();
+                if !tools.is_empty() {
+                    error.message += &format!(" (after calling these tools: {})", tools.join(", "));
+                }
+                (TurnStatus::Failed, Some(error))
+            }
+        };
+    }
+
+    async fn tell_hooks(&self, agent: &Agent, route: &Route, log: &TurnLog) {
+        if route.registry.hooks.is_empty() {
+            return;
+        }
+        let messages = log.messages().await.unwrap_or_else(|error| {
+            tracing::warn!(target: "sessions", "agent_end hooks get no messages: {error}");
+            Vec::new()
+        });
+        let result = self.result.clone();
+        let end = AgentEnd {
+            session: result.session.unwrap_or_default(),
+            run: result.run,
+            agent: agent.id.clone(),
+            model: result.model.unwrap_or_default(),
+            harness: result.harness.unwrap_or_default(),
+            status: result.status,
+            error: result.error,
+            text: result.text,
+            messages,
+            usage: result.usage,
+            started_ms: self.started_ms,
+            duration_ms: self.started.elapsed().as_millis() as u64,
+        };
+        self.host.hooks().fire(&route.registry.hooks, &end);
+    }
+}

@@ -1,0 +1,285 @@
+//! What a harness reaches through its [`Turn`](tackroom_plugin_api::Turn): the host's side of one
+//! attempt.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use futures_util::FutureExt as _;
+use futures_util::future::{BoxFuture, ready};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tackroom_abi::{TACKROOM_GONE, TACKROOM_INVALID};
+use tackroom_plugin_api::bridge::{Reply, Service, TurnHost};
+use tackroom_plugin_api::{
+    Answers, ApprovalRequest, CancellationToken, Event, Failure, HistoryQuery, Message, Question,
+    ToolCall, ToolResult,
+};
+
+use super::control::TurnControl;
+use super::events::TurnEvent;
+use super::mirror::{Mirror, Record, Sink};
+use crate::ask::Asker;
+use crate::sessions::{StoreError, TurnLog};
+use crate::tools::{Gateway, Secrets};
+
+/// The most bytes that one attempt may emit.
+const MAX_EMITTED: usize = 64 << 20;
+/// What any event counts for at least, so that a flood of empty ones meets the limit too.
+const EVENT_BYTES: usize = 16;
+
+/// What an attempt's services are made from.
+pub(super) struct Context {
+    pub(super) control: TurnControl,
+    pub(super) log: Arc<TurnLog>,
+    pub(super) gateway: Arc<Gateway>,
+    pub(super) asker: Option<Arc<dyn Asker>>,
+    pub(super) secrets: Secrets,
+    pub(super) run: String,
+    pub(super) model: String,
+    pub(super) harness: String,
+    pub(super) native_tools: bool,
+}
+
+pub(super) struct Services {
+    me: Weak<Self>,
+    context: Context,
+    /// `None` once the attempt is over.
+    mirror: Mutex<Option<Mirror<Outputs>>>,
+    /// Fires when the turn is stopped, the harness breaks a rule, or the attempt is over.
+    pub(super) over: CancellationToken,
+    /// The first rule that the harness broke.
+    fault: OnceLock<Failure>,
+    emitted: AtomicUsize,
+}
+
+struct Outputs(TurnControl, Arc<TurnLog>);
+
+impl Sink for Outputs {
+    fn send(&self, event: TurnEvent) {
+        self.0.send(event);
+    }
+
+    fn store(&self, message: Message) {
+        self.1.append(message);
+    }
+
+    fn store_partial(&self, message: Message) {
+        self.1.append_partial(message);
+    }
+}
+
+impl Services {
+    pub(super) fn new(context: Context) -> Arc<Self> {
+        let outputs = Outputs(context.control.clone(), Arc::clone(&context.log));
+        Arc::new_cyclic(|me| Self {
+            me: me.clone(),
+            mirror: Mutex::new(Some(Mirror::new(outputs, context.secrets.clone()))),
+            over: context.control.0.stop.child_token(),
+            fault: OnceLock::new(),
+            emitted: AtomicUsize::new(0),
+            context,
+        })
+    }
+
+    pub(super) fn run(&self) -> &str {
+        &self.context.run
+    }
+
+    pub(super) fn fault(&self) -> Option<Failure> {
+        self.fault.get().cloned()
+    }
+
+    pub(super) async fn until_over<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.over.run_until_cancelled(work).await
+    }
+
+    pub(super) fn note_steering(&self, text: &str) {
+        self.mirror(|mirror| mirror.steering(text));
+    }
+
+    /// Ends the attempt: whatever the harness sends from now on is ignored.
+    pub(super) fn close(&self, completed: bool) -> Record {
+        let mirror = self.mirror.lock().take();
+        self.over.cancel();
+        mirror.map(|mirror| mirror.finish(completed)).unwrap_or_default()
+    }
+
+    fn mirror<T>(&self, write: impl FnOnce(&mut Mirror<Outputs>) -> T) -> Option<T> {
+        self.mirror.lock().as_mut().filter(|_| self.fault.get().is_none()).map(write)
+    }
+
+    fn fail(&self, message: impl std::fmt::Display) {
+        self.fault.get_or_init(|| Failure::harness(message));
+        self.over.cancel();
+    }
+
+    fn count(&self, bytes: usize) {
+        let bytes = bytes + EVENT_BYTES;
+        if self.emitted.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_EMITTED {
+            self.fail(format_args!(
+                "it emitted more than {} MiB in one attempt",
+                MAX_EMITTED >> 20
+            ));
+        }
+    }
+
+    fn call_tool(self: Arc<Self>, mut call: ToolCall) -> BoxFuture<'static, Reply> {
+        /// Records a call that is dropped before it has a result.
+        struct Open(Arc<Services>, String);
+        impl Drop for Open {
+            fn drop(&mut self) {
+                self.0.mirror(|mirror| mirror.end_call(&self.1, None));
+            }
+        }
+
+        let Some(id) = self.mirror(|mirror| mirror.start_call(&call, false)) else {
+            return ready(Reply::status(TACKROOM_GONE)).boxed();
+        };
+        call.id.clone_from(&id);
+        let log = Arc::clone(&self.context.log);
+        let recorded = async move { log.sync().await.map_err(|error| error.to_string()) };
+        let result = self.context.gateway.call(call, recorded.boxed());
+        let open = Open(Arc::clone(&self), id);
+        self.while_running(async move {
+            let result = result.await;
+            open.0.mirror(|mirror| mirror.end_call(&open.1, Some(&result)));
+            result.into()
+        })
+    }
+
+    fn end_native_call(&self, native_id: &str, mut result: ToolResult) {
+        self.context.gateway.admit_native(&mut result);
+        self.mirror(|mirror| {
+            mirror.native_call(native_id).inspect(|id| mirror.end_call(id, Some(&result)));
+        });
+    }
+
+    fn request_approval(self: Arc<Self>, request: ApprovalRequest) -> BoxFuture<'static, Reply> {
+        self.mirror(|mirror| mirror.record.side_effects = true);
+        let gateway = Arc::clone(&self.context.gateway);
+        self.while_running(async move { Reply::json(&gateway.approve(&request).await) })
+    }
+
+    fn ask_user(self: Arc<Self>, Questions { questions }: Questions) -> BoxFuture<'static, Reply> {
+        let asker = self.context.asker.clone();
+        self.mirror(|mirror| mirror.record.side_effects |= asker.is_some());
+        self.while_running(async move {
+            let mut answers = match asker {
+                Some(asker) => asker.ask(&questions).await,
+                None => Answers::new(),
+            };
+            let answer =
+                |question: &Question| (question.id.clone(), answers.remove(&question.id).flatten());
+            Reply::json(&questions.iter().map(answer).collect::<Answers>())
+        })
+    }
+
+    fn read_history(self: Arc<Self>, query: HistoryQuery) -> BoxFuture<'static, Reply> {
+        let history = self.context.log.history(&query, &self.context.model);
+        history.map(move |read| self.stored(read.map(|history| Reply::json(&history)))).boxed()
+    }
+
+    /// It works while a cancelled attempt winds down, so that the native thread is not lost.
+    fn save_binding(self: Arc<Self>, data: Value) -> BoxFuture<'static, Reply> {
+        let saved = self.context.log.save_binding(&self.context.harness, data);
+        saved.map(move |saved| self.stored(saved.map(|()| Reply::default()))).boxed()
+    }
+
+    /// A store that fails is no fault of the harness, and ends the turn under its own code.
+    fn stored(&self, result: Result<Reply, StoreError>) -> Reply {
+        result.unwrap_or_else(|error| {
+            self.context.control.stop(error.code(), error.to_string());
+            Failure::harness(error).into()
+        })
+    }
+
+    fn while_running(
+        &self,
+        work: impl Future<Output = Reply> + Send + 'static,
+    ) -> BoxFuture<'static, Reply> {
+        let work = self.over.clone().run_until_cancelled_owned(work);
+        work.map(|reply| reply.unwrap_or_else(|| Failure::cancelled().into())).boxed()
+    }
+
+    fn serve<T: DeserializeOwned>(
+        self: Arc<Self>,
+        service: Service,
+        json: &str,
+        start: fn(Arc<Self>, T) -> BoxFuture<'static, Reply>,
+    ) -> BoxFuture<'static, Reply> {
+        match serde_json::from_str(json) {
+            Ok(argument) => start(self, argument),
+            Err(error) => {
+                self.fail(format_args!("it made a malformed {service:?} request: {error}"));
+                ready(Reply { text: error.to_string(), ..Reply::status(TACKROOM_INVALID) }).boxed()
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Questions {
+    questions: Vec<Question>,
+}
+
+impl TurnHost for Services {
+    fn emit_text(&self, text: &str) {
+        self.count(text.len());
+        self.mirror(|mirror| mirror.text(text));
+    }
+
+    fn emit(&self, event: Event) {
+        self.count(match &event {
+            Event::Text { text }
+            | Event::Reasoning { text }
+            | Event::Plan { text }
+            | Event::Progress { text } => text.len(),
+            _ => 0,
+        });
+        match event {
+            Event::ToolStart(call) if !self.context.native_tools => {
+                self.mirror(|mirror| mirror.record.side_effects = true);
+                self.fail(format_args!(
+                    "it ran its own tool {:?} in a turn whose native tools must be off",
+                    call.name
+                ));
+            }
+            Event::ToolEnd { id, result } => self.end_native_call(&id, result),
+            event => drop(self.mirror(|mirror| match event {
+                Event::Text { text } => mirror.text(&text),
+                Event::Supersede => mirror.supersede(),
+                Event::MessageEnd => mirror.end_message(),
+                Event::Reasoning { text } => mirror.reasoning(&text),
+                Event::Plan { text } => mirror.plan(&text),
+                Event::Progress { text } => mirror.progress(&text),
+                Event::ToolStart(call) => drop(mirror.start_call(&call, true)),
+                Event::Usage(usage) => mirror.usage(usage),
+                Event::ProviderState { state } => mirror.provider_state(state),
+                Event::Compaction { summary, through } => {
+                    if let Some(summary) = summary {
+                        self.context
+                            .log
+                            .save_summary(self.context.secrets.scrub(&summary), through);
+                    }
+                    self.context.control.send(TurnEvent::Compaction);
+                }
+                _ => {}
+            })),
+        }
+    }
+
+    fn request(&self, service: Service, json: &str) -> BoxFuture<'static, Reply> {
+        let Some(me) = self.mirror(|_| self.me.upgrade()).flatten() else {
+            return ready(Reply::status(TACKROOM_GONE)).boxed();
+        };
+        match service {
+            Service::CallTool => me.serve(service, json, Self::call_tool),
+            Service::RequestApproval => me.serve(service, json, Self::request_approval),
+            Service::AskUser => me.serve(service, json, Self::ask_user),
+            Service::ReadHistory => me.serve(service, json, Self::read_history),
+            Service::SaveBinding => me.serve(service, json, Self::save_binding),
+        }
+    }
+}
