@@ -2,5 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
 
+mod configuration;
+mod embedding;
 mod run;
+mod selection;
+mod sessions;
+mod silent;
 mod support;
+mod tools;

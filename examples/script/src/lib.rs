@@ -71,7 +71,7 @@ impl AgentHarness for Script {
         Ok(if providers.iter().any(|id| id.trim().to_lowercase() == query.provider) {
             Support::with_priority(*priority)
         } else {
-            Support::decline(format!("it claims only these providers: {}", providers.join(", ")))
+            Support::decline(format!("it claims only the providers {providers:?}"))
         })
     }
 

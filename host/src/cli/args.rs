@@ -1,12 +1,13 @@
 //! The command line.
 
+use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 use serde_json::json;
 
-use super::{models, plugins, run, sessions, status};
+use super::{models, plugins, run, sessions, status, terminal};
 
 /// A host for agent harnesses that ship as native libraries.
 #[derive(Parser)]
@@ -55,13 +56,45 @@ pub(super) enum Command {
     Plugins(plugins::Command),
 }
 
-/// Prints help, the version or a usage error. With `--json`, a usage error is JSON too.
+/// Reads this process's arguments.
+///
+/// A message may begin with `-` if it cannot be a mistyped option, as a list item or a diff cannot.
+/// That reading comes second, because it would spoil the advice on options that are mistyped.
+pub(super) fn parse() -> Result<Arguments, clap::Error> {
+    Arguments::try_parse().or_else(|error| {
+        let lenient = Arguments::command().mut_subcommand("run", |run| {
+            run.mut_arg("message", |message| message.allow_hyphen_values(true))
+        });
+        let arguments = lenient.try_get_matches().and_then(|all| Arguments::from_arg_matches(&all));
+        let is_message = |arguments: &Arguments| {
+            matches!(&arguments.command, Command::Run(run) if !could_be_option(&run.message))
+        };
+        arguments.ok().filter(is_message).ok_or(error)
+    })
+}
+
+fn could_be_option(text: &str) -> bool {
+    let name = text.split('=').next().unwrap_or_default().trim_start_matches('-');
+    name.starts_with(char::is_alphabetic) && !name.contains(char::is_whitespace)
+}
+
+/// Prints help, the version or a usage error, which is JSON too if the output was meant to be.
 pub(super) fn report(error: &clap::Error) -> ExitCode {
-    let mut options = std::env::args_os().take_while(|argument| argument != "--");
-    if error.use_stderr() && options.any(|argument| argument == "--json") {
+    let given = |option: &str| {
+        std::env::args_os().take_while(|argument| argument != "--").any(|given| given == option)
+    };
+    if error.use_stderr() && (given("--json") || given("--events")) {
         let text = error.to_string();
         let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-        println!("{}", json!({ "error": { "code": "invalid_request", "message": message } }));
+        let error =
+            json!({ "code": "invalid_request", "message": terminal::one_line(message, 400) });
+        let failure = if given("--events") {
+            json!({ "type": "result", "status": "failed", "error": error })
+        } else {
+            json!({ "error": error })
+        };
+        // Standard error has the same message.
+        let _ = writeln!(std::io::stdout(), "{failure}");
     }
     // There is nowhere to report a failure to print.
     let _ = error.print();

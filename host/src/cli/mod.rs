@@ -14,15 +14,13 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser as _;
-
 use crate::{Error, Host};
 use args::{Arguments, Command, Globals};
 use output::Output;
 
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let arguments = match args::parse() {
         Ok(arguments) => arguments,
         Err(error) => return args::report(&error),
     };

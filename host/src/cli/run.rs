@@ -19,7 +19,7 @@ use crate::{Error, Host, RunningTurn, SessionChoice, TurnRequest, TurnResult};
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// What to say; `-` reads standard input
-    message: String,
+    pub(super) message: String,
     /// Attach a PNG, JPEG, GIF or WebP image; may be repeated
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
@@ -43,7 +43,7 @@ pub(super) struct TurnOptions {
     #[arg(long, value_name = "KEY")]
     session: Option<String>,
     /// Use the session that was used last
-    #[arg(long = "continue", short, conflicts_with = "session")]
+    #[arg(long = "continue", short = 'c', conflicts_with = "session")]
     resume: bool,
     /// Work in this folder [default: the agent's, or the working directory]
     #[arg(long, value_name = "DIR")]
@@ -52,7 +52,7 @@ pub(super) struct TurnOptions {
     #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = thinking_level())]
     thinking: Option<ThinkingLevel>,
     /// End the turn after this long [default: the agent's, or 600]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     timeout: Option<Duration>,
     /// Say yes to every action that needs approval
     #[arg(long, short)]

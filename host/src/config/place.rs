@@ -182,7 +182,9 @@ impl Source {
 /// Finds every key and element of a text that is known to parse. The root comes first.
 fn index(text: &str) -> Vec<Node> {
     let mut nodes = vec![Node::default()];
-    let Ok(tokens) = json_five::tokenize_str(text) else { return nodes };
+    // This tokenizer refuses the separators that JSON5 allows in a string. An em space is as long.
+    let spaced = text.replace(['\u{2028}', '\u{2029}'], "\u{2003}");
+    let Ok(tokens) = json_five::tokenize_str(&spaced) else { return nodes };
     // The containers that are open: each one's node, and for a list the next index.
     let mut open: Vec<(usize, Option<usize>)> = Vec::new();
     let (mut current, mut starts_member) = (0, false);

@@ -61,6 +61,8 @@ impl Ground<'_> {
         *self.control.0.attempt.lock() = Some((entry.clone(), Arc::clone(&services)));
         let outcome = drive(entry, attempt, &services).await;
         *self.control.0.attempt.lock() = None;
+        // A harness may act on steering and finish before it has said that it took the text.
+        drop(tokio::time::timeout(CANCEL_GRACE, self.control.0.steering.lock()).await);
 
         let outcome = match self.control.stop_reason() {
             Some(reason) => Err(reason),

@@ -21,6 +21,8 @@ pub(super) struct Shared {
     /// The first reason to stop, which is the one that the turn ends with.
     reason: OnceLock<TurnError>,
     pub(super) attempt: Mutex<Option<(HarnessEntry, Arc<Services>)>>,
+    /// Held from offering text to the harness until that text is in the transcript.
+    pub(super) steering: tokio::sync::Mutex<()>,
 }
 
 /// The code of a turn that the user stopped.
@@ -35,6 +37,7 @@ impl TurnControl {
     /// Adds the user's text to the running attempt, if its harness can take that.
     pub async fn steer(&self, text: &str) -> Result<(), Error> {
         let refuse = |why: String| Error::other("cannot_steer", why);
+        let _steering = self.0.steering.lock().await;
         let attempt = self.0.attempt.lock().clone();
         let (entry, services) = attempt.ok_or_else(|| refuse("no attempt is running".into()))?;
         if !entry.info.can_steer {

@@ -20,6 +20,12 @@ pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// The cases in `tests/cases/<name>.jsonl`.
+pub fn cases(name: &str) -> Vec<Value> {
+    let text = fs::read_to_string(checkout().join(format!("tests/cases/{name}.jsonl"))).unwrap();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 /// Waits until `condition` holds.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
@@ -101,8 +107,12 @@ impl Room {
 
     /// Runs the script harness on `steps`, with `--json` and any further options.
     pub fn play(&self, steps: Value, options: &[&str]) -> Ran {
-        let steps = steps.to_string();
-        self.tackroom(&[&["run", &steps, "--model", "script/any", "--json"], options].concat())
+        self.start(steps, &[&["--json"], options].concat()).wait()
+    }
+
+    /// Starts the script harness on `steps`.
+    pub fn start(&self, steps: Value, options: &[&str]) -> Running {
+        self.spawn(&[&["run", &steps.to_string(), "--model", "script/any"], options].concat())
     }
 
     /// What `sessions show --json` prints.
