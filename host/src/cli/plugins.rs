@@ -50,13 +50,18 @@ fn file(status: &PluginStatus) -> String {
     status.file.as_ref().map_or("(bundled)".to_owned(), |file| file.display().to_string())
 }
 
+/// A plugin's own words must not pass for further lines of the host's, such as its hash.
+fn flat(text: &str) -> String {
+    text.replace('\n', " ")
+}
+
 fn list(all: &[PluginStatus]) -> String {
     let rows =
         all.iter().map(|status| [status.id.clone(), version(status), state(status), file(status)]);
     let reasons: String = all
         .iter()
         .filter(|status| status.reason.is_some())
-        .map(|status| format!("\n{status}"))
+        .map(|status| format!("\n{}", flat(&status.to_string())))
         .collect();
     let table = table(["ID", "VERSION", "STATE", "FILE"], rows);
     if reasons.is_empty() { table } else { table + &reasons + "\n" }
@@ -89,5 +94,5 @@ fn inspect(details: &PluginDetails) -> String {
         ),
     ];
     let shown = lines.iter().filter(|(_, value)| !value.is_empty());
-    shown.map(|(label, value)| format!("{label:<17}{value}\n")).collect()
+    shown.map(|(label, value)| format!("{label:<17}{}\n", flat(value))).collect()
 }

@@ -73,7 +73,9 @@ pub unsafe fn enter(
     // SAFETY: the caller's promise; `info` is used only until the entry returns.
     let (link, info) = unsafe { (HostLink::new(&*host), text((*host).info)) };
     let Some(link) = link else { return abi::TACKROOM_UNSUPPORTED };
-    match Instance::start(link, info, register) {
+    // Starting the runtime panics where the system has no thread to spare.
+    let started = catch_unwind(AssertUnwindSafe(|| Instance::start(link, info, register)));
+    match started.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic))) {
         Ok(instance) => {
             let ctx = Box::into_raw(Box::new(instance)).cast();
             let filled = abi::Plugin { ctx, get_table: Some(get_table), shutdown: Some(shutdown) };
@@ -154,7 +156,9 @@ impl Instance {
     fn end(self) {
         let Self { objects, shutdown, runtime, .. } = self;
         runtime.block_on(async move {
-            let _ = tokio::time::timeout(SHUTDOWN_WORK, join_all(shutdown)).await;
+            // Each in a task, so that one that panics or blocks does not cost the others their turn.
+            let work = join_all(shutdown.into_iter().map(tokio::spawn));
+            let _ = tokio::time::timeout(SHUTDOWN_WORK, work).await;
             drop(objects);
         });
         runtime.shutdown_timeout(SHUTDOWN_THREADS);

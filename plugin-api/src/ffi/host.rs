@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::BoxFuture;
@@ -149,6 +150,7 @@ unsafe extern "C" fn done(ctx: *mut c_void, status: Status, payload: *const abi:
             media: view::copy_media(payload.media, payload.media_len),
         }
     };
-    // The receiver is gone if its future was dropped a moment ago.
-    let _ = sender.send(reply);
+    // Sending runs a waker, which an author may have written. The receiver is gone if its future
+    // was dropped a moment ago.
+    let _ = catch_unwind(AssertUnwindSafe(|| sender.send(reply)));
 }

@@ -218,9 +218,12 @@ impl Instance {
             // SAFETY: only this function shuts the instance down, and it has not yet.
             unsafe { self.cancel(call) };
         }
-        if let (true, Some(shutdown)) = (self.gate.drain(DRAIN_LIMIT), self.shutdown) {
+        let Some(shutdown) = self.shutdown else { return };
+        if self.gate.drain(DRAIN_LIMIT) {
             // SAFETY: the gate is closed and empty, so no other function runs now or later.
             unsafe { shutdown(self.ctx.0) };
+        } else {
+            tracing::warn!(target: "plugins", plugin = %self.name, "the plugin was not shut down, because one of its functions has not returned");
         }
     }
 }
