@@ -2,8 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
 
+mod boundary;
 mod configuration;
 mod embedding;
+mod linked;
+mod loading;
+mod middleware;
 mod run;
 mod selection;
 mod sessions;

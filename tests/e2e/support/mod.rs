@@ -1,5 +1,6 @@
 //! A scratch installation of Tackroom, and the means to drive it.
 
+mod fixtures;
 mod libraries;
 mod process;
 
