@@ -48,6 +48,11 @@ impl Home {
         self.0.join("data").join(plugin)
     }
 
+    /// The files that tools delivered.
+    pub fn media(&self) -> PathBuf {
+        self.0.join("media")
+    }
+
     /// The session store and its locks.
     pub fn sessions(&self) -> PathBuf {
         self.0.join("sessions")

@@ -11,9 +11,9 @@ use crate::config::{self, Config, fold_id};
 use crate::home::Home;
 use crate::plugins::{Bundled, Plugins};
 use crate::registry::{HarnessEntry, ProviderEntry, Registry, ToolEntry, runtime_id};
-use crate::sessions::Store;
+use crate::sessions::{SessionKey, Store};
 use crate::setup::Setup;
-use crate::turn::{self, Hooks, RunningTurn, TurnRequest, TurnResult};
+use crate::turn::{self, Hooks, RunningTurn, Task, TurnRequest, TurnResult};
 use crate::{Error, Status, StatusRequest};
 
 /// The plugin id under which an embedder's own registrations are listed.
@@ -147,7 +147,24 @@ impl Host {
 
     /// Starts a turn, whose events can be followed. Dropping the handle cancels it.
     pub fn start(&self, request: TurnRequest) -> RunningTurn {
-        turn::start(self.clone(), request)
+        turn::start(self.clone(), Task::Answer, request)
+    }
+
+    /// Starts a turn in which the harness shortens the session's context. The prompt is advice on
+    /// what to keep, and may be empty.
+    pub fn compact(&self, request: TurnRequest) -> RunningTurn {
+        turn::start(self.clone(), Task::Compact, request)
+    }
+
+    /// Empties a session's history and has every harness forget it. The old messages can still be
+    /// searched and exported.
+    pub async fn reset_session(&self, key: &SessionKey) -> Result<(), Error> {
+        crate::forget::forget(self, key, false).await
+    }
+
+    /// Erases a session, its delivered files and its native threads.
+    pub async fn delete_session(&self, key: &SessionKey) -> Result<(), Error> {
+        crate::forget::forget(self, key, true).await
     }
 
     /// Runs a turn to its end. A failure is a result too.

@@ -24,11 +24,13 @@ pub mod config;
 #[doc(hidden)]
 pub mod delivery;
 mod error;
+mod forget;
 #[doc(hidden)]
 pub mod home;
 mod host;
 #[doc(hidden)]
 pub mod models;
+mod plan;
 #[cfg(feature = "cli")]
 mod platform;
 #[doc(hidden)]
@@ -45,12 +47,12 @@ pub mod tools;
 mod turn;
 
 pub use ask::Asker;
+pub use delivery::MediaFile;
 pub use error::{Error, blames_the_caller};
 pub use host::{Host, HostBuilder};
 pub use sessions::SessionKey;
 pub use status::{NativeToolsStatus, Status, StatusRequest};
 pub use tackroom_plugin_api as api;
 pub use turn::{
-    AttemptRecord, MediaFile, RunningTurn, SessionChoice, TurnControl, TurnEvent, TurnRequest,
-    TurnResult,
+    AttemptRecord, RunningTurn, SessionChoice, TurnControl, TurnEvent, TurnRequest, TurnResult,
 };

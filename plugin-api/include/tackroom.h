@@ -495,7 +495,8 @@ typedef struct tackroom_attempt {
    */
   size_t images_len;
   /**
-   * Everything else: `{"agent", "endpoint": {"baseUrl", "api", "custom", "headers"}, "apiKey",
+   * Everything else: `{"agent", "endpoint": {"baseUrl", "api", "custom", "headers",
+   * "timeoutMs"}, "apiKey", "fallbacks",
    * "thinking", "contextWindow", "maxTokens", "sampling", "sandbox", "tools": [{"name",
    * "description", "inputSchema", "readOnly"}], "toolPolicy": {"nativeTools", "preApproved"},
    * "deadlineMs", "binding": {"data", "cursor"}, "historyCursor"}`. It may hold a key, so
@@ -705,6 +706,89 @@ typedef struct tackroom_cancel_table {
    */
   void (*cancel)(void *ctx, uint64_t call);
 } tackroom_cancel_table;
+
+/**
+ * The host's table `"plan/1"`: its own policies for an attempt's model, the same for the built-in
+ * runtime and every plugin.
+ *
+ * The host applies all of them by itself. A harness asks only when it has tools, history or
+ * decisions of its own that should follow the same rules. They are services, as in `"attempt/1"`.
+ */
+typedef struct tackroom_plan_table {
+  /**
+   * Fits `{"tools": [{"name", "description", "inputSchema"}]}` to the provider. The payload's
+   * JSON is `{"tools", "renamed": {new: old}, "diagnostics": [{"tool", "reason"}]}`.
+   *
+   * Thread:    any. Never blocks.
+   * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
+   * Lifetime:  `completion.ctx` must stay valid until `completion.done` is called.
+   */
+  void (*normalize_tools)(void *host,
+                          uint64_t attempt,
+                          struct tackroom_str json,
+                          struct tackroom_completion completion);
+  /**
+   * Writes `{"diagnostics": [{"tool", "reason"}]}` to the host's log. The payload is empty.
+   *
+   * Thread:    any. Blocks no longer than a write to standard error.
+   * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
+   * Lifetime:  `completion.ctx` must stay valid until `completion.done` is called.
+   */
+  void (*log_tool_diagnostics)(void *host,
+                               uint64_t attempt,
+                               struct tackroom_str json,
+                               struct tackroom_completion completion);
+  /**
+   * Says how `read_history` cleans history for this model. `json` is empty. The payload's JSON
+   * is `{"pairToolCalls", "maxCallIdLen", "keepImages", "providerStateOf"}`.
+   *
+   * Thread:    any. Never blocks.
+   * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
+   * Lifetime:  `completion.ctx` must stay valid until `completion.done` is called.
+   */
+  void (*resolve_transcript_policy)(void *host,
+                                    uint64_t attempt,
+                                    struct tackroom_str json,
+                                    struct tackroom_completion completion);
+  /**
+   * Says whether `{"text", "hasMedia"}` means that there is nothing to deliver. The payload's
+   * JSON is `{"silent"}`.
+   *
+   * Thread:    any. Never blocks.
+   * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
+   * Lifetime:  `completion.ctx` must stay valid until `completion.done` is called.
+   */
+  void (*is_silent_payload)(void *host,
+                            uint64_t attempt,
+                            struct tackroom_str json,
+                            struct tackroom_completion completion);
+  /**
+   * Judges the end `{"turnCompleted", "promptError", "failure", "assistantTexts",
+   * "reasoningText", "planText"}`, given the side effects that the host has recorded. The
+   * payload's JSON is `{"class", "mayFallBack"}`, where `class` is `empty`, `reasoning-only`,
+   * `planning-only` or null.
+   *
+   * Thread:    any. Never blocks.
+   * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
+   * Lifetime:  `completion.ctx` must stay valid until `completion.done` is called.
+   */
+  void (*classify_run_result)(void *host,
+                              uint64_t attempt,
+                              struct tackroom_str json,
+                              struct tackroom_completion completion);
+  /**
+   * Names the attempt for logs and metrics. `json` is empty. The payload's JSON is
+   * `{"resolvedRef", "provider", "model", "harness"}`.
+   *
+   * Thread:    any. Never blocks.
+   * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
+   * Lifetime:  `completion.ctx` must stay valid until `completion.done` is called.
+   */
+  void (*observability)(void *host,
+                        uint64_t attempt,
+                        struct tackroom_str json,
+                        struct tackroom_completion completion);
+} tackroom_plan_table;
 
 /**
  * Success. From a function that starts a call: the call is, or will be, completed.

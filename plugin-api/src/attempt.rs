@@ -59,6 +59,9 @@ pub struct Attempt {
     pub tool_policy: ToolPolicy,
     /// When the host ends the turn, in milliseconds since the Unix epoch.
     pub deadline_ms: u64,
+    /// How many other models may be tried if this attempt fails without a side effect. While
+    /// there are any, failing early serves the user better than retrying.
+    pub fallbacks: u32,
     /// What this harness last saved for this session.
     pub binding: Option<Binding>,
     /// The id of the last message before this turn; 0 in a new session.

@@ -24,15 +24,21 @@ pub trait TurnHost: Send + Sync + 'static {
     fn request(&self, service: Service, json: &str) -> BoxFuture<'static, Reply>;
 }
 
-/// The services of the ABI's `attempt/1` table.
+/// The services of the ABI's `attempt/1` and `plan/1` tables.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "each is documented as a method of `Turn`")]
+#[allow(missing_docs, reason = "each is documented as a method of `Turn` or `RuntimePlan`")]
 pub enum Service {
     CallTool,
     RequestApproval,
     AskUser,
     ReadHistory,
     SaveBinding,
+    NormalizeTools,
+    LogToolDiagnostics,
+    ResolveTranscriptPolicy,
+    IsSilentPayload,
+    ClassifyRunResult,
+    Observability,
 }
 
 /// A status with its payload: the owned form of every completion, in both directions.

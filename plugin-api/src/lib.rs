@@ -54,6 +54,7 @@ mod media;
 mod middleware;
 mod model;
 mod outcome;
+mod plan;
 mod plugin;
 mod tool;
 mod turn;
@@ -71,6 +72,7 @@ pub use media::*;
 pub use middleware::*;
 pub use model::*;
 pub use outcome::*;
+pub use plan::*;
 pub use plugin::*;
 #[doc(hidden)]
 pub use tackroom_abi as abi;

@@ -57,6 +57,8 @@ pub struct Endpoint {
     pub custom: bool,
     /// Extra request headers. They may hold credentials, so [`ModelQuery`] leaves them out.
     pub headers: BTreeMap<String, Secret>,
+    /// How long a request may go without progress, if the operator has said.
+    pub timeout_ms: Option<u64>,
 }
 
 /// The model that a harness is asked about in [`supports`](crate::AgentHarness::supports).

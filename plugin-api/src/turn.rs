@@ -88,6 +88,11 @@ impl Turn {
         self.request(Service::SaveBinding, data).map(|reply| reply.ok().map(drop))
     }
 
+    /// The host's policies for this attempt's model.
+    pub fn runtime_plan(&self) -> crate::RuntimePlan<'_> {
+        crate::RuntimePlan(self)
+    }
+
     /// A token that fires when the turn is cancelled or out of time.
     ///
     /// Taking it is a promise to watch it: the attempt's future is then not dropped at once, but
@@ -124,7 +129,7 @@ impl Turn {
         ended.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic)))
     }
 
-    fn request(
+    pub(crate) fn request(
         &self,
         service: Service,
         argument: &impl Serialize,
@@ -132,7 +137,7 @@ impl Turn {
         self.host.request(service, &json!(argument).to_string())
     }
 
-    fn value<T: DeserializeOwned>(
+    pub(crate) fn value<T: DeserializeOwned>(
         &self,
         service: Service,
         argument: &Value,

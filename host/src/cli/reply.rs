@@ -40,6 +40,12 @@ impl<'a> ReplyPrinter<'a> {
             TurnEvent::ToolStart { name, args, .. } if self.shows_activity => {
                 self.remark(&format!("[{name} {}]", terminal::one_line(&args.to_string(), 72)))
             }
+            TurnEvent::Fallback { model, message, .. } => self.remark(&format!(
+                "warning: {model} gave no answer ({message}); trying the next model"
+            )),
+            TurnEvent::Media(file) => {
+                self.remark(&format!("[{}: {}]", file.mime, file.path.display()))
+            }
             _ => Ok(()),
         }
     }

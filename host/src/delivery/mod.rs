@@ -2,12 +2,14 @@
 
 mod filter;
 mod irrevocable;
+mod media;
 mod silence;
 #[cfg(test)]
 mod tests;
 
 pub use filter::{Filtered, ReplyFilter};
 pub use irrevocable::Irrevocable;
+pub use media::{MediaFile, media_folder, save_media};
 
 /// Whether a whole message says "nothing to deliver": `NO_REPLY` in one of its forms and nothing
 /// else, after any leading reasoning blocks.

@@ -30,6 +30,8 @@ pub struct NewTurn {
     pub prompt: String,
     /// The images that came with it.
     pub images: Vec<Media>,
+    /// Whether the prompt is a command for the host, which people see and models do not.
+    pub aside: bool,
     /// When the session is due for deletion. Each turn replaces this.
     pub expires: Option<Timestamp>,
 }
@@ -81,7 +83,7 @@ impl Store {
             let mut place = turn_rows::begin(db, &key, &turn)?;
             let cursor = turn_rows::last_message(db, place)?;
             let prompt = Message { images: turn.images, ..Message::new(Role::User, turn.prompt) };
-            place.prompt = turn_rows::append(db, place, &first, &prompt, false)?;
+            place.prompt = turn_rows::append(db, place, &first, &prompt, turn.aside)?;
             Ok((place, cursor, rows::bindings(db, place.session)?))
         };
         let (place, history_cursor, bindings) = self.writer().write(Commit::Written, begin).await?;

@@ -73,6 +73,7 @@ pub struct Gateway {
 
 struct Entry {
     spec: ToolSpec,
+    plugin: Option<String>,
     runner: Runner,
     /// Why the tool is neither listed nor run.
     denied: Option<&'static str>,
@@ -94,16 +95,17 @@ impl Gateway {
     pub fn new(setup: GatewaySetup<'_>) -> Arc<Self> {
         let GatewaySetup { registry, config, runtime, .. } = setup;
         let policy = Policy::new(config);
-        let own = FileTool::ALL.map(|tool| (tool.spec(), Runner::File(tool)));
+        let own = FileTool::ALL.map(|tool| (tool.spec(), None, Runner::File(tool)));
         let plugins = registry.tools.iter().filter_map(|entry| {
             if FileTool::ALL.iter().any(|own| own.name() == entry.spec.name) {
                 let (plugin, tool) = (&entry.plugin, &entry.spec.name);
                 tracing::warn!(plugin, tool, "a tool is left out because the host has its name");
                 return None;
             }
-            Some((entry.spec.clone(), Runner::Plugin(Arc::clone(&entry.tool), Schema::default())))
+            let runner = Runner::Plugin(Arc::clone(&entry.tool), Schema::default());
+            Some((entry.spec.clone(), Some(entry.plugin.clone()), runner))
         });
-        let tools = own.into_iter().chain(plugins).map(|(spec, runner)| {
+        let tools = own.into_iter().chain(plugins).map(|(spec, plugin, runner)| {
             let changes_files = matches!(runner, Runner::File(_)) && !spec.read_only;
             let denied = if !policy.permits(&spec.name) {
                 Some("the tool policy does not allow it")
@@ -112,7 +114,7 @@ impl Gateway {
             } else {
                 None
             };
-            Entry { spec, runner, denied }
+            Entry { spec, plugin, runner, denied }
         });
         let middleware: Vec<_> =
             registry.middleware.iter().filter(|entry| entry.targets(runtime)).cloned().collect();
@@ -136,6 +138,11 @@ impl Gateway {
     /// The tools that the model may call: the host's, then the plugins' in the registry's order.
     pub fn specs(&self) -> Vec<ToolSpec> {
         self.allowed().cloned().collect()
+    }
+
+    /// The plugin that brought a tool; `None` for the host's own.
+    pub fn source(&self, name: &str) -> Option<&str> {
+        self.tools.iter().find(|entry| entry.spec.name == name)?.plugin.as_deref()
     }
 
     /// Makes the result of a harness's own tool fit to be stored and shown. Middleware has no part

@@ -4,15 +4,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tackroom_plugin_api::{
-    Attempt, CANCEL_GRACE, Failure, FailureKind, Outcome, ToolPolicy, Turn, TurnError, TurnStatus,
+    Attempt, CANCEL_GRACE, Failure, FailureKind, Outcome, TerminalOutcome, TerminalState,
+    ToolPolicy, ToolSpec, Turn, TurnError, TurnStatus,
 };
 
+use super::Task;
 use super::control::TurnControl;
 use super::events::TurnEvent;
 use super::mirror::Record;
+use super::offer::Offer;
 use super::request::TurnRequest;
 use super::services::{Context, Services};
 use crate::config::Agent;
+use crate::plan::Plan;
 use crate::registry::HarnessEntry;
 use crate::sessions::TurnLog;
 use crate::setup::{Route, Setup};
@@ -20,7 +24,8 @@ use crate::tools::{Gateway, GatewaySetup};
 
 /// What all the attempts of a turn have in common.
 pub(super) struct Ground<'a> {
-    pub(super) setup: &'a Setup,
+    pub(super) setup: &'a Arc<Setup>,
+    pub(super) task: Task,
     pub(super) request: &'a TurnRequest,
     pub(super) agent: &'a Agent,
     pub(super) control: &'a TurnControl,
@@ -37,16 +42,27 @@ pub(super) struct Ended {
     pub(super) truncated: bool,
     /// `Ok` or `Silent`, or else what went wrong.
     pub(super) verdict: Result<TurnStatus, TurnError>,
+    pub(super) may_fall_back: bool,
+    pub(super) saved_binding: bool,
 }
 
 impl Ground<'_> {
-    pub(super) async fn attempt(&self, route: &Route, entry: &HarnessEntry) -> Ended {
+    /// Tries one model, with `fallbacks` more to come.
+    pub(super) async fn attempt(
+        &self,
+        route: &Route,
+        entry: &HarnessEntry,
+        fallbacks: usize,
+    ) -> Ended {
         let (model, harness) = (route.model.reference.to_string(), entry.info.id.clone());
         self.log.set_attempt(&model, &harness);
         self.control.send(TurnEvent::Attempt { model: model.clone(), harness: harness.clone() });
 
         let gateway = self.gateway(route);
-        let attempt = self.prepare(route, &gateway);
+        let plan = Plan::new(&route.model, &harness);
+        let (offer, tools) = Offer::new(&gateway, &plan);
+        let attempt =
+            Attempt { fallbacks: fallbacks as u32, ..self.prepare(route, &gateway, tools) };
         let services = Services::new(Context {
             control: self.control.clone(),
             log: Arc::clone(self.log),
@@ -56,27 +72,39 @@ impl Ground<'_> {
             run: self.run.to_owned(),
             model,
             harness,
+            plan,
+            offer,
             native_tools: attempt.tool_policy.native_tools,
         });
         *self.control.0.attempt.lock() = Some((entry.clone(), Arc::clone(&services)));
-        let outcome = drive(entry, attempt, &services).await;
+        let outcome = match route.model.require_variables() {
+            Ok(()) => drive(entry, self.task, attempt, &services).await,
+            Err(unset) => Err(Failure::new(FailureKind::Auth, unset)),
+        };
         *self.control.0.attempt.lock() = None;
         // A harness may act on steering and finish before it has said that it took the text.
         drop(tokio::time::timeout(CANCEL_GRACE, self.control.0.steering.lock()).await);
 
-        let outcome = match self.control.stop_reason() {
-            Some(reason) => Err(reason),
-            None => {
-                services.fault().map_or(outcome, Err).map_err(|failure| describe(entry, failure))
-            }
-        };
-        let record = services.close(outcome.is_ok());
+        let outcome = services.fault().map_or(outcome, Err);
+        let stopped = self.control.stop_reason();
+        let record = services.close(outcome.is_ok() && stopped.is_none());
+        let end = terminal_state(&record, &outcome);
+        let judged = services.context.plan.classify(&end, record.side_effects);
         let truncated = outcome == Ok(Outcome::Truncated);
-        let verdict = outcome.and_then(|_| classify(&record)).map_err(|mut error| {
+        let may_fall_back = judged.may_fall_back && stopped.is_none();
+        let mut verdict = match (stopped, outcome, judged.class) {
+            (Some(reason), ..) => Err(reason),
+            (_, Err(failure), _) => Err(describe(entry, failure)),
+            _ if self.task == Task::Compact || !record.media.is_empty() => Ok(TurnStatus::Ok),
+            (.., Some(class)) => Err(unanswered(class, truncated)),
+            _ if record.reply.is_empty() => Ok(TurnStatus::Silent),
+            _ => Ok(TurnStatus::Ok),
+        };
+        if let Err(error) = &mut verdict {
             route.secrets.scrub_in_place(&mut error.message);
-            error
-        });
-        Ended { record, truncated, verdict }
+        }
+        let may_fall_back = may_fall_back && verdict.is_err();
+        Ended { record, truncated, verdict, may_fall_back, saved_binding: services.saved_binding() }
     }
 
     fn gateway(&self, route: &Route) -> Arc<Gateway> {
@@ -97,7 +125,7 @@ impl Ground<'_> {
         })
     }
 
-    fn prepare(&self, route: &Route, gateway: &Gateway) -> Attempt {
+    fn prepare(&self, route: &Route, gateway: &Gateway, tools: Vec<ToolSpec>) -> Attempt {
         let Self { request, agent, log, .. } = self;
         let instructions =
             [agent.instructions.as_str(), request.instructions.as_deref().unwrap_or_default()];
@@ -122,12 +150,13 @@ impl Ground<'_> {
             max_tokens: route.model.max_tokens,
             sampling: request.sampling.clone(),
             sandbox: agent.sandbox,
-            tools: gateway.specs(),
+            tools,
             tool_policy: ToolPolicy {
                 native_tools: route.restriction.is_none(),
                 pre_approved: gateway.is_pre_approved(),
             },
             deadline_ms: self.deadline_ms,
+            fallbacks: 0,
             binding: log.binding(&route.selection.harness),
             history_cursor: log.history_cursor(),
         }
@@ -137,18 +166,25 @@ impl Ground<'_> {
 /// Runs the harness in a task of its own, so that the turn ends on time even if that blocks.
 async fn drive(
     entry: &HarnessEntry,
+    task: Task,
     attempt: Attempt,
     services: &Arc<Services>,
 ) -> Result<Outcome, Failure> {
     let turn = Turn::new(Arc::clone(services) as _, services.over.clone());
     let harness = Arc::clone(&entry.harness);
-    let task = tokio::spawn(async move { turn.drive(harness.run_attempt(&attempt, &turn)).await });
+    let running = tokio::spawn(async move {
+        let work = match task {
+            Task::Answer => harness.run_attempt(&attempt, &turn),
+            Task::Compact => harness.compact(&attempt, &turn),
+        };
+        turn.drive(work).await
+    });
     let given_up = async {
         services.over.cancelled().await;
         tokio::time::sleep(CANCEL_GRACE).await;
     };
     tokio::select! {
-        ended = tokio_util::task::AbortOnDropHandle::new(task) => ended.map_err(Failure::harness)?,
+        ended = tokio_util::task::AbortOnDropHandle::new(running) => ended.map_err(Failure::harness)?,
         () = given_up => Err(Failure::cancelled()),
     }
 }
@@ -166,18 +202,27 @@ fn describe(entry: &HarnessEntry, failure: Failure) -> TurnError {
     }
 }
 
-/// Judges a completed attempt by what it emitted.
-fn classify(record: &Record) -> Result<TurnStatus, TurnError> {
-    let (code, message) = match record {
-        Record { reply, .. } if !reply.is_empty() => return Ok(TurnStatus::Ok),
-        Record { silent: true, .. } => return Ok(TurnStatus::Silent),
-        Record { planned: true, .. } => {
-            ("planning-only", "the model made a plan and gave no answer")
+/// The end of an attempt by the host's own record, which keeps only whether each kind of text came.
+fn terminal_state(record: &Record, outcome: &Result<Outcome, Failure>) -> TerminalState {
+    let some = |came: bool| came.then(|| "…".to_owned());
+    TerminalState {
+        turn_completed: outcome.is_ok(),
+        prompt_error: None,
+        failure: outcome.as_ref().err().map(|failure| failure.kind),
+        assistant_texts: some(record.silent || !record.reply.is_empty()).into_iter().collect(),
+        reasoning_text: some(record.reasoned),
+        plan_text: some(record.planned),
+    }
+}
+
+fn unanswered(class: TerminalOutcome, truncated: bool) -> TurnError {
+    let message = match class {
+        _ if truncated => {
+            "the model ran out of output tokens before it answered; raise `maxTokens`"
         }
-        Record { reasoned: true, .. } => {
-            ("reasoning-only", "the model reasoned and gave no answer")
-        }
-        _ => ("empty", "the model gave an empty answer"),
+        TerminalOutcome::PlanningOnly => "the model made a plan and gave no answer",
+        TerminalOutcome::ReasoningOnly => "the model reasoned and gave no answer",
+        TerminalOutcome::Empty => "the model gave an empty answer",
     };
-    Err(TurnError { code: code.to_owned(), message: message.to_owned() })
+    TurnError { code: class.as_str().to_owned(), message: message.to_owned() }
 }

@@ -59,6 +59,15 @@ impl TurnControl {
         self.0.reason.get().cloned()
     }
 
+    /// Does `work`, unless the turn is stopped first.
+    pub(super) async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let done = self.0.stop.run_until_cancelled(work).await;
+        done.ok_or_else(|| Error::Other(self.stop_reason().unwrap_or_default()))
+    }
+
     pub(super) fn send(&self, event: TurnEvent) {
         if !self.0.events.push(event) {
             let limit = MAX_BACKLOG >> 20;

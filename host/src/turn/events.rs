@@ -8,6 +8,8 @@ use serde_json::Value;
 use tackroom_plugin_api::Usage;
 use tokio::sync::Notify;
 
+use crate::delivery::MediaFile;
+
 /// The most bytes of events that may wait for a reader.
 pub(super) const MAX_BACKLOG: usize = 64 << 20;
 
@@ -21,6 +23,8 @@ pub enum TurnEvent {
     Start { session: String, run: String },
     /// A model is being tried on a harness.
     Attempt { model: String, harness: String },
+    /// That model gave no answer, and the next is tried.
+    Fallback { model: String, outcome: String, message: String },
     /// More of the reply.
     Text { text: String },
     /// The reply so far ends with `withdrawn`, which no longer belongs to it.
@@ -35,6 +39,8 @@ pub enum TurnEvent {
     ToolStart { id: String, name: String, args: Value, native: bool },
     /// A call has its result, which has passed middleware.
     ToolEnd { id: String, name: String, text: String, is_error: bool },
+    /// A file from a tool has been saved.
+    Media(MediaFile),
     /// One model request was paid for.
     Usage(Usage),
     /// The runtime shortened its context.

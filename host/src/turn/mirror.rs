@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem;
 
 use serde_json::Value;
-use tackroom_plugin_api::{Message, Role, ToolCall, ToolResult, Usage};
+use tackroom_plugin_api::{Media, Message, Role, ToolCall, ToolResult, Usage};
 
 use super::events::TurnEvent;
 use super::result::add_usage;
@@ -30,6 +30,8 @@ pub(super) struct Record {
     pub(super) reply: String,
     /// Whether a message said that there is nothing to deliver.
     pub(super) silent: bool,
+    /// The files to deliver.
+    pub(super) media: Vec<Media>,
     pub(super) reasoned: bool,
     pub(super) planned: bool,
     /// The tools that were called, in order.
@@ -131,6 +133,15 @@ impl<S: Sink> Mirror<S> {
         self.paragraph_due = true;
     }
 
+    /// Adds text that a tool sends to the reply, as a paragraph of its own. The transcript has it
+    /// in the call.
+    pub(super) fn deliver(&mut self, text: &str) {
+        self.end_message();
+        self.text(text);
+        self.take_draft();
+        self.paragraph_due = true;
+    }
+
     /// Stores what the user added to the running turn.
     pub(super) fn steering(&mut self, text: &str) {
         self.sink.store(Message::new(Role::User, self.secrets.scrub(text)));
@@ -169,6 +180,10 @@ impl<S: Sink> Mirror<S> {
         let OpenCall { id, name, .. } = self.open_calls.remove(index);
         let unfinished = ToolResult::error(UNFINISHED);
         let ToolResult { text, is_error, media, .. } = result.unwrap_or(&unfinished);
+        // An image that the model reads is for the model to look at, not for the user to get.
+        if !is_error && name != "read" {
+            self.record.media.extend_from_slice(media);
+        }
         self.sink.store(Message {
             images: media.iter().filter(|file| file.is_image()).cloned().collect(),
             tool_call_id: Some(id.clone()),
@@ -195,6 +210,14 @@ impl<S: Sink> Mirror<S> {
 
     /// Ends the draft and stores it, with the call that follows it.
     fn store_message(&mut self, call: Option<ToolCall>) {
+        let message = Message { tool_calls: call.into_iter().collect(), ..self.take_draft() };
+        if !message.text.is_empty() || !message.tool_calls.is_empty() {
+            self.sink.store(message);
+        }
+    }
+
+    /// Releases all that the filters hold of the draft, and ends it.
+    fn take_draft(&mut self) -> Message {
         self.end_asides();
         let rest = mem::take(&mut self.draft.scrubber).finish();
         let filtered = self.draft.filter.push(&rest);
@@ -206,14 +229,7 @@ impl<S: Sink> Mirror<S> {
         let Draft { text, provider_state, .. } = mem::take(&mut self.draft);
         // The token is kept, so that the model later sees that it did answer.
         let text = if silent { "NO_REPLY".to_owned() } else { text };
-        if !text.is_empty() || call.is_some() {
-            let tool_calls = call.into_iter().collect();
-            self.sink.store(Message {
-                tool_calls,
-                provider_state,
-                ..Message::new(Role::Assistant, text)
-            });
-        }
+        Message { provider_state, ..Message::new(Role::Assistant, text) }
     }
 
     fn release(&mut self, Filtered { mut text, reasoning }: Filtered) {

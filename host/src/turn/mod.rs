@@ -4,8 +4,11 @@
 mod attempt;
 mod control;
 mod events;
+mod fallback;
 mod hooks;
 mod mirror;
+mod offer;
+mod policies;
 mod request;
 mod result;
 mod run;
@@ -19,7 +22,7 @@ pub use control::TurnControl;
 pub use events::TurnEvent;
 pub(crate) use hooks::Hooks;
 pub use request::{MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, SessionChoice, TurnRequest};
-pub use result::{AttemptRecord, MediaFile, TurnResult};
+pub use result::{AttemptRecord, TurnResult};
 
 use crate::Host;
 
@@ -29,9 +32,16 @@ pub struct RunningTurn {
     task: JoinHandle<TurnResult>,
 }
 
-pub(crate) fn start(host: Host, request: TurnRequest) -> RunningTurn {
+/// What a harness is asked to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Task {
+    Answer,
+    Compact,
+}
+
+pub(crate) fn start(host: Host, task: Task, request: TurnRequest) -> RunningTurn {
     let control = TurnControl(Arc::default());
-    let task = tokio::spawn(run::run(host, request, control.clone()));
+    let task = tokio::spawn(run::run(host, task, request, control.clone()));
     RunningTurn { control, task }
 }
 

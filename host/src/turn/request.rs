@@ -75,9 +75,10 @@ impl TurnRequest {
         self
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(super) fn check(&self, task: super::Task) -> Result<(), Error> {
         let image_bytes: usize = self.images.iter().map(|image| image.data.len()).sum();
-        let problem = if self.prompt.trim().is_empty() && self.images.is_empty() {
+        let empty = self.prompt.trim().is_empty() && self.images.is_empty();
+        let problem = if empty && task == super::Task::Answer {
             "the message is empty; give some text or an image".to_owned()
         } else if self.prompt.len() > MAX_PROMPT_BYTES {
             format!("the message is longer than the limit of {} MiB", MAX_PROMPT_BYTES >> 20)

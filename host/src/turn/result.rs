@@ -1,9 +1,9 @@
 //! What a turn comes to.
 
-use std::path::PathBuf;
-
 use serde::Serialize;
 use tackroom_plugin_api::{TurnError, TurnStatus, Usage};
+
+use crate::delivery::MediaFile;
 
 /// The end of a turn. In JSON it is what `run --json` prints.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -61,16 +61,6 @@ pub struct AttemptRecord {
     /// What went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-}
-
-/// A delivered file.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct MediaFile {
-    /// Where it was saved.
-    pub path: PathBuf,
-    /// Its media type.
-    pub mime: String,
 }
 
 pub(super) fn add_usage(total: &mut Option<Usage>, more: Usage) {

@@ -9,12 +9,14 @@ use tackroom_plugin_api::{AgentEnd, TurnError, TurnStatus};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::attempt::{Ended, Ground};
+use super::Task;
+use super::attempt::Ground;
 use super::control::{CANCELLED, TurnControl};
 use super::events::TurnEvent;
 use super::request::{SessionChoice, TurnRequest};
-use super::result::{AttemptRecord, TurnResult, add_usage};
+use super::result::TurnResult;
 use crate::config::Agent;
+use crate::registry::HookEntry;
 use crate::sessions::{NewTurn, SessionInfo, SessionKey, Store, TurnEnd, TurnLog};
 use crate::setup::{Route, Setup};
 use crate::{Error, Host};
@@ -22,7 +24,12 @@ use crate::{Error, Host};
 /// The longest time limit, which keeps the arithmetic on clocks in range.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-pub(super) async fn run(host: Host, request: TurnRequest, control: TurnControl) -> TurnResult {
+pub(super) async fn run(
+    host: Host,
+    task: Task,
+    request: TurnRequest,
+    control: TurnControl,
+) -> TurnResult {
     /// Ends the reader's wait however the turn ends.
     struct Closing(TurnControl);
     impl Drop for Closing {
@@ -34,7 +41,8 @@ pub(super) async fn run(host: Host, request: TurnRequest, control: TurnControl) 
     let _closing = Closing(control.clone());
     let result = TurnResult { run: uuid::Uuid::now_v7().to_string(), ..TurnResult::default() };
     let (started, started_ms) = (Instant::now(), jiff::Timestamp::now().as_millisecond() as u64);
-    let mut turn = Run { setup: host.setup(), host, request, control, result, started, started_ms };
+    let mut turn =
+        Run { setup: host.setup(), host, task, request, control, result, started, started_ms };
     if let Err(error) = turn.run().await {
         turn.conclude(Err(error.into()));
     }
@@ -44,6 +52,7 @@ pub(super) async fn run(host: Host, request: TurnRequest, control: TurnControl) 
 struct Run {
     host: Host,
     setup: Arc<Setup>,
+    task: Task,
     request: TurnRequest,
     control: TurnControl,
     result: TurnResult,
@@ -53,7 +62,7 @@ struct Run {
 
 impl Run {
     async fn run(&mut self) -> Result<(), Error> {
-        self.request.check()?;
+        self.request.check(self.task)?;
         let store = self.host.sessions()?;
         let (key, session) = self.find_session(&store).await?;
         let agent = self.setup.agent(self.request.agent.as_deref(), session.as_ref())?;
@@ -63,14 +72,17 @@ impl Run {
 
         // Nothing is stored until the turn has a harness that may run it.
         let chain = self.setup.chain(&agent, self.request.model.as_deref(), session.as_ref());
-        let chain = self.unless_stopped(chain).await??;
+        let chain = self.control.unless_stopped(chain).await??;
         self.result.model = Some(chain[0].to_string());
-        let route = self.unless_stopped(self.setup.route(&agent, &chain[0])).await??;
+        let route = self.control.unless_stopped(self.setup.route(&agent, &chain[0])).await??;
         self.result.harness = Some(route.selection.harness.clone());
         let entry = route.harness()?;
-        route.model.require_variables()?;
+        if self.task == Task::Compact && !entry.info.can_compact {
+            let why = format!("the harness {:?} cannot compact a session", entry.info.id);
+            return Err(Error::other("cannot_compact", why));
+        }
 
-        let lock = self.unless_stopped(store.lock(&key)).await??;
+        let lock = self.control.unless_stopped(store.lock(&key)).await??;
         let log = Arc::new(store.begin_turn(&lock, self.new_turn(&agent, &route)).await?);
         let run = self.result.run.clone();
         self.result.session = Some(key.to_string());
@@ -78,6 +90,7 @@ impl Run {
 
         let ground = Ground {
             setup: &self.setup,
+            task: self.task,
             request: &self.request,
             agent: &agent,
             control: &self.control,
@@ -87,8 +100,9 @@ impl Run {
             workspace: &workspace,
             deadline_ms: self.started_ms + timeout.as_millis() as u64,
         };
-        let ended = ground.attempt(&route, entry).await;
-        let verdict = self.account(&route, ended);
+        let fallbacks = if self.task == Task::Answer { &chain[1..] } else { &[] };
+        let registry = Arc::clone(&route.registry);
+        let verdict = ground.try_models(route, fallbacks, &mut self.result).await;
         self.conclude(verdict);
 
         let TurnResult { status, error, usage, attempts, .. } = &self.result;
@@ -100,7 +114,9 @@ impl Run {
         };
         log.finish(end).await?;
         drop(lock);
-        self.tell_hooks(&agent, &route, &log).await;
+        if self.task == Task::Answer {
+            self.tell_hooks(&agent, &registry.hooks, &log).await;
+        }
         Ok(())
     }
 
@@ -147,41 +163,23 @@ impl Run {
         }))
     }
 
-    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let done = self.control.0.stop.run_until_cancelled(work).await;
-        done.ok_or_else(|| Error::Other(self.control.stop_reason().unwrap_or_default()))
-    }
-
     fn new_turn(&self, agent: &Agent, route: &Route) -> NewTurn {
+        let prompt = route.secrets.scrub(&self.request.prompt);
+        let aside = self.task == Task::Compact;
         NewTurn {
             run: self.result.run.clone(),
             agent: agent.id.clone(),
             model: route.model.reference.to_string(),
             harness: route.selection.harness.clone(),
-            prompt: route.secrets.scrub(&self.request.prompt).into_owned(),
+            prompt: if aside {
+                format!("/compact {prompt}").trim_end().to_owned()
+            } else {
+                prompt.into_owned()
+            },
+            aside,
             images: self.request.images.clone(),
             expires: None,
         }
-    }
-
-    /// Adds an attempt to the result.
-    fn account(&mut self, route: &Route, ended: Ended) -> Result<TurnStatus, TurnError> {
-        let Ended { record, truncated, verdict } = ended;
-        let result = &mut self.result;
-        result.attempts.push(AttemptRecord {
-            model: route.model.reference.to_string(),
-            harness: route.selection.harness.clone(),
-            outcome: verdict
-                .as_ref()
-                .map_or_else(|error| error.code.clone(), |status| status.as_str().into()),
-            message: verdict.as_ref().err().map(|error| error.message.clone()),
-        });
-        record.usage.inspect(|usage| add_usage(&mut result.usage, *usage));
-        result.text = record.reply;
-        result.tools = record.tools;
-        result.side_effects = record.side_effects;
-        result.truncated = truncated;
-        verdict
     }
 
     fn conclude(&mut self, verdict: Result<TurnStatus, TurnError>) {
@@ -201,8 +199,8 @@ impl Run {
         };
     }
 
-    async fn tell_hooks(&self, agent: &Agent, route: &Route, log: &TurnLog) {
-        if route.registry.hooks.is_empty() {
+    async fn tell_hooks(&self, agent: &Agent, hooks: &[HookEntry], log: &TurnLog) {
+        if hooks.is_empty() {
             return;
         }
         let messages = log.messages().await.unwrap_or_else(|error| {
@@ -224,6 +222,6 @@ impl Run {
             started_ms: self.started_ms,
             duration_ms: self.started.elapsed().as_millis() as u64,
         };
-        self.host.hooks().fire(&route.registry.hooks, &end);
+        self.host.hooks().fire(hooks, &end);
     }
 }

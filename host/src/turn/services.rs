@@ -1,7 +1,7 @@
 //! What a harness reaches through its [`Turn`](tackroom_plugin_api::Turn): the host's side of one
 //! attempt.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::FutureExt as _;
@@ -20,12 +20,16 @@ use tackroom_plugin_api::{
 use super::control::TurnControl;
 use super::events::TurnEvent;
 use super::mirror::{Mirror, Record, Sink};
+use super::offer::Offer;
 use crate::ask::Asker;
+use crate::plan::Plan;
 use crate::sessions::{StoreError, TurnLog};
 use crate::tools::{Gateway, Secrets};
 
 /// The most bytes that one attempt may emit.
 const MAX_EMITTED: usize = 64 << 20;
+/// The most bytes of files that the tools of one attempt may return.
+const MAX_MEDIA: usize = 512 << 20;
 /// What any event counts for at least, so that a flood of empty ones meets the limit too.
 const EVENT_BYTES: usize = 16;
 
@@ -39,19 +43,23 @@ pub(super) struct Context {
     pub(super) run: String,
     pub(super) model: String,
     pub(super) harness: String,
+    pub(super) plan: Plan,
+    pub(super) offer: Offer,
     pub(super) native_tools: bool,
 }
 
 pub(super) struct Services {
     me: Weak<Self>,
-    context: Context,
+    pub(super) context: Context,
     /// `None` once the attempt is over.
     mirror: Mutex<Option<Mirror<Outputs>>>,
     /// Fires when the turn is stopped, the harness breaks a rule, or the attempt is over.
     pub(super) over: CancellationToken,
     /// The first rule that the harness broke.
     fault: OnceLock<Failure>,
+    saved_binding: AtomicBool,
     emitted: AtomicUsize,
+    media: AtomicUsize,
 }
 
 struct Outputs(TurnControl, Arc<TurnLog>);
@@ -78,7 +86,9 @@ impl Services {
             mirror: Mutex::new(Some(Mirror::new(outputs, context.secrets.clone()))),
             over: context.control.0.stop.child_token(),
             fault: OnceLock::new(),
+            saved_binding: AtomicBool::new(false),
             emitted: AtomicUsize::new(0),
+            media: AtomicUsize::new(0),
             context,
         })
     }
@@ -106,6 +116,14 @@ impl Services {
         mirror.map(|mirror| mirror.finish(completed)).unwrap_or_default()
     }
 
+    pub(super) fn saved_binding(&self) -> bool {
+        self.saved_binding.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn has_side_effects(&self) -> bool {
+        self.mirror(|mirror| mirror.record.side_effects).unwrap_or(true)
+    }
+
     fn mirror<T>(&self, write: impl FnOnce(&mut Mirror<Outputs>) -> T) -> Option<T> {
         self.mirror.lock().as_mut().filter(|_| self.fault.get().is_none()).map(write)
     }
@@ -125,6 +143,14 @@ impl Services {
         }
     }
 
+    fn count_media(&self, result: &ToolResult) {
+        let bytes: usize = result.media.iter().map(|file| file.data.len()).sum();
+        if self.media.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_MEDIA {
+            let message = format!("tools returned more than {} MiB of files", MAX_MEDIA >> 20);
+            self.context.control.stop("output_limit", message);
+        }
+    }
+
     fn call_tool(self: Arc<Self>, mut call: ToolCall) -> BoxFuture<'static, Reply> {
         /// Records a call that is dropped before it has a result.
         struct Open(Arc<Services>, String);
@@ -134,23 +160,31 @@ impl Services {
             }
         }
 
+        self.context.offer.restore_name(&mut call.name);
         let Some(id) = self.mirror(|mirror| mirror.start_call(&call, false)) else {
             return ready(Reply::status(TACKROOM_GONE)).boxed();
         };
         call.id.clone_from(&id);
+        let message =
+            call.args["text"].as_str().filter(|_| call.name == "message").map(str::to_owned);
         let log = Arc::clone(&self.context.log);
         let recorded = async move { log.sync().await.map_err(|error| error.to_string()) };
         let result = self.context.gateway.call(call, recorded.boxed());
         let open = Open(Arc::clone(&self), id);
         self.while_running(async move {
             let result = result.await;
-            open.0.mirror(|mirror| mirror.end_call(&open.1, Some(&result)));
+            open.0.count_media(&result);
+            open.0.mirror(|mirror| {
+                mirror.end_call(&open.1, Some(&result));
+                message.filter(|_| !result.is_error).inspect(|text| mirror.deliver(text));
+            });
             result.into()
         })
     }
 
     fn end_native_call(&self, native_id: &str, mut result: ToolResult) {
         self.context.gateway.admit_native(&mut result);
+        self.count_media(&result);
         self.mirror(|mirror| {
             mirror.native_call(native_id).inspect(|id| mirror.end_call(id, Some(&result)));
         });
@@ -178,11 +212,20 @@ impl Services {
 
     fn read_history(self: Arc<Self>, query: HistoryQuery) -> BoxFuture<'static, Reply> {
         let history = self.context.log.history(&query, &self.context.model);
-        history.map(move |read| self.stored(read.map(|history| Reply::json(&history)))).boxed()
+        Box::pin(async move {
+            self.stored(history.await.map(|mut history| {
+                let Context { plan, offer, .. } = &self.context;
+                if !query.raw {
+                    plan.clean_history(&mut history.messages, |name| offer.wire_name(name));
+                }
+                Reply::json(&history)
+            }))
+        })
     }
 
     /// It works while a cancelled attempt winds down, so that the native thread is not lost.
     fn save_binding(self: Arc<Self>, data: Value) -> BoxFuture<'static, Reply> {
+        self.saved_binding.store(!data.is_null(), Ordering::Relaxed);
         let saved = self.context.log.save_binding(&self.context.harness, data);
         saved.map(move |saved| self.stored(saved.map(|()| Reply::default()))).boxed()
     }
@@ -280,6 +323,14 @@ impl TurnHost for Services {
             Service::AskUser => me.serve(service, json, Self::ask_user),
             Service::ReadHistory => me.serve(service, json, Self::read_history),
             Service::SaveBinding => me.serve(service, json, Self::save_binding),
+            Service::NormalizeTools => me.serve(service, json, Self::normalize_tools),
+            Service::LogToolDiagnostics => me.serve(service, json, Self::log_tool_diagnostics),
+            Service::ResolveTranscriptPolicy => {
+                me.serve(service, json, Self::resolve_transcript_policy)
+            }
+            Service::IsSilentPayload => me.serve(service, json, Self::is_silent_payload),
+            Service::ClassifyRunResult => me.serve(service, json, Self::classify_run_result),
+            Service::Observability => me.serve(service, json, Self::observability),
         }
     }
 }

@@ -97,7 +97,8 @@ pub struct Attempt {
     pub images: *const Media,
     /// The number of images.
     pub images_len: usize,
-    /// Everything else: `{"agent", "endpoint": {"baseUrl", "api", "custom", "headers"}, "apiKey",
+    /// Everything else: `{"agent", "endpoint": {"baseUrl", "api", "custom", "headers",
+    /// "timeoutMs"}, "apiKey", "fallbacks",
     /// "thinking", "contextWindow", "maxTokens", "sampling", "sandbox", "tools": [{"name",
     /// "description", "inputSchema", "readOnly"}], "toolPolicy": {"nativeTools", "preApproved"},
     /// "deadlineMs", "binding": {"data", "cursor"}, "historyCursor"}`. It may hold a key, so

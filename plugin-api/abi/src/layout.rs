@@ -8,7 +8,8 @@ use abi_stable::type_layout::TypeLayout;
 
 use crate::{
     AgentEndTable, AttemptTable, CallTable, CancelTable, CompactTable, DiagnoseTable, HarnessTable,
-    Host, LogTable, MiddlewareTable, Plugin, RegistryTable, ResetTable, SteerTable, ToolTable,
+    Host, LogTable, MiddlewareTable, PlanTable, Plugin, RegistryTable, ResetTable, SteerTable,
+    ToolTable,
 };
 
 /// A table that `get_table` can return.
@@ -31,6 +32,7 @@ tables! {
     RegistryTable = c"registry/1",
     CallTable = c"call/1",
     AttemptTable = c"attempt/1",
+    PlanTable = c"plan/1",
     LogTable = c"log/1",
     HarnessTable = c"harness/1",
     ResetTable = c"harness.reset/1",

@@ -12,10 +12,12 @@ mod data;
 mod entry;
 mod host;
 mod layout;
+mod plan;
 mod plugin;
 
 pub use data::*;
 pub use entry::*;
 pub use host::*;
 pub use layout::*;
+pub use plan::*;
 pub use plugin::*;

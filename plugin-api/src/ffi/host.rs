@@ -22,6 +22,7 @@ pub(super) struct HostLink {
     pub(super) log: &'static abi::LogTable,
     call: &'static abi::CallTable,
     attempt: &'static abi::AttemptTable,
+    plan: &'static abi::PlanTable,
 }
 
 // SAFETY: `ctx` is opaque, and every host function may be called from any thread.
@@ -45,6 +46,7 @@ impl HostLink {
                 log: table(host)?,
                 call: table(host)?,
                 attempt: table(host)?,
+                plan: table(host)?,
             })
         }
     }
@@ -88,13 +90,19 @@ impl TurnHost for AttemptLink {
     }
 
     fn request(&self, service: Service, json: &str) -> BoxFuture<'static, Reply> {
-        let table = self.host.attempt;
+        let (table, plan) = (self.host.attempt, self.host.plan);
         let start = match service {
             Service::CallTool => table.call_tool,
             Service::RequestApproval => table.request_approval,
             Service::AskUser => table.ask_user,
             Service::ReadHistory => table.read_history,
             Service::SaveBinding => table.save_binding,
+            Service::NormalizeTools => plan.normalize_tools,
+            Service::LogToolDiagnostics => plan.log_tool_diagnostics,
+            Service::ResolveTranscriptPolicy => plan.resolve_transcript_policy,
+            Service::IsSilentPayload => plan.is_silent_payload,
+            Service::ClassifyRunResult => plan.classify_run_result,
+            Service::Observability => plan.observability,
         };
         let (sender, receiver) = oneshot::channel();
         let ticket = NEXT_TICKET.fetch_add(1, Ordering::Relaxed);

@@ -30,6 +30,7 @@ pub(super) unsafe extern "C" fn get_table(
     offer(name, &registering::TABLE)
         .or(offer(name, &CALL))
         .or(offer(name, &ATTEMPT))
+        .or(offer(name, &PLAN))
         .or(offer(name, &LOG))
         .unwrap_or(ptr::null())
 }
@@ -62,6 +63,18 @@ static ATTEMPT: abi::AttemptTable = abi::AttemptTable {
     read_history: service!(read_history, Service::ReadHistory),
     save_binding: service!(save_binding, Service::SaveBinding),
     withdraw,
+};
+
+static PLAN: abi::PlanTable = abi::PlanTable {
+    normalize_tools: service!(normalize_tools, Service::NormalizeTools),
+    log_tool_diagnostics: service!(log_tool_diagnostics, Service::LogToolDiagnostics),
+    resolve_transcript_policy: service!(
+        resolve_transcript_policy,
+        Service::ResolveTranscriptPolicy
+    ),
+    is_silent_payload: service!(is_silent_payload, Service::IsSilentPayload),
+    classify_run_result: service!(classify_run_result, Service::ClassifyRunResult),
+    observability: service!(observability, Service::Observability),
 };
 
 /// Keeps a panic of the host's, or of an embedder's code behind it, from crossing into the plugin.

@@ -1,0 +1,70 @@
+//! The one way by which files from tools reach the user, whichever harness ran.
+
+use std::io::{self, Write as _};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use sha2::{Digest as _, Sha256};
+use tackroom_plugin_api::Media;
+
+use crate::home::{Home, create_private_dir};
+
+/// A delivered file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct MediaFile {
+    /// Where it was saved. It stays until its session is deleted.
+    pub path: PathBuf,
+    /// Its media type.
+    pub mime: String,
+}
+
+/// The folder of a session's delivered files.
+pub fn media_folder(home: &Home, session: &str) -> PathBuf {
+    home.media().join(short_hash(session.as_bytes()))
+}
+
+/// Saves each distinct file once, under a name that comes from its content and never from a tool.
+pub fn save_media(folder: &Path, media: &[Media]) -> io::Result<Vec<MediaFile>> {
+    create_private_dir(folder)?;
+    let mut saved = std::collections::HashSet::new();
+    let mut files = Vec::new();
+    for Media { mime, data } in media {
+        let path = folder.join(short_hash(data)).with_extension(extension(mime));
+        if saved.insert(path.clone()) {
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(data)?;
+            file.as_file().sync_data()?;
+            file.persist(&path)?;
+            files.push(MediaFile { path, mime: mime.clone() });
+        }
+    }
+    Ok(files)
+}
+
+fn short_hash(bytes: &[u8]) -> String {
+    hex::encode(&Sha256::digest(bytes)[..16])
+}
+
+/// The usual extension of a type that is safe to open, and `bin` for any other.
+fn extension(mime: &str) -> &'static str {
+    match mime.split(';').next().unwrap_or_default().trim().to_lowercase().as_str() {
+        "image/png" => "png",
+        "image/jpeg" => "jpg",
+        "image/gif" => "gif",
+        "image/webp" => "webp",
+        "image/svg+xml" => "svg",
+        "audio/mpeg" | "audio/mp3" => "mp3",
+        "audio/wav" | "audio/x-wav" | "audio/wave" => "wav",
+        "audio/ogg" | "audio/opus" => "ogg",
+        "audio/flac" | "audio/x-flac" => "flac",
+        "audio/mp4" | "audio/m4a" => "m4a",
+        "video/mp4" => "mp4",
+        "video/webm" => "webm",
+        "video/quicktime" => "mov",
+        "application/pdf" => "pdf",
+        "application/json" => "json",
+        text if text.starts_with("text/") => "txt",
+        _ => "bin",
+    }
+}

@@ -1,0 +1,68 @@
+//! The runtime plan: the host's policies for one model, which every harness gets alike.
+
+mod outcome;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod tools;
+mod transcript;
+
+use tackroom_plugin_api::{ModelApi, Observability};
+
+use crate::config::InputKind;
+use crate::models::{ModelRef, ResolvedModel};
+
+/// The policies for one model on one harness.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    model: ModelRef,
+    harness: String,
+    api: Option<ModelApi>,
+    custom_endpoint: bool,
+    takes_images: bool,
+}
+
+impl Plan {
+    /// The policies for `model` on the harness with this id.
+    pub fn new(model: &ResolvedModel, harness: &str) -> Self {
+        Self {
+            model: model.reference.clone(),
+            harness: harness.to_owned(),
+            api: model.endpoint.api,
+            custom_endpoint: model.endpoint.custom,
+            takes_images: model
+                .input
+                .as_ref()
+                .is_none_or(|kinds| kinds.contains(&InputKind::Image)),
+        }
+    }
+
+    /// The resolved provider, model and harness.
+    pub fn observability(&self) -> Observability {
+        Observability {
+            resolved_ref: self.model.to_string(),
+            provider: self.model.provider.clone(),
+            model: self.model.model.clone(),
+            harness: self.harness.clone(),
+        }
+    }
+}
+
+/// Whether a name or id has only what every model API accepts in one.
+fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+/// `name` if every model API accepts it, else a stand-in that is the same every time. A stand-in
+/// with `distinct` set ends in a hash of the name, so that no two names share one.
+fn fit_name(name: &str, max_len: usize, distinct: bool) -> String {
+    use sha2::Digest as _;
+
+    const HASH_BYTES: usize = 4;
+    let mut plain: String = name.chars().map(|c| if is_plain(c) { c } else { '_' }).collect();
+    if distinct || plain.is_empty() || plain.len() > max_len {
+        plain.truncate(max_len - 1 - 2 * HASH_BYTES);
+        plain = format!("{plain}_{}", hex::encode(&sha2::Sha256::digest(name)[..HASH_BYTES]));
+    }
+    plain
+}

@@ -1,0 +1,184 @@
+//! Fits one tool's JSON Schema to what model APIs accept.
+//!
+//! It only ever loosens what the model is shown. Calls are still checked against the original.
+
+use serde_json::{Map, Value, json};
+use tackroom_plugin_api::ModelApi;
+
+/// The deepest nesting of JSON in a schema, which leaves room to wrap it in a request.
+const MAX_DEPTH: usize = 64;
+
+const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
+const COMBINATORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
+/// Keywords whose value is a schema or a list of them.
+const NESTED: [&str; 11] = [
+    "items",
+    "prefixItems",
+    "additionalProperties",
+    "contains",
+    "not",
+    "if",
+    "then",
+    "else",
+    "allOf",
+    "anyOf",
+    "oneOf",
+];
+/// Keywords whose value maps names to schemas.
+const NAMED: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+
+/// Why a schema cannot be offered to a model.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unfit {
+    #[error("its schema does not describe an object of arguments")]
+    NotAnObject,
+    #[error("its schema is nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    #[error("its schema has a malformed `{0}`")]
+    Malformed(String),
+    #[error("its schema refers to {0:?}, which is not inside it")]
+    Reference(String),
+    #[error("Anthropic does not accept its argument name {0:?}")]
+    ArgumentName(String),
+}
+
+pub(super) fn fit(schema: &mut Value, api: Option<ModelApi>) -> Result<(), Unfit> {
+    if is_deeper(schema, MAX_DEPTH) {
+        return Err(Unfit::TooDeep);
+    }
+    if schema.is_null() {
+        *schema = json!({});
+    }
+    let mut references = Vec::new();
+    mend(schema, "inputSchema", &mut references)?;
+    if let Some(missing) = references.iter().find(|target| resolve(schema, target).is_none()) {
+        return Err(Unfit::Reference(missing.clone()));
+    }
+    flatten_root(schema)?;
+
+    let plain = |name: &str| {
+        (1..=64).contains(&name.len()) && name.chars().all(|c| super::is_plain(c) || c == '.')
+    };
+    let mut names = schema["properties"].as_object().into_iter().flat_map(Map::keys);
+    match names.find(|name| api == Some(ModelApi::AnthropicMessages) && !plain(name)) {
+        Some(name) => Err(Unfit::ArgumentName(name.clone())),
+        None => Ok(()),
+    }
+}
+
+fn is_deeper(value: &Value, limit: usize) -> bool {
+    let deeper = |inner| limit == 0 || is_deeper(inner, limit - 1);
+    match value {
+        Value::Array(items) => items.iter().any(deeper),
+        Value::Object(members) => members.values().any(deeper),
+        _ => false,
+    }
+}
+
+fn resolve<'a>(root: &'a Value, target: &str) -> Option<&'a Value> {
+    root.pointer(target.strip_prefix('#')?)
+}
+
+/// Checks a schema and those within it, and adds what APIs insist on and JSON Schema does not.
+fn mend(schema: &mut Value, keyword: &str, references: &mut Vec<String>) -> Result<(), Unfit> {
+    let malformed = |keyword: &str| Unfit::Malformed(keyword.to_owned());
+    let members = match schema {
+        Value::Bool(_) => return Ok(()),
+        Value::Object(members) => members,
+        _ => return Err(malformed(keyword)),
+    };
+    let types = match members.get("type") {
+        Some(Value::Array(types)) => types.as_slice(),
+        other => other.map(std::slice::from_ref).unwrap_or_default(),
+    };
+    if !types.iter().all(|name| name.as_str().is_some_and(|name| TYPES.contains(&name))) {
+        return Err(malformed("type"));
+    }
+    if types.contains(&json!("array")) {
+        members.entry("items").or_insert_with(|| json!({}));
+    }
+    for (keyword, value) in members {
+        match (keyword.as_str(), value) {
+            ("$ref", Value::String(target)) => references.push(target.clone()),
+            ("required", Value::Array(names)) if names.iter().all(Value::is_string) => {}
+            ("enum", Value::Array(_)) => {}
+            (_, Value::Object(schemas)) if NAMED.contains(&keyword.as_str()) => {
+                schemas.values_mut().try_for_each(|inner| mend(inner, keyword, references))?;
+            }
+            (_, Value::Array(schemas)) if NESTED.contains(&keyword.as_str()) => {
+                schemas.iter_mut().try_for_each(|inner| mend(inner, keyword, references))?;
+            }
+            (name, _) if NAMED.contains(&name) || COMBINATORS.contains(&name) => {
+                return Err(malformed(name));
+            }
+            (name @ ("$ref" | "required" | "enum"), _) => return Err(malformed(name)),
+            (name, inner) if NESTED.contains(&name) => mend(inner, name, references)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Makes the root a plain object with `properties`, since no API takes a union there.
+fn flatten_root(schema: &mut Value) -> Result<(), Unfit> {
+    let mut root = schema.as_object().ok_or(Unfit::NotAnObject)?.clone();
+    let mut groups = Vec::new();
+    groups.extend(root.shift_remove("$ref").map(|target| (true, vec![json!({ "$ref": target })])));
+    for keyword in COMBINATORS {
+        if let Some(Value::Array(variants)) = root.shift_remove(keyword) {
+            groups.push((keyword == "allOf", variants));
+        }
+    }
+    for keyword in ["$schema", "enum", "not"] {
+        root.shift_remove(keyword);
+    }
+    let takes_objects = |schema: &Value| match &schema["type"] {
+        Value::Array(types) => types.contains(&json!("object")),
+        other => other.is_null() || other == "object",
+    };
+    if !takes_objects(schema) {
+        return Err(Unfit::NotAnObject);
+    }
+
+    let mut properties = schema["properties"].as_object().cloned().unwrap_or_default();
+    let mut required = names(schema);
+    for (all_apply, variants) in &groups {
+        let variants = variants.iter().map(|variant| {
+            variant["$ref"].as_str().and_then(|target| resolve(schema, target)).unwrap_or(variant)
+        });
+        let variants: Vec<_> = variants.filter(|variant| takes_objects(variant)).collect();
+        if variants.is_empty() {
+            return Err(Unfit::NotAnObject);
+        }
+        for (name, inner) in
+            variants.iter().filter_map(|variant| variant["properties"].as_object()).flatten()
+        {
+            add_choice(&mut properties, name, inner);
+        }
+        let mut lists = variants.iter().map(|variant| names(variant));
+        let first = lists.next().unwrap_or_default();
+        required.extend(lists.fold(first, |a, b| if *all_apply { &a | &b } else { &a & &b }));
+    }
+    root.insert("type".into(), "object".into());
+    root.insert("properties".into(), properties.into());
+    if !groups.is_empty() {
+        root.insert("required".into(), json!(required));
+    }
+    *schema = root.into();
+    Ok(())
+}
+
+fn names(schema: &Value) -> std::collections::BTreeSet<&str> {
+    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+}
+
+/// Lets a property have one more form.
+fn add_choice(properties: &mut Map<String, Value>, name: &str, form: &Value) {
+    let known = properties.entry(name).or_insert_with(|| form.clone());
+    if known != form {
+        match known.get_mut("anyOf").and_then(Value::as_array_mut) {
+            Some(forms) => forms.push(form.clone()),
+            None => *known = json!({ "anyOf": [known, form] }),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Cleans repaired history for one model.
+
+use tackroom_plugin_api::{Message, ModelApi, TranscriptPolicy};
+
+use super::{Plan, fit_name, is_plain};
+
+impl Plan {
+    /// How history is cleaned for this model.
+    pub fn transcript_policy(&self) -> TranscriptPolicy {
+        TranscriptPolicy {
+            pair_tool_calls: true,
+            max_call_id_len: if self.api == Some(ModelApi::OpenAiCompletions) { 40 } else { 64 },
+            keep_images: self.takes_images,
+            provider_state_of: self.model.to_string(),
+        }
+    }
+
+    /// Applies what the store's repair leaves to do. `wire_name` gives the name that the model
+    /// knows a tool by, if it is offered.
+    pub fn clean_history(
+        &self,
+        messages: &mut [Message],
+        wire_name: impl Fn(&str) -> Option<String>,
+    ) {
+        let policy = self.transcript_policy();
+        let fit_id = |id: &mut String| {
+            if id.len() > policy.max_call_id_len || !id.chars().all(is_plain) {
+                *id = fit_name(id, policy.max_call_id_len, true);
+            }
+        };
+        let fit_tool = |name: &mut String| {
+            *name =
+                wire_name(name).unwrap_or_else(|| fit_name(name, super::tools::MAX_NAME, false));
+        };
+        for message in messages {
+            for call in &mut message.tool_calls {
+                fit_id(&mut call.id);
+                fit_tool(&mut call.name);
+            }
+            message.tool_call_id.as_mut().map(fit_id);
+            message.tool_name.as_mut().map(fit_tool);
+            if !policy.keep_images && !std::mem::take(&mut message.images).is_empty() {
+                message.text.push_str("\n[An image was left out, because this model takes none.]");
+            }
+        }
+    }
+}
