@@ -2,6 +2,7 @@
 
 mod fixtures;
 mod libraries;
+pub mod model;
 mod process;
 
 use std::fs;
