@@ -39,7 +39,10 @@ fn a_model_that_gives_no_answer_and_does_nothing_yields_to_the_next() {
         let room = chain(steps);
         let result = run(&room, &[]).ok().json();
         assert_eq!(outcomes(&result), [outcome, "ok"]);
-        assert_eq!((&result["model"], &result["text"]), (&json!("script/second"), &json!("From the second.")));
+        assert_eq!(
+            (&result["model"], &result["text"]),
+            (&json!("script/second"), &json!("From the second."))
+        );
         assert_eq!(room.transcript("s"), ["user: Hello", "assistant: From the second."]);
     }
 }
@@ -87,7 +90,10 @@ fn a_cancel_and_a_deadline_are_told_apart_and_try_no_other_model() {
     running.expect("Thinking");
     running.signal(Signal::INT);
     let cancelled = running.wait().exits(130).lines().pop().unwrap();
-    assert_eq!((&cancelled["status"], outcomes(&cancelled)), (&json!("cancelled"), vec!["cancelled"]));
+    assert_eq!(
+        (&cancelled["status"], outcomes(&cancelled)),
+        (&json!("cancelled"), vec!["cancelled"])
+    );
 }
 
 #[test]

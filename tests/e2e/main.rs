@@ -5,8 +5,8 @@
 mod boundary;
 mod configuration;
 mod embedding;
-mod linked;
 mod fallback;
+mod linked;
 mod loading;
 mod middleware;
 mod plan;

@@ -36,7 +36,11 @@ fn a_c_harness_reaches_every_service_of_the_plan() {
         assert_eq!(answer(ask(&room, "is_silent_payload", payload)), json!({ "silent": silent }));
     }
     assert_eq!(
-        answer(ask(&room, "classify_run_result", json!({ "turnCompleted": true, "planText": "1." }))),
+        answer(ask(
+            &room,
+            "classify_run_result",
+            json!({ "turnCompleted": true, "planText": "1." })
+        )),
         json!({ "class": "planning-only", "mayFallBack": true })
     );
     assert_eq!(
@@ -51,7 +55,8 @@ fn one_tool_of_ten_that_cannot_be_offered_is_named_and_the_turn_runs_with_nine()
     let ran = ask(&room, "attempt", json!({}));
     assert!(ran.stderr.contains(r#"tool="kit.4" plugin="planner""#), "{ran:#?}");
     let attempt = answer(ran);
-    let names = attempt["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap());
+    let names =
+        attempt["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap());
     let offered: Vec<_> = names.filter_map(|name| name.strip_prefix("kit_")).collect();
     assert_eq!(offered, ["0", "1", "2", "3", "5", "6", "7", "8", "9"]);
 }
