@@ -46,12 +46,6 @@ pub enum Error {
         /// Why the turn is restricted.
         reason: String,
     },
-    /// The built-in runtime was selected.
-    #[error(
-        "no plugin harness runs {0}, and this build has no built-in runtime. Install a harness \
-         that claims the model"
-    )]
-    NoBuiltin(String),
     /// The request itself is at fault.
     #[error("{0}")]
     Usage(String),
@@ -81,7 +75,6 @@ impl Error {
             Self::PluginUnavailable(error) => error.code(),
             Self::Store(error) => error.code(),
             Self::NativeTools { .. } => "harness_unsupported",
-            Self::NoBuiltin(_) => "builtin_unavailable",
             Self::Usage(_) | Self::Path { .. } => "invalid_request",
             Self::Other(error) => &error.code,
         }

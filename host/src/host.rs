@@ -122,6 +122,7 @@ impl HostBuilder {
             ConfigSource::Text(text) => Config::parse(text, &home.config_file(), env),
         }?;
         self.linked.extend(bundled());
+        self.own.harnesses.push(crate::builtin::entry());
         let plugins =
             Plugins::open(&loaded.config.plugins, &home, &self.plugin_dirs, &self.linked, self.own);
         Ok(Host(Arc::new(Shared {

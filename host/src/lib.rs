@@ -16,6 +16,7 @@
 mod ask;
 #[doc(hidden)]
 pub mod boundary;
+mod builtin;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -167,7 +167,7 @@ impl Route {
     /// The selected harness, unless the turn must be refused on it.
     pub(crate) fn harness(&self) -> Result<&HarnessEntry, Error> {
         let entry = self.registry.harness(&self.selection.harness);
-        let entry = entry.ok_or_else(|| Error::NoBuiltin(self.model.reference.to_string()))?;
+        let entry = entry.expect("the selection was made from this registry");
         match &self.restriction {
             Some(reason) if entry.info.native_tools == NativeTools::Always => {
                 Err(Error::NativeTools {

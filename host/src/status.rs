@@ -59,10 +59,7 @@ pub(crate) async fn status(host: &Host, request: &StatusRequest) -> Result<Statu
     let agent = setup.agent(request.agent.as_deref(), session.as_ref())?;
     let chain = setup.chain(&agent, request.model.as_deref(), session.as_ref()).await?;
     let route = setup.route(&agent, &chain[0]).await?;
-    let has_native_tools = match route.harness() {
-        Err(Error::NoBuiltin(_)) => false,
-        entry => entry?.info.native_tools != NativeTools::None,
-    };
+    let has_native_tools = route.harness()?.info.native_tools != NativeTools::None;
     let active =
         route.registry.middleware.iter().filter(|entry| entry.targets(&route.selection.harness));
     let mut middleware: Vec<_> = active.map(|entry| entry.plugin.clone()).collect();

@@ -46,6 +46,9 @@ pub struct ProviderConfig {
     #[schemars(with = "Option<String>")]
     #[schemars(extend("enum" = ["openai-completions", "openai-responses", "anthropic-messages"]))]
     pub api: Option<ModelApi>,
+    /// How long a request may go without progress.
+    #[schemars(range(min = 1, max = 31_536_000))]
+    pub timeout_seconds: Option<u64>,
     /// The runtime policy for all of its models.
     pub agent_runtime: AgentRuntime,
     /// What is known about its models. Others are accepted too.

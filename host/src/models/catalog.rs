@@ -55,6 +55,7 @@ impl Provider {
             endpoint.custom = true;
         }
         endpoint.api = config.api.or(endpoint.api);
+        endpoint.timeout_ms = config.timeout_seconds.map(|seconds| seconds * 1000);
         endpoint.headers.clone_from(&config.headers);
         self.api_key.clone_from(&config.api_key);
         self.unset_variable = config.unset_variables.first().cloned();

@@ -21,7 +21,7 @@ pub const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;
 
 /// A provider that exists without configuration.
 pub(crate) struct Official {
-    id: &'static str,
+    pub id: &'static str,
     label: &'static str,
     base_url: &'static str,
     api: ModelApi,

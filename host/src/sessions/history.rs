@@ -23,8 +23,8 @@ pub fn estimate_tokens(message: &Message) -> u64 {
 }
 
 /// Four ASCII characters to a token, and one token for a three-byte character, as in Chinese.
-fn text_tokens(text: &str) -> u64 {
-    let wide = text.chars().filter(|character| !character.is_ascii()).count();
+pub fn text_tokens(text: &str) -> u64 {
+    let wide = if text.is_ascii() { 0 } else { text.chars().filter(|c| !c.is_ascii()).count() };
     (text.len() + wide).div_ceil(4) as u64
 }
 

@@ -22,6 +22,7 @@ mod writer;
 
 pub use error::StoreError;
 pub use history::estimate_tokens;
+pub(crate) use history::text_tokens;
 pub use key::SessionKey;
 pub use lock::SessionLock;
 pub use records::*;

@@ -1,0 +1,119 @@
+//! A reply while it streams.
+
+use serde_json::Value;
+use tackroom_plugin_api::{Event, FailureKind, Turn, Usage};
+
+use crate::builtin::fault::Fault;
+
+const MAX_CALLS: usize = 256;
+/// No real reply has this many bytes for each token of the model's window.
+const MAX_BYTES_PER_TOKEN: u64 = 16;
+
+/// One reply of the model.
+#[derive(Debug, Default)]
+pub(in crate::builtin) struct Answer {
+    pub text: String,
+    pub calls: Vec<Call>,
+    /// What must go back with this reply, to this model alone.
+    pub state: Option<Value>,
+    pub usage: Option<Usage>,
+    pub stop: Option<Stop>,
+}
+
+/// A tool call as the model wrote it.
+#[derive(Debug, Default, PartialEq)]
+pub(in crate::builtin) struct Call {
+    /// What the stream's fragments refer to it by.
+    pub index: Option<u64>,
+    pub id: String,
+    pub name: String,
+    pub arguments: String,
+    /// What goes back with it.
+    pub state: Value,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::builtin) enum Stop {
+    Finished,
+    OutOfTokens,
+    Filtered,
+}
+
+/// Reads one API's events into a draft.
+pub(in crate::builtin) trait Decoder: Send {
+    /// `event` is an object.
+    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), Fault>;
+
+    /// Completes the answer when the stream has ended well.
+    fn finish(&mut self, answer: &mut Answer);
+}
+
+pub(in crate::builtin) struct Draft<'a> {
+    pub answer: Answer,
+    /// Whether the stream's last event has come.
+    pub done: bool,
+    /// Who hears the text and the reasoning.
+    turn: Option<&'a Turn>,
+    size: u64,
+    max_size: u64,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(turn: Option<&'a Turn>, context_window: u64) -> Self {
+        let max_size = context_window.saturating_mul(MAX_BYTES_PER_TOKEN).clamp(4 << 20, 16 << 20);
+        Self { answer: Answer::default(), done: false, turn, size: 0, max_size }
+    }
+
+    /// The bytes of content so far. Only its growth is progress.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Takes the data of one event.
+    pub fn read(&mut self, decoder: &mut dyn Decoder, data: &str) -> Result<(), Fault> {
+        let fail = |message: String| Err(Fault::new(FailureKind::ModelError, message));
+        match data.trim() {
+            "" => {}
+            "[DONE]" => self.done = true,
+            data => match serde_json::from_str::<Value>(data) {
+                Ok(event) if event["type"] == "error" || !event["error"].is_null() => {
+                    return Err(Fault::streamed(&event));
+                }
+                Ok(event) if event.is_object() => decoder.event(&event, self)?,
+                Ok(_) => {}
+                Err(error) => return fail(format!("sent an event that is not JSON: {error}")),
+            },
+        }
+        if self.size > self.max_size {
+            return fail(format!("was still answering after {} MiB", self.max_size >> 20));
+        } else if self.answer.calls.len() > MAX_CALLS {
+            return fail(format!("made more than {MAX_CALLS} tool calls in one reply"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn text(&mut self, piece: &str) {
+        self.count(piece);
+        self.answer.text.push_str(piece);
+        if let Some(turn) = self.turn.filter(|_| !piece.is_empty()) {
+            turn.emit_text(piece);
+        }
+    }
+
+    pub(super) fn reasoning(&mut self, piece: &str) {
+        self.count(piece);
+        if let Some(turn) = self.turn.filter(|_| !piece.is_empty()) {
+            turn.emit(Event::Reasoning { text: piece.to_owned() });
+        }
+    }
+
+    /// Counts content that a decoder keeps elsewhere.
+    pub(super) fn count(&mut self, piece: &str) {
+        self.size += piece.len() as u64;
+    }
+
+    /// The latest call with this index.
+    pub(super) fn call_at(&mut self, index: Option<u64>) -> Option<&mut Call> {
+        self.answer.calls.iter_mut().rfind(|call| call.index == index)
+    }
+}

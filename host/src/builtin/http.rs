@@ -1,0 +1,183 @@
+//! Posts a request to a model endpoint, and reads the events that come back.
+
+use std::error::Error;
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use eventsource_stream::{EventStreamError, Eventsource as _};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt as _, TryStreamExt as _};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Response, Url, redirect};
+use tackroom_plugin_api::{Attempt, Failure, FailureKind};
+use tokio::io::AsyncReadExt as _;
+use tokio::sync::OnceCell;
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+use tokio_util::io::StreamReader;
+
+use super::api::Api;
+use super::fault::Fault;
+use crate::models::OFFICIAL;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+const MAX_ERROR_BODY: u64 = 64 << 10;
+const MAX_EVENT: usize = 16 << 20;
+
+/// The data of each server-sent event.
+pub(super) type Events = BoxStream<'static, Result<String, Fault>>;
+
+/// Connection pools, each built when it is first needed: by whether the endpoint is on this
+/// machine, and whether it needs the system's certificates, which take milliseconds to load.
+#[derive(Default)]
+pub(super) struct Clients([[OnceCell<Client>; 2]; 2]);
+
+impl Clients {
+    async fn get(&self, url: &Url) -> Result<&Client, Failure> {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let local = host == "localhost"
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
+        let tls = url.scheme() == "https";
+        let build = || async move {
+            // An embedder may have chosen a provider already.
+            #[allow(
+                deprecated,
+                reason = "ring lacks post-quantum key exchange, but builds anywhere"
+            )]
+            drop(rustls::crypto::ring::default_provider().install_default());
+            let builder = Client::builder()
+                .user_agent(concat!("tackroom/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(CONNECT_LIMIT)
+                // A redirect would carry keys in custom headers to another host.
+                .redirect(redirect::Policy::none());
+            let builder = if local { builder.no_proxy() } else { builder };
+            let built = if tls {
+                tokio::task::spawn_blocking(|| builder.build()).await.map_err(Failure::harness)?
+            } else {
+                builder.tls_certs_only([]).build()
+            };
+            built.map_err(|error| Failure::harness(causes(&error)))
+        };
+        self.0[usize::from(local)][usize::from(tls)].get_or_try_init(build).await
+    }
+}
+
+/// Where an attempt's requests go, and how they prove who sends them.
+pub(super) struct Target {
+    pub(super) api: Api,
+    client: Client,
+    url: Url,
+    headers: HeaderMap,
+}
+
+impl Target {
+    pub(super) async fn new(clients: &Clients, attempt: &Attempt) -> Result<Self, Failure> {
+        let Attempt { provider, endpoint, .. } = attempt;
+        let url = endpoint.base_url.as_deref().and_then(|url| Url::parse(url).ok());
+        let (Some(mut url), Some(api)) = (url, Api::of(endpoint)) else {
+            let message = format!(
+                "the built-in runtime has no endpoint for the provider {provider:?}. Set \
+                 `models.providers.{provider}.baseUrl`, or install a harness that claims its models"
+            );
+            return Err(Failure::new(FailureKind::ModelError, message));
+        };
+        url.set_path(&api.path(url.path().trim_end_matches('/')));
+        let headers = headers(api, attempt)?;
+        let has_key = ["authorization", "x-api-key"].iter().any(|name| headers.contains_key(*name));
+        if let Some(official) = OFFICIAL.iter().find(|official| official.id == provider)
+            && !(endpoint.custom || has_key)
+        {
+            let message = format!(
+                "the provider {provider:?} needs a key. Set {}, or \
+                 `models.providers.{provider}.apiKey`",
+                official.key_variable
+            );
+            return Err(Failure::new(FailureKind::Auth, message));
+        }
+        Ok(Self { api, client: clients.get(&url).await?.clone(), url, headers })
+    }
+
+    pub(super) async fn post(&self, body: Vec<u8>) -> Result<Events, Fault> {
+        let request = self.client.post(self.url.clone()).headers(self.headers.clone());
+        let response = request.body(body).send().await.map_err(|error| {
+            // The rest of the address may hold a credential.
+            let (origin, why) = (self.url.origin().ascii_serialization(), error.without_url());
+            let message = format!("cannot be reached at {origin}: {}", causes(&why));
+            Fault::new(FailureKind::Overloaded, message)
+        })?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let is_document = content_type.is_some_and(|kind| {
+            kind.starts_with("application/json") || kind.starts_with("text/html")
+        });
+        if status.is_success() && !is_document {
+            return Ok(events(response));
+        }
+        let mut body = Vec::new();
+        // Whatever part of the body arrived says more than the error that ended it.
+        drop(reader(response).take(MAX_ERROR_BODY).read_to_end(&mut body).await);
+        let mut fault = Fault::refused(status.as_u16(), &headers, &String::from_utf8_lossy(&body));
+        if status.is_success() || status.is_redirection() {
+            let what = if status.is_success() { "no event stream" } else { "a redirect" };
+            fault.message = format!("sent {what}, so check its `baseUrl`. It {}", fault.message);
+        }
+        Err(fault)
+    }
+}
+
+fn headers(api: Api, attempt: &Attempt) -> Result<HeaderMap, Failure> {
+    let own = api.headers(attempt.api_key.as_ref().map(|key| key.expose().trim()));
+    let own = own.iter().map(|(name, value)| (*name, value.as_str()));
+    let configured = attempt.endpoint.headers.iter();
+    let configured = configured.map(|(name, value)| (name.as_str(), value.expose()));
+    let mut headers = HeaderMap::new();
+    for (name, value) in own.chain(configured) {
+        let (Ok(header), Ok(mut value)) =
+            (HeaderName::try_from(name), HeaderValue::from_str(value))
+        else {
+            let message = format!("the key or header for {name:?} has a character that HTTP bars");
+            return Err(Failure::new(FailureKind::Auth, message));
+        };
+        value.set_sensitive(true);
+        headers.insert(header, value);
+    }
+    Ok(headers)
+}
+
+fn reader(response: Response) -> impl tokio::io::AsyncRead + Send + Unpin {
+    StreamReader::new(response.bytes_stream().map_err(|e| io::Error::other(e.without_url())))
+}
+
+/// The event parser gets whole lines, since it reads a partial one again with each new piece, and
+/// no byte order mark, which it cannot skip.
+fn events(response: Response) -> Events {
+    let too_large = || {
+        let message = format!("sent an event of more than {} MiB", MAX_EVENT >> 20);
+        Fault::new(FailureKind::ModelError, message)
+    };
+    let mut size = 0;
+    let lines = FramedRead::new(reader(response), LinesCodec::new_with_max_length(MAX_EVENT));
+    // Some servers leave out the empty line after their last event.
+    let lines = lines.chain(stream::iter([Ok(String::new())])).map(move |line| match line {
+        Ok(line) => {
+            size = if line.is_empty() { 0 } else { size + line.len() };
+            let line = format!("{}\n", line.trim_start_matches('\u{feff}'));
+            if size > MAX_EVENT { Err(too_large()) } else { Ok(line) }
+        }
+        Err(LinesCodecError::MaxLineLengthExceeded) => Err(too_large()),
+        Err(LinesCodecError::Io(error)) => {
+            let message = format!("broke off its answer: {}", causes(&error));
+            Err(Fault::new(FailureKind::Overloaded, message))
+        }
+    });
+    let events = lines.eventsource().map_ok(|event| event.data).map_err(|error| match error {
+        EventStreamError::Transport(fault) => fault,
+        _ => Fault::new(FailureKind::ModelError, "sent something other than an event stream"),
+    });
+    events.boxed()
+}
+
+fn causes(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

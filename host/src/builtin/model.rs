@@ -1,0 +1,228 @@
+//! One model request, with its retries and its limits of time and size.
+
+use std::time::Duration;
+
+use futures_util::StreamExt as _;
+use serde_json::Value;
+use tackroom_plugin_api::{Attempt, Event, Failure, FailureKind, TerminalState, Turn};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::api::{Answer, Draft, Request, Stop};
+use super::fault::Fault;
+use super::http::{Clients, Target};
+
+const MAX_RETRIES: u32 = 3;
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const NO_PROGRESS: Duration = Duration::from_secs(300);
+/// How long a finished reply's usage and the end of its stream are waited for.
+const LINGER: Duration = Duration::from_secs(3);
+const MAX_MESSAGE: usize = 2000;
+
+/// Fields that only advise the model. Which of them a model refuses cannot be known beforehand.
+const ADVICE: [&str; 14] = [
+    "temperature",
+    "top_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "seed",
+    "stop",
+    "reasoning_effort",
+    "reasoning.summary",
+    "reasoning",
+    "thinking",
+    "output_config",
+    "include",
+    "prompt_cache_key",
+    "stream_options",
+];
+
+pub(super) struct Model<'a> {
+    pub(super) attempt: &'a Attempt,
+    pub(super) turn: &'a Turn,
+    target: Target,
+    deadline: Instant,
+    /// The fields that the provider has refused in this attempt.
+    refused: Vec<&'static str>,
+}
+
+impl<'a> Model<'a> {
+    pub(super) async fn new(
+        clients: &Clients,
+        attempt: &'a Attempt,
+        turn: &'a Turn,
+    ) -> Result<Self, Failure> {
+        let now_ms = jiff::Timestamp::now().as_millisecond() as u64;
+        let deadline =
+            Instant::now() + Duration::from_millis(attempt.deadline_ms.saturating_sub(now_ms));
+        let target = Target::new(clients, attempt).await?;
+        Ok(Self { attempt, turn, target, deadline, refused: Vec::new() })
+    }
+
+    pub(super) fn remark(&self, text: String) {
+        self.turn.emit(Event::Progress { text });
+    }
+
+    /// Gets one complete reply, which goes to the user as it comes if `streams` is set.
+    pub(super) async fn ask(
+        &mut self,
+        request: &Request<'_>,
+        streams: bool,
+    ) -> Result<Answer, Failure> {
+        let mut body = self.target.api.encode(request);
+        for field in &self.refused {
+            withdraw(&mut body, field);
+        }
+        let mut retries = 0;
+        loop {
+            let mut draft = Draft::new(streams.then_some(self.turn), self.attempt.context_window);
+            let ended = self.exchange(serde_json::to_vec(&body)?, &mut draft).await;
+            let answer = draft.answer;
+            answer.usage.inspect(|usage| self.turn.emit(Event::Usage(*usage)));
+            let Err(mut fault) = ended else { return Ok(answer) };
+
+            // Text that went out cannot be taken back everywhere, so it is never sent again.
+            if streams && !answer.text.is_empty() {
+                if matches!(fault.kind, FailureKind::Overloaded | FailureKind::ContextOverflow) {
+                    fault.kind = FailureKind::ModelError;
+                }
+                return Err(self.describe(&fault));
+            }
+            let mut blamed = ADVICE.into_iter().chain(["max_tokens"]);
+            if let Some(field) = blamed.find(|f| fault.objects_to(f) && withdraw(&mut body, f)) {
+                self.remark(format!("the model refuses `{field}`; asking without it"));
+                self.refused.push(field);
+                continue;
+            }
+            let wait = fault.retry_after.unwrap_or_else(|| backoff(retries));
+            let in_time = wait < self.deadline.duration_since(Instant::now());
+            let worth_it = fault.is_transient() && retries < MAX_RETRIES && in_time;
+            let failure = self.describe(&fault);
+            if !worth_it || self.may_fall_back(fault.kind).await {
+                return Err(failure);
+            }
+            retries += 1;
+            self.remark(format!("{failure}; retry {retries} of {MAX_RETRIES} in {wait:.1?}"));
+            sleep(wait).await;
+        }
+    }
+
+    async fn exchange(&self, body: Vec<u8>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+        let mut progressed = Instant::now();
+        let mut events = tokio::select! {
+            events = self.target.post(body) => events?,
+            fault = self.stalled(progressed) => return Err(fault),
+        };
+        let mut decoder = self.target.api.decoder();
+        while !draft.done {
+            // A reply with a finish reason is complete, whatever becomes of the stream.
+            let finished = draft.answer.stop.is_some();
+            let next = tokio::select! {
+                biased;
+                () = sleep_until(progressed + LINGER), if finished => break,
+                fault = self.stalled(progressed), if !finished => return Err(fault),
+                next = events.next() => next,
+            };
+            let data = match next {
+                Some(Ok(data)) => data,
+                _ if finished => break,
+                Some(Err(fault)) => return Err(fault),
+                None => {
+                    let message = "closed the stream before its answer was complete";
+                    return Err(Fault::new(FailureKind::Overloaded, message));
+                }
+            };
+            let before = (draft.size(), finished);
+            draft.read(&mut *decoder, &data)?;
+            if before != (draft.size(), draft.answer.stop.is_some()) {
+                progressed = Instant::now();
+            }
+        }
+        // A connection goes back to the pool only when its response has been read to the end.
+        tokio::spawn(timeout(LINGER, async move { events.next().await.map(drop) }));
+        decoder.finish(&mut draft.answer);
+        if draft.answer.stop == Some(Stop::Filtered) {
+            return Err(Fault::new(
+                FailureKind::ModelError,
+                "withheld the answer under its policy",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Ends when a request that last made progress at `since` has to be given up. While another
+    /// model could still answer, this one gets no more than its share of the time that is left.
+    async fn stalled(&self, since: Instant) -> Fault {
+        let Attempt { endpoint, fallbacks, provider, .. } = self.attempt;
+        let mut limit = endpoint.timeout_ms.map_or(NO_PROGRESS, Duration::from_millis);
+        let share = self.deadline.duration_since(since) / fallbacks.saturating_add(1);
+        sleep_until(since + limit.min(share)).await;
+        let advice = if share < limit && self.may_fall_back(FailureKind::ModelTimeout).await {
+            limit = share;
+            "its share of the turn's time limit".to_owned()
+        } else {
+            sleep_until(since + limit).await;
+            format!("the limit that `models.providers.{provider}.timeoutSeconds` sets")
+        };
+        Fault::new(FailureKind::ModelTimeout, format!("made no progress for {limit:.1?}, {advice}"))
+    }
+
+    /// Whether the host would go on to another model if the attempt failed like this now.
+    async fn may_fall_back(&self, kind: FailureKind) -> bool {
+        let end = TerminalState { failure: Some(kind), ..TerminalState::default() };
+        self.attempt.fallbacks > 0
+            && (self.turn.runtime_plan().classify_run_result(&end).await)
+                .is_ok_and(|judged| judged.may_fall_back)
+    }
+
+    fn describe(&self, fault: &Fault) -> Failure {
+        let Attempt { provider, model, api_key, endpoint, .. } = self.attempt;
+        // The host hides keys too, but would not know one that is cut in half here.
+        let mut said = fault.message.clone();
+        if said.len() > MAX_MESSAGE {
+            let secrets = api_key.iter().chain(endpoint.headers.values());
+            for secret in secrets.map(|secret| secret.expose()).filter(|text| text.len() >= 8) {
+                said = said.replace(secret, "[REDACTED]");
+            }
+            said.truncate(said.floor_char_boundary(MAX_MESSAGE));
+        }
+        let words = said.split(|c: char| c.is_whitespace() || c.is_control());
+        let said = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        let advice = match (fault.kind, fault.retry_after) {
+            (FailureKind::Auth, _) => format!(" (check the key of the provider {provider:?})"),
+            (FailureKind::ContextOverflow, _) => {
+                " (shorten the message, or set the model's true `contextWindow`)".to_owned()
+            }
+            (_, Some(wait)) => format!(" (it asks for a wait of {wait:.0?})"),
+            _ => String::new(),
+        };
+        Failure {
+            retry_after_ms: fault.retry_after.and_then(|wait| wait.as_millis().try_into().ok()),
+            ..Failure::new(fault.kind, format!("{provider}/{model} {said}{advice}"))
+        }
+    }
+}
+
+/// Takes a field out of a request, and says whether that changed it. The output limit of Chat
+/// Completions moves to its other name instead.
+fn withdraw(body: &mut Value, field: &str) -> bool {
+    if field == "max_tokens" && body.get("system").is_some() {
+        return false;
+    }
+    let (object, name) = match field.split_once('.') {
+        Some((outer, name)) => (body.get_mut(outer), name),
+        None => (Some(&mut *body), field),
+    };
+    let Some(value) = object.and_then(|o| o.as_object_mut()?.shift_remove(name)) else {
+        return false;
+    };
+    if field == "max_tokens" {
+        body["max_completion_tokens"] = value;
+    }
+    true
+}
+
+/// Doubles with each retry, less up to a quarter, so that turns do not come back all at once.
+fn backoff(retries: u32) -> Duration {
+    let jitter = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 1024.0;
+    (FIRST_BACKOFF * 2_u32.pow(retries)).mul_f64(1.0 - jitter)
+}

@@ -1,0 +1,110 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use reqwest::header::HeaderMap;
+use serde_json::{Value, json};
+use tackroom_plugin_api::{FailureKind, ToolCall, ToolResult};
+
+use super::api::{Api, Draft};
+use super::fault::{Fault, retry_after};
+use super::loops::LoopGuard;
+use super::summary::cut_middle;
+
+#[test]
+fn retry_after_is_read_as_milliseconds_seconds_or_a_date() {
+    let now = "2026-01-01T00:00:00Z".parse().unwrap();
+    for (name, value, millis) in [
+        ("retry-after-ms", "250", Some(250)),
+        ("retry-after", "1.5", Some(1500)),
+        ("retry-after", "Thu, 01 Jan 2026 00:00:07 GMT", Some(7000)),
+        ("retry-after", "Wed, 31 Dec 2025 00:00:00 GMT", Some(0)),
+        ("retry-after", "-1", None),
+        ("retry-after", "NaN", None),
+        ("retry-after", "soon", None),
+    ] {
+        let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+        assert_eq!(retry_after(&headers, now), millis.map(Duration::from_millis), "{value}");
+    }
+}
+
+#[test]
+fn errors_are_typed_by_code_and_status() {
+    use FailureKind::*;
+    for (status, error, kind) in [
+        (429, json!({"code": "insufficient_quota"}), Billing),
+        (429, json!({"type": "api_error"}), RateLimit),
+        (402, json!({"type": "api_error"}), Billing),
+        (400, json!({"message": "Your credit balance is too low"}), Billing),
+        (400, json!({"code": 400, "type": "exceed_context_size_error"}), ContextOverflow),
+        (400, json!({"message": "prompt is too long: 9 > 8"}), ContextOverflow),
+        (400, json!({"code": "invalid_api_key"}), Auth),
+        (404, json!("no such model"), ModelError),
+        (529, Value::Null, Overloaded),
+    ] {
+        let body = json!({"error": error}).to_string();
+        assert_eq!(Fault::refused(status, &HeaderMap::new(), &body).kind, kind, "{body}");
+    }
+}
+
+#[test]
+fn only_rounds_that_get_nowhere_count_as_a_loop() {
+    let rounds = |round: fn(usize) -> (usize, ToolResult)| {
+        let mut guard = LoopGuard::default();
+        (1..).find(|&n| {
+            let (argument, result) = round(n);
+            guard.check(&[ToolCall::new("exec", json!(argument))], &[result]).is_err()
+        })
+    };
+    assert_eq!(rounds(|_| (0, ToolResult::error("no"))), Some(5));
+    assert_eq!(rounds(|n| (n % 2, ToolResult::error("no"))), Some(9));
+    assert_eq!(rounds(|n| (n, ToolResult::error("no"))), Some(25));
+    assert_eq!(rounds(|_| (0, ToolResult::text("same"))), Some(26));
+    let edit_and_test = |n| match n % 2 {
+        0 => (0, ToolResult::error("tests fail")),
+        _ => (n, ToolResult::text("edited")),
+    };
+    assert_eq!(rounds(edit_and_test), Some(500));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn cut_text_fits_and_keeps_both_ends(text in "\\PC{0,400}", limit in 80..600_usize) {
+        let cut = cut_middle(&text, limit);
+        prop_assert!(cut.len() <= limit);
+        prop_assert_eq!(cut.contains("truncated"), text.len() > limit);
+        prop_assert_eq!(cut.chars().next(), text.chars().next());
+        prop_assert_eq!(cut.chars().last(), text.chars().last());
+    }
+
+    #[test]
+    fn chat_calls_stay_apart_however_a_server_labels_their_fragments(
+        calls in prop::collection::vec(("read|write", "[a-c{}]{0,9}"), 1..4),
+        (indices, ids, repeats) in (0..3, 0..3, any::<bool>()),
+        step in 1..20_usize,
+    ) {
+        let calls: Vec<_> =
+            calls.into_iter().map(|(name, path)| (name, json!({"path": path}).to_string())).collect();
+        let (mut draft, mut decoder) = (Draft::new(None, 1000), Api::Chat.decoder());
+        for (n, (name, arguments)) in calls.iter().enumerate() {
+            let index = [None, Some(0), Some(n)][indices as usize];
+            let id = ["", "same", &n.to_string()][ids as usize].to_owned();
+            for (at, piece) in arguments.as_bytes().chunks(step).enumerate() {
+                let (id, name) = if at == 0 || repeats { (&*id, &**name) } else { ("", "") };
+                let function = json!({"name": name, "arguments": str::from_utf8(piece).unwrap()});
+                let delta = json!({"tool_calls": [{"index": index, "id": id, "function": function}]});
+                let event = json!({"choices": [{"delta": delta}]});
+                draft.read(&mut *decoder, &event.to_string()).unwrap();
+            }
+        }
+        decoder.finish(&mut draft.answer);
+        let read: Vec<_> = draft.answer.calls.into_iter().map(|c| (c.name, c.arguments)).collect();
+        prop_assert_eq!(read, calls);
+    }
+}
