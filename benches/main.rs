@@ -3,12 +3,21 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
+mod first_token;
+mod history;
 mod measure;
 mod middleware;
+#[path = "../tests/e2e/support/model/mod.rs"]
+mod model;
 mod one_shot;
 mod room;
 
-const GROUPS: &[(&str, fn())] = &[("one-shot", one_shot::run), ("middleware", middleware::run)];
+const GROUPS: &[(&str, fn())] = &[
+    ("one-shot", one_shot::run),
+    ("middleware", middleware::run),
+    ("first-token", first_token::run),
+    ("history", history::run),
+];
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();

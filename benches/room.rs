@@ -37,6 +37,11 @@ impl Room {
         self.scratch.path().join("workspace")
     }
 
+    /// A host in this process.
+    pub fn host(&self) -> tackroom::Host {
+        tackroom::Host::builder().home(self.home()).build().unwrap()
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tackroom"));
         command.args(arguments).current_dir(self.workspace()).stdin(Stdio::null());

@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::support::model::{Api, ModelServer, Reply};
 use crate::support::*;
 
 /// A room whose first model plays `steps`, and whose second answers.
@@ -122,4 +123,62 @@ fn a_fallback_whose_harness_is_missing_ends_the_turn_there() {
     ran.fails_with("harness_not_registered");
     assert_eq!(outcomes(&ran.json()), ["empty"]);
     assert_eq!(room.session("s")["turns"][0]["status"], "failed");
+}
+
+/// A room whose models `a`, `b` and `c` are behind one endpoint, and run on the built-in runtime.
+fn behind(server: &ModelServer) -> Room {
+    let room = Room::new();
+    room.configure(json!({
+        "models": { "providers": { "proxy": server.provider(Api::Chat) } },
+        "agents": { "defaults": {
+            "model": { "primary": "proxy/a", "fallbacks": ["proxy/b", "proxy/c"] },
+            "instructions": "Be brief.",
+        } },
+    }));
+    room
+}
+
+#[test]
+fn every_model_of_the_chain_gets_the_same_prompt_image_and_instructions() {
+    let limited = Reply::status(429).header("retry-after", "2");
+    let server = ModelServer::start([limited, Reply::status(503), Reply::text("Third.")]);
+    let room = behind(&server);
+    room.write("dot.png", b"\x89PNG\r\n\x1a\n\0");
+
+    let result = run(&room, &["--image", "dot.png"]).ok().json();
+
+    assert_eq!(outcomes(&result), ["rate_limit", "overloaded", "ok"]);
+    let requests = server.requests();
+    assert_eq!(
+        Vec::from_iter(requests.iter().map(|request| request.body["model"].clone())),
+        ["a", "b", "c"]
+    );
+    assert!(
+        requests.iter().all(|request| request.body["messages"] == requests[0].body["messages"])
+    );
+    assert!(["Hello", "data:image/png", "Be brief."].iter().all(|part| requests[0].mentions(part)));
+    assert_eq!(room.transcript("s"), ["user: Hello", "assistant: Third."]);
+}
+
+#[test]
+fn a_model_without_credit_or_key_does_not_keep_its_siblings_from_answering() {
+    let server =
+        ModelServer::start([Reply::status(402), Reply::status(401), Reply::text("Third.")]);
+    assert_eq!(outcomes(&run(&behind(&server), &[]).ok().json()), ["billing", "auth", "ok"]);
+}
+
+#[test]
+fn a_silent_model_times_out_early_enough_for_the_next_to_answer() {
+    let server = ModelServer::start([Reply::default().hang(), Reply::text("Second.")]);
+    let result = run(&behind(&server), &["--timeout", "15"]).ok().json();
+    assert_eq!(outcomes(&result), ["model_timeout", "ok"]);
+}
+
+#[test]
+fn a_transcript_that_cannot_be_written_ends_the_turn_before_any_model() {
+    let server = ModelServer::start([Reply::text("Unheard.")]);
+    let room = behind(&server);
+    std::fs::write(room.home.join("sessions"), "not a folder").unwrap();
+    run(&room, &[]).fails_with("store_failure");
+    assert!(server.requests().is_empty());
 }
