@@ -3,6 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
 
 mod boundary;
+mod builtin;
+mod builtin_context;
+mod builtin_faults;
 mod configuration;
 mod embedding;
 mod fallback;

@@ -5,6 +5,7 @@
 
 #![allow(dead_code, reason = "tests and benchmarks each use a part")]
 
+mod conversation;
 mod frames;
 mod reply;
 mod wire;
