@@ -1,6 +1,6 @@
 //! The built-in runtime keeps its requests within the model's context window.
 
-use crate::builtin::{Rig, read};
+use crate::builtin::Rig;
 use crate::support::json;
 use crate::support::model::{Api, ModelServer, Reply, Request};
 

@@ -29,7 +29,9 @@ impl Fault {
         let error = error_object(&value);
         let said = message(error);
         let kind = match (kind_of_code(error), kind_of_status(status.into())) {
-            (Some(kind @ (Billing | ContextOverflow)), _) | (Some(kind), ModelError) => kind,
+            (Some(kind @ (Billing | ContextOverflow)), _) | (Some(kind @ Auth), ModelError) => kind,
+            (Some(kind), _) if status < 300 => kind,
+            // Some servers call every error an `api_error`, so the status says what may pass.
             (_, kind) => kind,
         };
         let invalid = kind == ModelError && matches!(status, 400 | 422);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tackroom_plugin_api::{Attempt, Event, Failure, FailureKind, TerminalState, Turn};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::api::{Answer, Draft, Request, Stop};
+use super::api::{Answer, Api, Draft, Request, Stop};
 use super::fault::Fault;
 use super::http::{Clients, Target};
 
@@ -87,7 +87,8 @@ impl<'a> Model<'a> {
                 }
                 return Err(self.describe(&fault));
             }
-            let mut blamed = ADVICE.into_iter().chain(["max_tokens"]);
+            let renamed = (self.target.api == Api::Chat).then_some("max_tokens");
+            let mut blamed = ADVICE.into_iter().chain(renamed);
             if let Some(field) = blamed.find(|f| fault.objects_to(f) && withdraw(&mut body, f)) {
                 self.remark(format!("the model refuses `{field}`; asking without it"));
                 self.refused.push(field);
@@ -205,9 +206,6 @@ impl<'a> Model<'a> {
 /// Takes a field out of a request, and says whether that changed it. The output limit of Chat
 /// Completions moves to its other name instead.
 fn withdraw(body: &mut Value, field: &str) -> bool {
-    if field == "max_tokens" && body.get("system").is_some() {
-        return false;
-    }
     let (object, name) = match field.split_once('.') {
         Some((outer, name)) => (body.get_mut(outer), name),
         None => (Some(&mut *body), field),

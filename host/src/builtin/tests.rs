@@ -40,6 +40,7 @@ fn errors_are_typed_by_code_and_status() {
         (400, json!({"message": "prompt is too long: 9 > 8"}), ContextOverflow),
         (400, json!({"code": "invalid_api_key"}), Auth),
         (404, json!("no such model"), ModelError),
+        (404, json!({"type": "api_error"}), ModelError),
         (529, Value::Null, Overloaded),
     ] {
         let body = json!({"error": error}).to_string();

@@ -53,10 +53,10 @@ pub(super) fn encode(request: &Request<'_>) -> Value {
 }
 
 fn parts(message: &Message) -> Value {
-    let image = |file: &Media| json!({"type": "input_image", "image_url": file.to_data_url(), "detail": "auto"});
+    let image = |url| json!({"type": "input_image", "image_url": url, "detail": "auto"});
     let text = Some(&message.text).filter(|text| !text.is_empty());
     let text = text.map(|text| json!({"type": "input_text", "text": text}));
-    text.into_iter().chain(message.images.iter().map(image)).collect()
+    text.into_iter().chain(message.images.iter().map(Media::to_data_url).map(image)).collect()
 }
 
 /// The API pairs a reasoning item with the items after it by their ids, so those go back with it
