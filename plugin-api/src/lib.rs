@@ -56,6 +56,8 @@ mod model;
 mod outcome;
 mod plan;
 mod plugin;
+#[cfg(feature = "process")]
+pub mod process;
 mod tool;
 mod turn;
 

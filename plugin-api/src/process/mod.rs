@@ -1,0 +1,131 @@
+//! Child processes that leave nothing behind. Needs the feature `process`.
+//!
+//! ```
+//! use tackroom_plugin_api::process::{ProcessTree, inherited_environment};
+//! use tackroom_plugin_api::tokio::process::Command;
+//!
+//! async fn build() -> std::io::Result<bool> {
+//!     let mut command = Command::new("make");
+//!     command.env_clear().envs(inherited_environment(&["MAKE*"]));
+//!     Ok(ProcessTree::spawn(command)?.wait().await?.success())
+//! }
+//! ```
+
+mod environment;
+#[cfg(target_os = "linux")]
+mod procfs;
+#[cfg(test)]
+#[cfg(unix)]
+mod tests;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+use std::io;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::watch;
+
+pub use self::environment::inherited_environment;
+#[cfg(unix)]
+use self::unix::Leash;
+#[cfg(windows)]
+use self::windows::Leash;
+
+/// A child process with all its descendants.
+///
+/// They all end when this is killed or dropped, when the child exits, and when this process ends,
+/// even by `SIGKILL`. The child has no controlling terminal, so Ctrl-C does not reach it.
+///
+/// | System | Holds | Ends them with |
+/// |---|---|---|
+/// | Linux | Every descendant, daemons too | `SIGTERM`, and `SIGKILL` half a second later |
+/// | Other Unix | Those that stay in the child's process group | The same |
+/// | Windows | Every descendant | The end of their job object |
+///
+/// On Unix the child's parent is a keeper: a fork of this process that only waits. It shares this
+/// process's memory as it was at the start, so a tree that lives long is best started early.
+/// `SIGKILL` to the keeper itself sets the descendants free.
+#[derive(Debug)]
+pub struct ProcessTree {
+    /// The child's standard input, if it is piped.
+    pub stdin: Option<ChildStdin>,
+    /// The child's standard output, if it is piped.
+    pub stdout: Option<ChildStdout>,
+    /// The child's standard error, if it is piped.
+    pub stderr: Option<ChildStderr>,
+    leash: Arc<Leash>,
+    ended: watch::Receiver<Option<io::Result<ExitStatus>>>,
+}
+
+impl ProcessTree {
+    /// Starts `command`. It must be called within a tokio runtime. The command's `kill_on_drop`
+    /// and Windows creation flags are replaced.
+    pub fn spawn(command: Command) -> io::Result<Self> {
+        Self::spawn_with(command, |_| {})
+    }
+
+    /// Like [`spawn`](Self::spawn), with a last word on the command. A `pre_exec` hook that
+    /// `confine` adds runs in the child alone, whereas an earlier one binds the keeper too. A
+    /// sandbox belongs here, so that the keeper is out of the child's reach.
+    pub fn spawn_with(
+        mut command: Command,
+        confine: impl FnOnce(&mut Command),
+    ) -> io::Result<Self> {
+        command.kill_on_drop(false);
+        let (mut child, leash) = Leash::spawn(command, confine)?;
+        let (report, ended) = watch::channel(None);
+        let tree = Self {
+            stdin: child.stdin.take(),
+            stdout: child.stdout.take(),
+            stderr: child.stderr.take(),
+            leash: Arc::new(leash),
+            ended,
+        };
+        let leash = Arc::clone(&tree.leash);
+        // A task of its own reaps the child whether or not anybody waits.
+        tokio::spawn(async move {
+            let status = child.wait().await;
+            leash.pull();
+            drop((child, leash));
+            report.send_replace(Some(status));
+        });
+        Ok(tree)
+    }
+
+    /// Waits until the child has exited and its descendants are ended, and returns the child's
+    /// status. It can be cancelled and called again. It does not close standard input.
+    pub async fn wait(&self) -> io::Result<ExitStatus> {
+        let mut ended = self.ended.clone();
+        match ended.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(Ok(status))) => Ok(*status),
+            Ok(Some(Err(error))) => Err(io::Error::new(error.kind(), error.to_string())),
+            _ => Err(io::Error::other("the runtime that started the process has shut down")),
+        }
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn has_ended(&self) -> bool {
+        self.ended.borrow().is_some() || self.ended.has_changed().is_err()
+    }
+
+    /// Begins to end the whole tree, as dropping it does.
+    pub fn start_kill(&self) {
+        self.leash.pull();
+    }
+
+    /// Ends the whole tree and waits for that.
+    pub async fn kill(&self) -> io::Result<ExitStatus> {
+        self.start_kill();
+        self.wait().await
+    }
+}
+
+impl Drop for ProcessTree {
+    fn drop(&mut self) {
+        self.start_kill();
+    }
+}
