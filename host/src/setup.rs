@@ -142,7 +142,8 @@ impl Setup {
         catalog.key_variables().for_each(|name| secrets.add_variable(name, &process_env));
         Ok(Route {
             restriction: tools::restriction(&registry, &selection.harness, &self.config().tools),
-            secrets: Secrets::new(secrets.values.iter().map(|value| value.expose())),
+            secrets: Secrets::new(secrets.values.iter().map(|value| value.expose()))
+                .with_variables(secrets.variables),
             model: resolved,
             selection,
             registry,

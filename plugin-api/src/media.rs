@@ -1,5 +1,6 @@
 //! Images, audio, video and other files.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -37,6 +38,15 @@ impl Media {
     /// Whether this is an image, the one kind of media that models are shown.
     pub fn is_image(&self) -> bool {
         self.mime.starts_with("image/")
+    }
+
+    /// A file's content as text, if its type says that it is, or it is UTF-8 without a NUL byte.
+    /// Middleware that filters a result's text should filter this too.
+    pub fn text_of<'a>(mime: &str, data: &'a [u8]) -> Option<Cow<'a, str>> {
+        if mime.starts_with("text/") {
+            return Some(String::from_utf8_lossy(data));
+        }
+        std::str::from_utf8(data).ok().filter(|text| !text.contains('\0')).map(Cow::Borrowed)
     }
 
     /// The content as base64.

@@ -46,6 +46,11 @@ fn short_hash(bytes: &[u8]) -> String {
     hex::encode(&Sha256::digest(bytes)[..16])
 }
 
+/// Whether a file of this type is saved under an extension that says what it is.
+pub(crate) fn has_extension(mime: &str) -> bool {
+    extension(mime) != "bin"
+}
+
 /// The usual extension of a type that is safe to open, and `bin` for any other.
 fn extension(mime: &str) -> &'static str {
     match mime.split(';').next().unwrap_or_default().trim().to_lowercase().as_str() {
@@ -54,6 +59,10 @@ fn extension(mime: &str) -> &'static str {
         "image/gif" => "gif",
         "image/webp" => "webp",
         "image/svg+xml" => "svg",
+        "image/avif" => "avif",
+        "image/heif" | "image/heic" => "heic",
+        "image/tiff" => "tiff",
+        "audio/aac" => "aac",
         "audio/mpeg" | "audio/mp3" => "mp3",
         "audio/wav" | "audio/x-wav" | "audio/wave" => "wav",
         "audio/ogg" | "audio/opus" => "ogg",
@@ -62,8 +71,15 @@ fn extension(mime: &str) -> &'static str {
         "video/mp4" => "mp4",
         "video/webm" => "webm",
         "video/quicktime" => "mov",
+        "video/x-matroska" => "mkv",
+        "application/zip" => "zip",
+        "application/gzip" => "gz",
+        "application/vnd.openxmlformats-officedocument.wordprocessingml.document" => "docx",
+        "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet" => "xlsx",
+        "application/vnd.openxmlformats-officedocument.presentationml.presentation" => "pptx",
         "application/pdf" => "pdf",
         "application/json" => "json",
+        "text/markdown" => "md",
         text if text.starts_with("text/") => "txt",
         _ => "bin",
     }

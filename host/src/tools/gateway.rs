@@ -1,20 +1,19 @@
 //! The way of every tool call: policy, arguments, approval, record, execution, middleware.
 
-use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tackroom_plugin_api::{
-    Approval, ApprovalRequest, Failure, SandboxMode, Tool, ToolCall, ToolInvocation, ToolResult,
-    ToolSpec,
+    Approval, ApprovalRequest, SandboxMode, ToolCall, ToolInvocation, ToolResult, ToolSpec,
 };
 
+use super::approval::Approver;
 use super::arguments::{self, Schema};
-use super::files::{FileCall, FileTool, Workspace};
+use super::files::Workspace;
+use super::job::{Job, Runner};
 use super::line::{Line, Place};
 use super::policy::Policy;
 use super::shorten::{self, excerpt};
@@ -38,11 +37,11 @@ pub struct GatewaySetup<'a> {
     pub run: &'a str,
     /// The absolute path of the folder that the agent works in.
     pub workspace: PathBuf,
-    /// Under `ReadOnly`, the file tools change nothing.
+    /// What commands may change. Under `ReadOnly`, the file tools change nothing either.
     pub sandbox: SandboxMode,
-    /// File tools keep out of it, except for a workspace that has a folder of its own there.
+    /// Tools keep out of it, except for a workspace that has a folder of its own there.
     pub home: &'a Home,
-    /// What else file tools keep out of: the configuration file and the plugin paths.
+    /// What else tools keep out of: the configuration file and the plugin paths.
     pub protected: Vec<PathBuf>,
     /// Who answers for the user, if anybody can.
     pub asker: Option<Arc<dyn Asker>>,
@@ -63,12 +62,10 @@ pub struct Gateway {
     session: String,
     run: String,
     workspace: Arc<Workspace>,
-    asker: Option<Arc<dyn Asker>>,
-    pre_approved: bool,
+    approver: Approver,
     secrets: Secrets,
     result_limit: usize,
     line: Line,
-    prompt: tokio::sync::Mutex<()>,
 }
 
 struct Entry {
@@ -79,15 +76,11 @@ struct Entry {
     denied: Option<&'static str>,
 }
 
-enum Runner {
-    File(FileTool),
-    Plugin(Arc<dyn Tool>, Schema),
-}
-
-/// A call whose arguments fit.
-enum Job {
-    File(Arc<FileCall>),
-    Plugin(Arc<dyn Tool>),
+impl Entry {
+    /// Whether a call has the line to itself. Messages must reach the user in their order.
+    fn runs_alone(&self) -> bool {
+        !self.spec.read_only || matches!(self.runner, Runner::Message)
+    }
 }
 
 impl Gateway {
@@ -95,9 +88,9 @@ impl Gateway {
     pub fn new(setup: GatewaySetup<'_>) -> Arc<Self> {
         let GatewaySetup { registry, config, runtime, .. } = setup;
         let policy = Policy::new(config);
-        let own = FileTool::ALL.map(|tool| (tool.spec(), None, Runner::File(tool)));
+        let own = Runner::own(setup.sandbox);
         let plugins = registry.tools.iter().filter_map(|entry| {
-            if FileTool::ALL.iter().any(|own| own.name() == entry.spec.name) {
+            if own.iter().any(|(own, _)| own.name == entry.spec.name) {
                 let (plugin, tool) = (&entry.plugin, &entry.spec.name);
                 tracing::warn!(plugin, tool, "a tool is left out because the host has its name");
                 return None;
@@ -105,7 +98,9 @@ impl Gateway {
             let runner = Runner::Plugin(Arc::clone(&entry.tool), Schema::default());
             Some((entry.spec.clone(), Some(entry.plugin.clone()), runner))
         });
-        let tools = own.into_iter().chain(plugins).map(|(spec, plugin, runner)| {
+        let plugins: Vec<_> = plugins.collect();
+        let own = own.into_iter().map(|(spec, runner)| (spec, None, runner));
+        let tools = own.chain(plugins).map(|(spec, plugin, runner)| {
             let changes_files = matches!(runner, Runner::File(_)) && !spec.read_only;
             let denied = if !policy.permits(&spec.name) {
                 Some("the tool policy does not allow it")
@@ -118,6 +113,7 @@ impl Gateway {
         });
         let middleware: Vec<_> =
             registry.middleware.iter().filter(|entry| entry.targets(runtime)).cloned().collect();
+        let pre_approved = setup.pre_approved || config.approval == ApprovalMode::Allow;
         Arc::new(Self {
             tools: tools.collect(),
             middleware,
@@ -126,12 +122,10 @@ impl Gateway {
             session: setup.session.to_owned(),
             run: setup.run.to_owned(),
             workspace: Arc::new(Workspace::new(setup.workspace, setup.home, setup.protected)),
-            asker: setup.asker,
-            pre_approved: setup.pre_approved || config.approval == ApprovalMode::Allow,
+            approver: Approver::new(setup.asker, pre_approved, setup.secrets.clone()),
             secrets: setup.secrets,
             result_limit: shorten::limit(setup.context_window),
             line: Line::default(),
-            prompt: tokio::sync::Mutex::default(),
         })
     }
 
@@ -154,29 +148,12 @@ impl Gateway {
 
     /// Whether every action has its yes in advance, from the command line or `tools.approval`.
     pub fn is_pre_approved(&self) -> bool {
-        self.pre_approved
+        self.approver.pre_approved
     }
 
     /// Gets the user's yes for an action, a native tool's too. One request is shown at a time.
     pub async fn approve(&self, request: &ApprovalRequest) -> Approval {
-        let denial = match &self.asker {
-            _ if self.pre_approved => return Approval { approved: true, reason: String::new() },
-            None => {
-                "it needs approval and there is nobody to ask. The user can allow it with --yes \
-                 or tools.approval: \"allow\""
-            }
-            Some(asker) => {
-                let mut shown = request.clone();
-                self.secrets.scrub_in_place(&mut shown.summary);
-                self.secrets.scrub_json(&mut shown.details);
-                let _one_at_a_time = self.prompt.lock().await;
-                if asker.approve(&shown).await {
-                    return Approval { approved: true, reason: String::new() };
-                }
-                "the user did not approve it. Do not try to do the same in another way"
-            }
-        };
-        Approval { approved: false, reason: format!("`{}` was denied: {denial}.", request.tool) }
+        self.approver.approve(request, None).await
     }
 
     /// Runs one call to its result, which is ready for the model, the transcript and clients.
@@ -191,7 +168,7 @@ impl Gateway {
         recorded: BoxFuture<'static, Result<(), String>>,
     ) -> BoxFuture<'static, ToolResult> {
         let admitted = (self.find(&call.name))
-            .map(|index| (index, self.line.join(!self.tools[index].spec.read_only)));
+            .map(|index| (index, self.line.join(self.tools[index].runs_alone())));
         let gateway = Arc::clone(self);
         Box::pin(async move {
             let answered = match admitted {
@@ -233,17 +210,11 @@ impl Gateway {
         recorded: BoxFuture<'static, Result<(), String>>,
     ) -> Result<ToolResult, String> {
         let Entry { spec, runner, .. } = entry;
-        let invalid = |problem: String| arguments::invalid(spec, &problem);
-        let args = arguments::object(call.args).map_err(invalid)?;
-        let job = match runner {
-            Runner::File(tool) => Job::File(Arc::new(tool.parse(&args).map_err(invalid)?)),
-            Runner::Plugin(tool, schema) => {
-                schema.check(spec, &args)?;
-                Job::Plugin(Arc::clone(tool))
-            }
-        };
+        let args =
+            arguments::object(call.args).map_err(|problem| arguments::invalid(spec, &problem))?;
+        let job = runner.job(spec, &args)?;
         place.reached().await;
-        if !spec.read_only && !self.pre_approved {
+        if !spec.read_only && (!self.is_pre_approved() || job.unenforced().is_some()) {
             self.seek_approval(spec, &job, &args).await?;
         }
         recorded.await.map_err(|error| {
@@ -256,11 +227,14 @@ impl Gateway {
             run: self.run.clone(),
             workspace: self.workspace.root().to_owned(),
         };
-        let result = self.execute(&job, &invocation, place).await;
+        let place = Arc::new(place);
+        // Middleware takes its time, in which the next message must not overtake this one.
+        let _kept = matches!(job, Job::Message(_)).then(|| Arc::clone(&place));
+        let result = job.run(&invocation, &self.workspace, &self.secrets, place).await;
         let result = self.filter(&spec.name, invocation, result).await;
         Ok(match job {
             Job::File(file) => file.select_lines(result),
-            Job::Plugin(_) => result,
+            _ => result,
         })
     }
 
@@ -268,46 +242,17 @@ impl Gateway {
         // Keys go before the summary is cut short, which could leave a part of one.
         let mut details = args.clone();
         self.secrets.scrub_json(&mut details);
-        let summary = match job {
-            // With nobody to ask, a rehearsal would only let the model probe files unseen.
-            Job::File(file) if self.asker.is_some() => {
-                let (file, secrets) = (Arc::clone(file), self.secrets.clone());
-                self.on_files(move |workspace| file.rehearse(workspace, &secrets)).await?
-            }
-            _ => format!("{} {}", spec.name, excerpt(&details.to_string(), 2000)),
+        // With nobody to ask, a rehearsal would only let the model probe files unseen.
+        let rehearsed = if self.approver.can_ask() {
+            job.rehearse(&self.workspace, &self.secrets).await?
+        } else {
+            None
         };
+        let summary = rehearsed
+            .unwrap_or_else(|| format!("{} {}", spec.name, excerpt(&details.to_string(), 2000)));
         let request = ApprovalRequest { tool: spec.name.clone(), summary, details };
-        let Approval { approved, reason } = self.approve(&request).await;
+        let Approval { approved, reason } = self.approver.approve(&request, job.unenforced()).await;
         if approved { Ok(()) } else { Err(reason) }
-    }
-
-    async fn execute(&self, job: &Job, invocation: &ToolInvocation, place: Place) -> ToolResult {
-        let ended = match job {
-            Job::File(file) => {
-                let file = Arc::clone(file);
-                // The thread cannot be cancelled, so it is the one that holds the place.
-                self.on_files(move |workspace| {
-                    let _place = place;
-                    file.run(workspace)
-                })
-                .await
-            }
-            Job::Plugin(tool) => AssertUnwindSafe(async { tool.execute(invocation).await })
-                .catch_unwind()
-                .await
-                .unwrap_or_else(|panic| Err(Failure::from_panic(&*panic)))
-                .map_err(|failure| format!("The tool failed: {failure}")),
-        };
-        ended.unwrap_or_else(ToolResult::error)
-    }
-
-    async fn on_files<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Workspace) -> Result<T, String> + Send + 'static,
-    ) -> Result<T, String> {
-        let workspace = Arc::clone(&self.workspace);
-        let ended = tokio::task::spawn_blocking(move || work(&workspace)).await;
-        ended.map_err(|error| format!("The tool failed: {error}"))?
     }
 
     async fn filter(&self, tool: &str, call: ToolInvocation, mut result: ToolResult) -> ToolResult {

@@ -1,9 +1,13 @@
 //! The host's tools, and the one gateway through which every harness calls them.
 
+mod approval;
 mod arguments;
+mod exec;
 mod files;
 mod gateway;
+mod job;
 mod line;
+mod message;
 mod middleware;
 mod policy;
 mod secrets;
@@ -13,5 +17,6 @@ mod tests;
 
 pub use files::image_type;
 pub use gateway::{Gateway, GatewaySetup};
+pub use message::message_text;
 pub use policy::restriction;
 pub use secrets::{Scrubber, Secrets};

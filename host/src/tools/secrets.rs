@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fmt, mem};
 
 use serde_json::Value;
-use tackroom_plugin_api::ToolResult;
+use tackroom_plugin_api::{Media, ToolResult};
 
 const MASK: &str = "[REDACTED]";
 
@@ -14,18 +14,33 @@ const MIN_CHARS: usize = 8;
 
 /// The configured keys. Clones share them.
 #[derive(Clone, Default)]
-pub struct Secrets(Arc<[String]>);
+pub struct Secrets {
+    values: Arc<[String]>,
+    variables: Arc<[String]>,
+}
 
 impl Secrets {
     /// Remembers each value of at least eight characters, without surrounding white space.
     pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let values = values.into_iter().map(|value| value.as_ref().trim().to_owned());
-        Self(values.filter(|value| value.chars().count() >= MIN_CHARS).collect())
+        let values = values.filter(|value| value.chars().count() >= MIN_CHARS).collect();
+        Self { values, variables: Arc::default() }
+    }
+
+    /// Also remembers the environment variables that the keys come from.
+    pub fn with_variables(self, names: impl IntoIterator<Item = String>) -> Self {
+        Self { variables: names.into_iter().collect(), ..self }
+    }
+
+    /// Whether an environment variable is a key's own, or holds one.
+    pub(super) fn is_in_variable(&self, name: &str, value: &str) -> bool {
+        self.variables.iter().any(|known| known.eq_ignore_ascii_case(name))
+            || self.values.iter().any(|key| value.contains(key.as_str()))
     }
 
     /// The text with `[REDACTED]` in place of each key; borrowed if it holds none.
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut found: Vec<_> = (self.0.iter())
+        let mut found: Vec<_> = (self.values.iter())
             .filter(|key| text.contains(key.as_str()))
             .flat_map(|key| text.match_indices(key.as_str()))
             .map(|(start, key)| (start, start + key.len()))
@@ -68,10 +83,16 @@ impl Secrets {
         }
     }
 
-    /// Scrubs a result's text and details.
+    /// Scrubs a result's text, its details and those of its files that are text.
     pub fn scrub_result(&self, result: &mut ToolResult) {
         self.scrub_in_place(&mut result.text);
         self.scrub_json(&mut result.details);
+        for file in &mut result.media {
+            let Some(text) = Media::text_of(&file.mime, &file.data) else { continue };
+            if let Cow::Owned(clean) = self.scrub(&text) {
+                file.data = clean.into_bytes().into();
+            }
+        }
     }
 }
 
@@ -92,7 +113,7 @@ impl Scrubber {
             starts.find(|&start| text.get(start..).is_some_and(|end| key.starts_with(end)))
         };
         self.held =
-            text.split_off(secrets.0.iter().filter_map(opening).min().unwrap_or(text.len()));
+            text.split_off(secrets.values.iter().filter_map(opening).min().unwrap_or(text.len()));
         text
     }
 
@@ -104,6 +125,6 @@ impl Scrubber {
 
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Secrets({} values)", self.0.len())
+        write!(f, "Secrets({} values)", self.values.len())
     }
 }

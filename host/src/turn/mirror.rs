@@ -184,8 +184,10 @@ impl<S: Sink> Mirror<S> {
         if !is_error && name != "read" {
             self.record.media.extend_from_slice(media);
         }
+        // One that it sends is the other way round.
+        let is_for_model = |file: &&Media| file.is_image() && name != "message";
         self.sink.store(Message {
-            images: media.iter().filter(|file| file.is_image()).cloned().collect(),
+            images: media.iter().filter(is_for_model).cloned().collect(),
             tool_call_id: Some(id.clone()),
             tool_name: Some(name.clone()),
             is_error: *is_error,

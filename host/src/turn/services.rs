@@ -24,7 +24,7 @@ use super::offer::Offer;
 use crate::ask::Asker;
 use crate::plan::Plan;
 use crate::sessions::{StoreError, TurnLog};
-use crate::tools::{Gateway, Secrets};
+use crate::tools::{Gateway, Secrets, message_text};
 
 /// The most bytes that one attempt may emit.
 const MAX_EMITTED: usize = 64 << 20;
@@ -165,19 +165,22 @@ impl Services {
             return ready(Reply::status(TACKROOM_GONE)).boxed();
         };
         call.id.clone_from(&id);
-        let message =
-            call.args["text"].as_str().filter(|_| call.name == "message").map(str::to_owned);
+        let message = message_text(&call);
         let log = Arc::clone(&self.context.log);
         let recorded = async move { log.sync().await.map_err(|error| error.to_string()) };
         let result = self.context.gateway.call(call, recorded.boxed());
         let open = Open(Arc::clone(&self), id);
         self.while_running(async move {
-            let result = result.await;
+            let mut result = result.await;
             open.0.count_media(&result);
             open.0.mirror(|mirror| {
                 mirror.end_call(&open.1, Some(&result));
-                message.filter(|_| !result.is_error).inspect(|text| mirror.deliver(text));
+                message.as_ref().filter(|_| !result.is_error).inspect(|text| mirror.deliver(text));
             });
+            // The files are the user's now, and may be of a kind or size that no model takes.
+            if message.is_some() {
+                result.media.clear();
+            }
             result.into()
         })
     }

@@ -4,7 +4,9 @@ use std::mem;
 
 use regex::{Regex, RegexBuilder};
 use serde_json::Value;
-use tackroom_plugin_api::{Failure, ToolResultEvent, ToolResultMiddleware, Verdict, async_trait};
+use tackroom_plugin_api::{
+    Failure, Media, ToolResultEvent, ToolResultMiddleware, Verdict, async_trait,
+};
 
 use crate::{assignments, private_keys, tokens};
 
@@ -78,12 +80,19 @@ impl ToolResultMiddleware for Redactor {
     async fn transform(&self, event: &ToolResultEvent<'_>) -> Result<Verdict, Failure> {
         let mut details = event.details()?;
         let text = self.mask(event.text);
-        if !self.mask_json(&mut details) && text.is_none() {
+        let mask_file = |&(mime, data): &(&str, &[u8])| self.mask(&Media::text_of(mime, data)?);
+        let files: Vec<_> = event.media.iter().map(mask_file).collect();
+        if !self.mask_json(&mut details) && text.is_none() && files.iter().all(Option::is_none) {
             return Ok(Verdict::Unchanged);
         }
         let mut result = ToolResultEvent { text: "", ..event.clone() }.to_result()?;
         result.text = text.unwrap_or_else(|| event.text.to_owned());
         result.details = details;
+        for (file, masked) in result.media.iter_mut().zip(files) {
+            if let Some(masked) = masked {
+                file.data = masked.into_bytes().into();
+            }
+        }
         Ok(Verdict::Result(result))
     }
 }

@@ -65,7 +65,7 @@ pub(super) enum FileCall {
 impl FileTool {
     pub(super) const ALL: [Self; 3] = [Self::Read, Self::Write, Self::Edit];
 
-    pub(super) fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
             Self::Write => "write",
@@ -195,6 +195,11 @@ impl FileCall {
         (workspace.locate(path).and_then(|target| work(&target)))
             .map_err(|error| format!("Cannot {} `{path}`: {error}.", tool.name()))
     }
+}
+
+/// A file's bytes, or a clause that says why the tools may not have them.
+pub(super) fn content(workspace: &Workspace, path: &str) -> Result<Vec<u8>, String> {
+    workspace.locate(path).and_then(|target| target.read()).map_err(|error| error.to_string())
 }
 
 /// The media type of an image that models can take, from its first bytes.

@@ -1,4 +1,4 @@
-//! Decides which paths the file tools may touch.
+//! Decides which paths the tools may touch.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -61,7 +61,7 @@ impl Workspace {
 
     /// The real places of everything protected, with what the links in those folders lead to:
     /// a plugin is often installed as a link to where it is built.
-    fn protected_now(&self, root: &Path) -> Vec<PathBuf> {
+    pub(in crate::tools) fn protected_now(&self, root: &Path) -> Vec<PathBuf> {
         let real = |path: &Path| {
             let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
             resolve(&path, MAX_MISSING).unwrap_or(path)
@@ -71,6 +71,29 @@ impl Workspace {
             .map(|entry| real(&entry.path()));
         let home = Some(real(&self.home)).filter(|home| home == root || !root.starts_with(home));
         self.protected.iter().map(|path| real(path)).chain(links).chain(home).collect()
+    }
+
+    /// The real places of the links on the way to anything protected. Whoever could replace one
+    /// would choose what Tackroom loads next.
+    #[cfg(target_os = "linux")]
+    pub(in crate::tools) fn links_to_protected(&self) -> Vec<PathBuf> {
+        let named = self.protected.iter().chain([&self.home]).flat_map(std::path::absolute);
+        let entries = self.protected.iter().flat_map(fs::read_dir).flatten().flatten();
+        let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let mut ways: Vec<_> = named.chain(entries.map(|entry| entry.path())).collect();
+        let mut links = Vec::new();
+        while let Some(way) = ways.pop() {
+            for step in way.ancestors() {
+                if let (Ok(target), Some(name)) = (fs::read_link(step), step.file_name())
+                    && let Some(Ok(folder)) = step.parent().map(fs::canonicalize)
+                    && !links.contains(&folder.join(name))
+                {
+                    links.push(folder.join(name));
+                    ways.push(folder.join(target));
+                }
+            }
+        }
+        links
     }
 }
 

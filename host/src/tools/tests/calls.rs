@@ -41,7 +41,7 @@ fn is_waiting(call: &mut (impl Future + Unpin)) -> bool {
 #[tokio::test]
 async fn a_denied_tool_is_neither_listed_nor_run() {
     let mut rig = Rig::new();
-    assert_eq!(names(&rig), ["read", "write", "edit"]);
+    assert_eq!(names(&rig), ["read", "write", "edit", "exec", "message"]);
     assert_eq!(rig.restriction(), None);
     rig.config.allow = Some(vec!["READ".into(), "w*".into()]);
     rig.config.deny = vec!["Wri?e".into()];
@@ -65,7 +65,7 @@ async fn a_plugin_cannot_take_the_name_of_a_host_tool() {
     let mut rig = Rig::new();
     rig.add_tool("read", true, |_| async { Ok(ToolResult::text("plugin")) });
     rig.put("a", "file");
-    assert_eq!(names(&rig), ["read", "write", "edit"]);
+    assert_eq!(names(&rig), ["read", "write", "edit", "exec", "message"]);
     assert_eq!(rig.read("a").await.text, "file");
 }
 
@@ -115,7 +115,8 @@ async fn the_user_is_not_asked_about_what_would_be_refused() {
     rig.sandbox = SandboxMode::ReadOnly;
     assert_error(&rig.write("a", "x").await, "read-only");
     assert_error(&rig.edit("a", "old", "x").await, "read-only");
-    assert_eq!((names(&rig), rig.get("a")), (vec!["read".to_owned()], "old".to_owned()));
+    assert_eq!(names(&rig), ["read", "exec", "message"]);
+    assert_eq!(rig.get("a"), "old");
     assert!(user.asked.lock().is_empty());
 }
 
@@ -164,4 +165,49 @@ async fn reads_overlap_and_changes_keep_their_order_even_when_calls_are_dropped(
     assert!(is_waiting(&mut change) && is_waiting(&mut after));
     drop(slow);
     assert!(is_waiting(&mut after) && !is_waiting(&mut change) && !is_waiting(&mut after));
+}
+
+#[tokio::test]
+async fn the_user_sees_the_whole_command() {
+    let (mut rig, user) = asking(Some(false));
+    rig.sandbox = SandboxMode::Off;
+    let start = "echo a; ".repeat(1000);
+    let command = format!("{start}echo {KEY}");
+    assert_error(&rig.call("exec", json!({"command": command})).await, "did not approve");
+    assert_eq!(*user.asked.lock(), [format!("exec {start}echo [REDACTED]")]);
+}
+
+#[tokio::test]
+async fn outside_the_sandbox_the_user_is_asked_despite_a_yes_in_advance() {
+    for answer in [true, false] {
+        let (rig, user) = asking(Some(answer));
+        let approver = crate::tools::approval::Approver::new(rig.asker, true, Secrets::default());
+        let approval = approver.approve(&ApprovalRequest::default(), Some("none here")).await;
+        assert_eq!((approval.approved, user.asked.lock().len()), (answer, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_message_waits_for_the_one_before_it() {
+    let rig = Rig::new();
+    let gateway = rig.gateway();
+    let first = start(&gateway, "message", json!({"text": "one"}));
+    let call = ToolCall::new("message", json!({"text": "two"}));
+    let (started, mut has_started) = tokio::sync::oneshot::channel();
+    let recorded = async { started.send(()).map_err(|()| String::new()) };
+    let mut second = gateway.call(call, recorded.boxed());
+    assert!(is_waiting(&mut second) && is_waiting(&mut has_started));
+    assert_eq!([first.await.text, second.await.text], ["Sent the text."; 2]);
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_be_run_gets_the_reason() {
+    let rig = Rig { sandbox: SandboxMode::Off, ..Rig::new() };
+    assert_error(&rig.call("exec", json!({"command": " "})).await, "is empty");
+    assert_error(&rig.call("exec", json!({"command": "a", "timeoutSeconds": 0})).await, "above 0");
+    for command in ["a\0b".to_owned(), "a".repeat(4 << 20)] {
+        assert_error(&rig.call("exec", json!({"command": command})).await, "could not be started");
+    }
+    let endless = json!({"command": "exit 0", "timeoutSeconds": 1e300});
+    assert_eq!(rig.call("exec", endless).await.text, "[exit status 0]");
 }

@@ -145,6 +145,6 @@ fn assert_error(result: &ToolResult, words: &str) {
     assert!(result.is_error && result.text.contains(words), "expected {words:?} in {result:?}");
 }
 
-fn seeded() -> Config {
+pub(super) fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

@@ -114,7 +114,8 @@ impl Tool for Probe {
     fn spec(&self) -> ToolSpec {
         ToolSpec {
             name: "mirror".to_owned(),
-            description: "Returns `text` backwards, as text and in the details.".to_owned(),
+            description: "Returns `text` backwards, as text and in the details, and `media`."
+                .to_owned(),
             input_schema: json!({ "type": "object" }),
             read_only: true,
         }
@@ -123,7 +124,8 @@ impl Tool for Probe {
     async fn execute(&self, call: &ToolInvocation) -> Result<ToolResult, Failure> {
         self.note(json!({ "executed": call.args }))?;
         let text: String = call.args["text"].as_str().unwrap_or_default().chars().rev().collect();
-        Ok(ToolResult { details: json!({ "copy": text }), ..ToolResult::text(text) })
+        let media = serde_json::from_value(call.args["media"].clone()).unwrap_or_default();
+        Ok(ToolResult { details: json!({ "copy": text }), media, ..ToolResult::text(text) })
     }
 }
 

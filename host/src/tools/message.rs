@@ -1,0 +1,113 @@
+//! The tool `message`. It only checks the call and reads the files: the turn delivers.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tackroom_plugin_api::{Media, ToolCall, ToolResult, ToolSpec};
+
+use super::arguments;
+use super::files::{self, Workspace};
+use crate::delivery::has_extension;
+
+const NAME: &str = "message";
+const MAX_FILES: usize = 64;
+const MAX_BYTES: usize = 256 << 20;
+
+pub(super) fn spec() -> ToolSpec {
+    ToolSpec {
+        name: NAME.to_owned(),
+        description: "Send the user text, files (images, audio, video, documents) or both. The \
+                      text becomes part of your reply, so do not repeat it; if there is nothing \
+                      to add, answer NO_REPLY."
+            .to_owned(),
+        input_schema: json!({
+            "type": "object",
+            "properties": {
+                "text": {"type": "string", "description": "What to say"},
+                "media": {
+                    "type": "array",
+                    "items": {"type": "string"},
+                    "description": "The paths of files in the workspace",
+                },
+            },
+            "additionalProperties": false,
+        }),
+        read_only: true,
+    }
+}
+
+/// The text to deliver once `call` has succeeded, if it is a call of `message`.
+pub fn message_text(call: &ToolCall) -> Option<String> {
+    let args = (call.name == NAME).then(|| arguments::object(call.args.clone()))?;
+    Some(MessageCall::parse(&args.ok()?).ok()?.text)
+}
+
+/// A call of `message`.
+pub(super) struct MessageCall {
+    text: String,
+    paths: Vec<String>,
+}
+
+impl MessageCall {
+    pub(super) fn parse(args: &Value) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Arguments {
+            text: Option<String>,
+            media: Option<Paths>,
+        }
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "`media` must be a list of paths")]
+        enum Paths {
+            One(String),
+            Many(Vec<String>),
+        }
+
+        let Arguments { text, media } =
+            Arguments::deserialize(args).map_err(|error| error.to_string())?;
+        let text = text.filter(|text| !text.trim().is_empty()).unwrap_or_default();
+        let mut paths = match media {
+            None => Vec::new(),
+            Some(Paths::One(path)) => vec![path],
+            Some(Paths::Many(paths)) => paths,
+        };
+        // Models fill in what they do not need with an empty string.
+        paths.retain(|path| !path.is_empty());
+        match paths.len() {
+            0 if text.is_empty() => Err("give `text`, `media` or both".to_owned()),
+            ..=MAX_FILES => Ok(Self { text, paths }),
+            _ => Err(format!("one message takes at most {MAX_FILES} files")),
+        }
+    }
+
+    /// Sends all of it or nothing. It blocks.
+    pub(super) fn run(&self, workspace: &Workspace) -> Result<ToolResult, String> {
+        let (mut media, mut bytes) = (Vec::new(), 0);
+        let mut sent = Vec::from_iter((!self.text.is_empty()).then(|| "the text".to_owned()));
+        for path in &self.paths {
+            let refuse = |why| format!("Cannot send `{path}`: {why}. Nothing was sent.");
+            let content = files::content(workspace, path).map_err(refuse)?;
+            bytes += content.len();
+            if bytes > MAX_BYTES {
+                return Err(refuse(format!("one message takes at most {} MiB", MAX_BYTES >> 20)));
+            }
+            let mime = media_type(path, &content);
+            sent.push(format!("{path} ({mime}, {} bytes)", content.len()));
+            media.push(Media::new(mime, content));
+        }
+        Ok(ToolResult { media, ..ToolResult::text(format!("Sent {}.", sent.join(", "))) })
+    }
+}
+
+fn media_type(path: &str, content: &[u8]) -> &'static str {
+    let by_content = infer::get(content)
+        .filter(|kind| kind.matcher_type() != infer::MatcherType::Text)
+        .map(|kind| kind.mime_type());
+    let by_name = mime_guess::from_path(path).first_raw();
+    if Media::text_of("", content).is_none() {
+        return by_content.or(by_name).unwrap_or("application/octet-stream");
+    }
+    // Text resembles other things by chance: `BMW` starts like a bitmap, and `.ts` is a video too.
+    let named_as_text = by_name.filter(|mime| mime.starts_with("text/"));
+    let mut candidates = [named_as_text, by_content, by_name].into_iter().flatten();
+    candidates.find(|mime| has_extension(mime)).unwrap_or("text/plain")
+}
