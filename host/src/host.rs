@@ -136,6 +136,8 @@ impl HostBuilder {
 fn bundled() -> Vec<Bundled> {
     vec![
         #[cfg(feature = "bundled")]
+        Bundled { plugin: &tackroom_capture::PLUGIN, on_by_default: false },
+        #[cfg(feature = "bundled")]
         Bundled { plugin: &tackroom_redact::PLUGIN, on_by_default: false },
     ]
 }

@@ -13,7 +13,7 @@
 //! # }
 //! ```
 
-mod ask;
+pub mod ask;
 #[doc(hidden)]
 pub mod boundary;
 mod builtin;
@@ -24,6 +24,7 @@ pub mod cli;
 pub mod config;
 #[doc(hidden)]
 pub mod delivery;
+pub mod doctor;
 mod error;
 mod forget;
 #[doc(hidden)]

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use tackroom_plugin_api::NativeTools;
 
 use crate::Error;
+use crate::config::edit::backups;
 use crate::config::{Agent, Config, Loaded, process_env};
 use crate::home::Home;
 use crate::models::{Catalog, ModelRef, ResolvedModel};
@@ -45,8 +46,8 @@ impl Setup {
 
     /// What file tools must keep out of, beside the home.
     pub(crate) fn protected_paths(&self) -> Vec<PathBuf> {
-        let find =
-            || [vec![self.loaded.file().to_owned()], self.plugins.protected_paths()].concat();
+        let file = self.loaded.file();
+        let find = || [vec![file.into()], backups(file), self.plugins.protected_paths()].concat();
         self.protected.get_or_init(find).clone()
     }
 
@@ -138,16 +139,21 @@ impl Setup {
             return Err(unavailable.into());
         }
 
-        let mut secrets = self.loaded.secrets().clone();
-        catalog.key_variables().for_each(|name| secrets.add_variable(name, &process_env));
         Ok(Route {
             restriction: tools::restriction(&registry, &selection.harness, &self.config().tools),
-            secrets: Secrets::new(secrets.values.iter().map(|value| value.expose()))
-                .with_variables(secrets.variables),
+            secrets: self.secrets(&catalog),
             model: resolved,
             selection,
             registry,
         })
+    }
+
+    /// The keys of the configuration and of these providers.
+    pub(crate) fn secrets(&self, catalog: &Catalog) -> Secrets {
+        let mut secrets = self.loaded.secrets().clone();
+        catalog.key_variables().for_each(|name| secrets.add_variable(name, &process_env));
+        Secrets::new(secrets.values.iter().map(|value| value.expose()))
+            .with_variables(secrets.variables)
     }
 
     /// Says why a harness that the policy names is not among the registered ones.

@@ -2,19 +2,24 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
 
+mod agent_end;
 mod boundary;
 mod builtin;
 mod builtin_context;
 mod builtin_faults;
+mod chat;
 mod configuration;
 mod delivery;
+mod doctor;
 mod embedding;
 mod exec;
 mod fallback;
+mod forgetting;
 mod linked;
 mod loading;
 mod middleware;
 mod plan;
+mod questions;
 mod run;
 mod selection;
 mod sessions;

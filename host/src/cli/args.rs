@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 use serde_json::json;
 
-use super::{models, plugins, run, sessions, status, terminal};
+use super::{chat, doctor, models, plugins, run, sessions, status, terminal};
 
 /// A host for agent harnesses that ship as native libraries.
 #[derive(Parser)]
@@ -44,16 +44,20 @@ pub(super) struct Globals {
 pub(super) enum Command {
     /// Run one turn and print the reply
     Run(run::Options),
+    /// Talk to an agent, turn by turn
+    Chat(chat::Options),
     /// Show which harness a turn would get, and why
     Status(status::Options),
     /// List providers and models with their auth state and harness
     Models(models::Options),
-    /// Look at stored sessions
+    /// Look at, search, export, reset or delete stored sessions
     #[command(subcommand)]
     Sessions(sessions::Command),
     /// Look at plugins
     #[command(subcommand)]
     Plugins(plugins::Command),
+    /// Find what would make a turn fail or surprise you
+    Doctor(doctor::Options),
 }
 
 /// Reads this process's arguments.

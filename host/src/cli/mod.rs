@@ -1,6 +1,11 @@
 //! The `tackroom` command.
 
 mod args;
+mod asker;
+mod chat;
+mod console;
+mod doctor;
+mod follow;
 mod logging;
 mod models;
 mod output;
@@ -49,11 +54,19 @@ async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Err
         Err(error) => {
             return match &arguments.command {
                 Command::Run(run) => Ok(run::refuse(run, error, output)),
+                Command::Doctor(_) => doctor::unopened(error, output),
                 _ => Err(error),
             };
         }
     };
+    // The doctor has them among its findings.
+    if !matches!(arguments.command, Command::Doctor(_)) {
+        let setup = host.setup();
+        setup.loaded.warnings.iter().for_each(|warning| terminal::complain("warning", warning));
+    }
     let ended = match arguments.command {
+        Command::Chat(chat) => chat::chat(&host, chat, output).await,
+        Command::Doctor(doctor) => doctor::doctor(&host, doctor, &arguments.globals, output).await,
         Command::Run(run) => Ok(run::run(&host, run, output).await),
         Command::Status(status) => status::status(&host, status, output).await,
         Command::Models(models) => models::models(&host, models, output).await,
@@ -70,9 +83,7 @@ fn open(globals: &Globals) -> Result<Host, Error> {
     if let Some(file) = &globals.config {
         builder = builder.config_file(file);
     }
-    let host = builder.build()?;
-    host.setup().loaded.warnings.iter().for_each(|warning| terminal::complain("warning", warning));
-    Ok(host)
+    builder.build()
 }
 
 /// Names the plugins that were refused, which may be why something else goes wrong.

@@ -8,11 +8,9 @@ use tackroom_plugin_api::TurnError;
 
 use super::output::Output;
 use super::terminal::table;
+use crate::doctor::{ANY_MODEL, HarnessState, diagnose};
 use crate::models::{ModelListing, ModelRef, ProviderListing};
 use crate::{Error, Host};
-
-/// Stands for a model that no policy names, to find a provider's usual harness.
-const ANY_MODEL: &str = "*";
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -25,6 +23,7 @@ pub(super) struct Options {
 struct Report {
     providers: Vec<Routed<ProviderListing>>,
     models: Vec<Routed<ModelListing>>,
+    harnesses: Vec<HarnessState>,
 }
 
 /// A listing with the harness that a turn would get, or why it would get none.
@@ -70,8 +69,9 @@ pub(super) async fn models(
         let harness = harness(model.model.clone()).await;
         models.push(Routed::new(model, harness));
     }
+    let harnesses = diagnose(host).await;
     super::warn_of_refusals(host);
-    output.result(&Report { providers, models }, describe)
+    output.result(&Report { providers, models, harnesses }, describe)
 }
 
 fn describe(report: &Report) -> String {
@@ -87,5 +87,5 @@ fn describe(report: &Report) -> String {
         });
         text = text + "\n" + &table(["MODEL", "HARNESS", "CONTEXT"], models);
     }
-    text
+    text + &super::doctor::harness_table(&report.harnesses)
 }

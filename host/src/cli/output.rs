@@ -42,16 +42,15 @@ impl Output {
         value: &T,
         describe: impl FnOnce(&T) -> String,
     ) -> Result<ExitCode, Error> {
-        let written = if self.json {
-            self.json_line(value)
-        } else {
-            self.write(&terminal::inert(&describe(value)))
-        };
-        match written {
-            // A reader such as `head` has all that it wanted.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(unwritable(&error)),
-            _ => Ok(ExitCode::SUCCESS),
+        if self.json {
+            return self.json(value);
         }
+        delivered(self.write(&terminal::inert(&describe(value))))
+    }
+
+    /// Prints a result that is JSON with or without `--json`.
+    pub(super) fn json(&self, value: &impl Serialize) -> Result<ExitCode, Error> {
+        delivered(self.json_line(value))
     }
 
     /// Reports a command's failure.
@@ -61,6 +60,14 @@ impl Output {
             complain(&error);
         }
         exit_code(&error)
+    }
+}
+
+fn delivered(written: io::Result<()>) -> Result<ExitCode, Error> {
+    match written {
+        // A reader such as `head` has all that it wanted.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(unwritable(&error)),
+        _ => Ok(ExitCode::SUCCESS),
     }
 }
 

@@ -40,6 +40,12 @@ impl<'a> ReplyPrinter<'a> {
             TurnEvent::ToolStart { name, args, .. } if self.shows_activity => {
                 self.remark(&format!("[{name} {}]", terminal::one_line(&args.to_string(), 72)))
             }
+            TurnEvent::ToolEnd { name, text, is_error: true, .. } if self.shows_activity => {
+                self.remark(&format!("[{name} failed: {}]", terminal::one_line(text, 120)))
+            }
+            TurnEvent::Compaction if self.shows_activity => {
+                self.remark("[the context was shortened]")
+            }
             TurnEvent::Fallback { model, message, .. } => self.remark(&format!(
                 "warning: {model} gave no answer ({message}); trying the next model"
             )),
@@ -56,6 +62,16 @@ impl<'a> ReplyPrinter<'a> {
         Ok(self.sent.is_true())
     }
 
+    /// Whether the last line of the reply is unfinished.
+    pub(super) fn is_mid_line(&self) -> bool {
+        self.mid_line
+    }
+
+    /// Lets something else use the terminal. A pipe gets the reply's own bytes and no more.
+    pub(super) fn make_way(&mut self) -> io::Result<()> {
+        if self.output.is_terminal { self.end_line() } else { Ok(()) }
+    }
+
     fn write(&mut self, text: &str) -> io::Result<()> {
         if !text.is_empty() {
             self.mid_line = !text.ends_with('\n');
@@ -68,9 +84,7 @@ impl<'a> ReplyPrinter<'a> {
     }
 
     fn remark(&mut self, text: &str) -> io::Result<()> {
-        if self.output.is_terminal {
-            self.end_line()?;
-        }
+        self.make_way()?;
         terminal::note(text);
         Ok(())
     }

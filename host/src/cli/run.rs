@@ -9,12 +9,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser as _};
 use serde::Serialize;
 use tackroom_plugin_api::{Media, ThinkingLevel, TurnError};
 
+use super::follow::Follower;
 use super::output::{self, Output};
-use super::reply::ReplyPrinter;
 use super::signals::Interrupts;
 use crate::sessions::SessionKey;
 use crate::turn::{MAX_IMAGE_BYTES, MAX_PROMPT_BYTES};
-use crate::{Error, Host, RunningTurn, SessionChoice, TurnRequest, TurnResult};
+use crate::{Error, Host, SessionChoice, TurnRequest, TurnResult};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -90,15 +90,13 @@ impl TurnOptions {
 }
 
 pub(super) async fn run(host: &Host, options: Options, output: &Output) -> ExitCode {
-    let started = request(&options).and_then(|request| {
-        let interrupts =
-            Interrupts::listen().map_err(|error| Error::other("host_failure", error))?;
-        Ok((host.start(request), interrupts))
-    });
-    let (mut turn, mut interrupts) = match started {
-        Ok(started) => started,
+    let prepared = request(&options).and_then(|request| Ok((request, Interrupts::listen()?)));
+    let (mut request, mut interrupts) = match prepared {
+        Ok(prepared) => prepared,
         Err(error) => return refuse(&options, error, output),
     };
+    let follower = Follower::new(&mut request, output, options.events);
+    let turn = host.start(request);
     let control = turn.control();
     tokio::spawn(async move {
         interrupts.next().await;
@@ -108,17 +106,11 @@ pub(super) async fn run(host: &Host, options: Options, output: &Output) -> ExitC
         std::process::exit(130);
     });
 
-    let streamed = stream(&mut turn, &options, output).await;
-    if streamed.as_ref().is_err_and(|error| error.code() == "output_failure") {
-        turn.control().cancel();
-    }
-    let result = turn.result().await;
+    let result = follower.follow(turn).await;
     super::warn_of_refusals(host);
-    match streamed {
-        Err(error) if result.error.is_none() || error.code() == "output_failure" => {
-            output.fail(error)
-        }
-        _ => report(&options, &result, output),
+    match result {
+        (_, Some(error)) => output.fail(error),
+        (result, None) => report(&options, &result, output),
     }
 }
 
@@ -162,28 +154,6 @@ fn read_image(path: &Path) -> Result<Media, Error> {
         None => Err(io::Error::other("it is not a PNG, JPEG, GIF or WebP file")),
     });
     image.map_err(|cause| Error::Path { what: "an image", path: path.to_owned(), cause })
-}
-
-async fn stream(turn: &mut RunningTurn, options: &Options, output: &Output) -> Result<(), Error> {
-    let unwritable = |error| output::unwritable(&error);
-    if options.events {
-        while let Some(event) = turn.next_event().await {
-            output.json_line(&event).map_err(unwritable)?;
-        }
-    } else if !output.json {
-        let mut printer = ReplyPrinter::new(output);
-        while let Some(event) = turn.next_event().await {
-            printer.show(&event).map_err(unwritable)?;
-        }
-        if !printer.finish().map_err(unwritable)? {
-            return Err(Error::other(
-                "reply_superseded",
-                "the model withdrew text that had been written already, so the output is not its \
-                 reply. `sessions show` has the reply; --json and --events never have this problem",
-            ));
-        }
-    }
-    Ok(())
 }
 
 fn report(options: &Options, result: &TurnResult, output: &Output) -> ExitCode {

@@ -3,11 +3,12 @@
 use std::fmt::Write as _;
 use std::process::ExitCode;
 
+use serde_json::json;
 use tackroom_plugin_api::Role;
 
 use super::output::Output;
-use super::terminal::table;
-use crate::sessions::{SessionInfo, SessionKey, StoredMessage, StoredTurn, Transcript};
+use super::terminal::{note, table};
+use crate::sessions::{SearchHit, SessionInfo, SessionKey, StoredMessage, StoredTurn, Transcript};
 use crate::{Error, Host};
 
 #[derive(clap::Subcommand)]
@@ -20,6 +21,30 @@ pub(super) enum Command {
     },
     /// Show a session's messages
     Show {
+        /// The session's key
+        key: String,
+    },
+    /// Find the messages that contain every given word, the newest first
+    Search {
+        /// The words, in any letter case
+        #[arg(required = true)]
+        text: Vec<String>,
+        /// Show at most this many
+        #[arg(long, value_name = "N", default_value_t = 50)]
+        limit: u32,
+    },
+    /// Print all that a session has ever held, as JSON
+    Export {
+        /// The session's key
+        key: String,
+    },
+    /// Empty a session's history and have every harness forget it
+    Reset {
+        /// The session's key
+        key: String,
+    },
+    /// Erase a session, its delivered files and its native threads
+    Delete {
         /// The session's key
         key: String,
     },
@@ -37,7 +62,37 @@ pub(super) async fn sessions(
             output.result(&sessions, |sessions| list(sessions))
         }
         Command::Show { key } => output.result(&store.show(&SessionKey::parse(&key)?).await?, show),
+        Command::Search { text, limit } => {
+            let (text, limit) = (text.join(" "), limit as usize);
+            if text.trim().is_empty() {
+                return Err(Error::Usage("the search is empty; give a word to look for".into()));
+            }
+            let mut hits = store.search(&text, limit.saturating_add(1)).await?;
+            if hits.len() > limit {
+                hits.truncate(limit);
+                note(format_args!("More messages match than these {limit}; raise --limit."));
+            }
+            output.result(&hits, |hits| found(hits))
+        }
+        Command::Export { key } => output.json(&store.export(&SessionKey::parse(&key)?).await?),
+        Command::Reset { key } => {
+            host.reset_session(&SessionKey::parse(&key)?).await?;
+            output.result(&json!({ "session": key, "reset": true }), |_| format!("Reset {key}.\n"))
+        }
+        Command::Delete { key } => {
+            host.delete_session(&SessionKey::parse(&key)?).await?;
+            let deleted = json!({ "session": key, "deleted": true });
+            output.result(&deleted, |_| format!("Deleted {key}.\n"))
+        }
     }
+}
+
+fn found(hits: &[SearchHit]) -> String {
+    let rows = hits.iter().map(|SearchHit { session, created, role, snippet, .. }| {
+        let role = format!("{role:?}").to_lowercase();
+        [session.to_string(), format!("{created:.0}"), role, snippet.clone()]
+    });
+    table(["SESSION", "WHEN", "ROLE", "TEXT"], rows)
 }
 
 fn list(sessions: &[SessionInfo]) -> String {

@@ -1,22 +1,31 @@
 //! Requests to stop, from the keyboard or from another process.
 
-use std::io;
+use crate::Error;
 
 /// Ctrl-C and its kin. While this exists they no longer end the process.
 pub(super) struct Interrupts(platform::Sources);
 
+/// What a signal asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Interrupt {
+    /// Ctrl-C: stop what is being done.
+    Cancel,
+    /// End the program.
+    Quit,
+}
+
 impl Interrupts {
-    pub(super) fn listen() -> io::Result<Self> {
-        platform::listen().map(Self)
+    pub(super) fn listen() -> Result<Self, Error> {
+        platform::listen().map(Self).map_err(|error| Error::other("host_failure", error))
     }
 
     /// Waits for the next one.
-    pub(super) async fn next(&mut self) {
+    pub(super) async fn next(&mut self) -> Interrupt {
         let (first, second, third) = &mut self.0;
         tokio::select! {
-            _ = first.recv() => {}
-            _ = second.recv() => {}
-            _ = third.recv() => {}
+            _ = first.recv() => Interrupt::Cancel,
+            _ = second.recv() => Interrupt::Quit,
+            _ = third.recv() => Interrupt::Quit,
         }
     }
 }

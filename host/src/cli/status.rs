@@ -47,8 +47,8 @@ async fn warn_of_idle_policies(host: &Host) {
     }
     for entry in idle(&*setup.registry(None).await) {
         if let Some(why) = entry.ineffective {
-            let message = format!("this policy has no effect: {why}");
-            terminal::complain("warning", setup.loaded.problem(&entry.rule, message, why.remedy()));
+            let problem = setup.loaded.problem(&entry.rule, why.to_string(), why.remedy());
+            terminal::complain("warning", problem);
         }
     }
 }

@@ -5,6 +5,7 @@
 //! for what only makes sense in context.
 
 mod agent;
+pub mod edit;
 mod expand;
 mod place;
 mod problem;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::{fmt, mem};
 
+use parking_lot::RwLock;
 use serde_json::Value;
 use tackroom_plugin_api::{Media, ToolResult};
 
@@ -15,7 +16,7 @@ const MIN_CHARS: usize = 8;
 /// The configured keys. Clones share them.
 #[derive(Clone, Default)]
 pub struct Secrets {
-    values: Arc<[String]>,
+    values: Arc<RwLock<Vec<String>>>,
     variables: Arc<[String]>,
 }
 
@@ -24,7 +25,18 @@ impl Secrets {
     pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let values = values.into_iter().map(|value| value.as_ref().trim().to_owned());
         let values = values.filter(|value| value.chars().count() >= MIN_CHARS).collect();
-        Self { values, variables: Arc::default() }
+        Self { values: Arc::new(RwLock::new(values)), variables: Arc::default() }
+    }
+
+    /// Adds what the user gave as a secret, however short, and its spelling inside a JSON string.
+    pub fn add_answer(&self, answer: &str) {
+        let (answer, mut values) = (answer.trim(), self.values.write());
+        let quoted = Value::from(answer).to_string();
+        for spelling in [answer, &quoted[1..quoted.len() - 1]] {
+            if !spelling.is_empty() && !values.iter().any(|known| known == spelling) {
+                values.push(spelling.to_owned());
+            }
+        }
     }
 
     /// Also remembers the environment variables that the keys come from.
@@ -35,12 +47,12 @@ impl Secrets {
     /// Whether an environment variable is a key's own, or holds one.
     pub(super) fn is_in_variable(&self, name: &str, value: &str) -> bool {
         self.variables.iter().any(|known| known.eq_ignore_ascii_case(name))
-            || self.values.iter().any(|key| value.contains(key.as_str()))
+            || self.values.read().iter().any(|key| value.contains(key.as_str()))
     }
 
     /// The text with `[REDACTED]` in place of each key; borrowed if it holds none.
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut found: Vec<_> = (self.values.iter())
+        let mut found: Vec<_> = (self.values.read().iter())
             .filter(|key| text.contains(key.as_str()))
             .flat_map(|key| text.match_indices(key.as_str()))
             .map(|(start, key)| (start, start + key.len()))
@@ -112,8 +124,9 @@ impl Scrubber {
             let mut starts = text.len().saturating_sub(key.len())..text.len();
             starts.find(|&start| text.get(start..).is_some_and(|end| key.starts_with(end)))
         };
-        self.held =
-            text.split_off(secrets.values.iter().filter_map(opening).min().unwrap_or(text.len()));
+        self.held = text.split_off(
+            secrets.values.read().iter().filter_map(opening).min().unwrap_or(text.len()),
+        );
         text
     }
 
@@ -125,6 +138,6 @@ impl Scrubber {
 
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Secrets({} values)", self.values.len())
+        write!(f, "Secrets({} values)", self.values.read().len())
     }
 }

@@ -200,13 +200,18 @@ impl Services {
     }
 
     fn ask_user(self: Arc<Self>, Questions { questions }: Questions) -> BoxFuture<'static, Reply> {
-        let asker = self.context.asker.clone();
+        let (asker, secrets) = (self.context.asker.clone(), self.context.secrets.clone());
         self.mirror(|mirror| mirror.record.side_effects |= asker.is_some());
         self.while_running(async move {
             let mut answers = match asker {
                 Some(asker) => asker.ask(&questions).await,
                 None => Answers::new(),
             };
+            // The harness may repeat a secret, in its reply or in a tool call.
+            let hidden = questions.iter().filter(|question| question.is_secret);
+            hidden
+                .filter_map(|question| answers.get(&question.id)?.as_deref())
+                .for_each(|answer| secrets.add_answer(answer));
             let answer =
                 |question: &Question| (question.id.clone(), answers.remove(&question.id).flatten());
             Reply::json(&questions.iter().map(answer).collect::<Answers>())

@@ -4,6 +4,7 @@ mod fixtures;
 mod libraries;
 pub mod model;
 mod process;
+mod terminal;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use libraries::{built, compile_c};
 pub use process::{Ran, Running};
 pub use serde_json::{Value, json};
+pub use terminal::Terminal;
 
 /// How long anything may take before a test gives up on it. No test measures speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);

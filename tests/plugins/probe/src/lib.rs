@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 use std::io::Write as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tackroom_plugin_api::serde_json::{Value, json};
@@ -17,6 +17,9 @@ const TICK: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 struct Probe {
+    /// The id of the harness and of its provider.
+    id: &'static str,
+    diagnosis: Diagnosis,
     journal: PathBuf,
     native_tools: NativeTools,
 }
@@ -45,6 +48,12 @@ async fn misbehave(how: &str, said: &str) -> Result<(), Failure> {
     }
 }
 
+async fn appears(file: &Path) {
+    while !file.exists() {
+        tokio::time::sleep(TICK).await;
+    }
+}
+
 /// Passes a child process's output through a socket, from a task that waits for a timer.
 async fn use_tokio() -> Result<String, Failure> {
     let child = tokio::process::Command::new("/bin/sh").args(["-c", "printf relayed"]).output();
@@ -63,12 +72,13 @@ async fn use_tokio() -> Result<String, Failure> {
 #[async_trait]
 impl AgentHarness for Probe {
     fn info(&self) -> HarnessInfo {
-        HarnessInfo { native_tools: self.native_tools, ..HarnessInfo::new("probe", "Probe") }
+        let plain = HarnessInfo::new(self.id, "Probe");
+        HarnessInfo { native_tools: self.native_tools, can_compact: true, ..plain }
     }
 
     async fn supports(&self, query: &ModelQuery) -> Result<Support, Failure> {
         misbehave(&query.model, "no answer").await?;
-        Ok(if query.provider == "probe" { Support::claim() } else { Support::decline("not mine") })
+        Ok(if query.provider == self.id { Support::claim() } else { Support::decline("not mine") })
     }
 
     async fn run_attempt(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
@@ -97,15 +107,44 @@ impl AgentHarness for Probe {
             }
             "await" => {
                 turn.emit_text("waiting, ");
-                while !attempt.workspace.join(rest).exists() {
-                    tokio::time::sleep(TICK).await;
-                }
+                appears(&attempt.workspace.join(rest)).await;
                 "released".to_owned()
+            }
+            "bind-late" => {
+                turn.emit_text("waiting, ");
+                appears(&attempt.workspace.join(rest)).await;
+                turn.save_binding(&json!("late")).await?;
+                "bound".to_owned()
+            }
+            "ask-until" => {
+                let question = Question {
+                    question: "Still there?".to_owned(),
+                    is_secret: rest == "secret",
+                    ..Question::default()
+                };
+                let signal = attempt.workspace.join(rest);
+                tokio::select! {
+                    answers = turn.ask_user(&[question]) => json!(answers?).to_string(),
+                    () = appears(&signal) => "never mind".to_owned(),
+                }
             }
             _ => attempt.prompt.clone(),
         };
         turn.emit_text(&reply);
         Ok(Outcome::Completed)
+    }
+
+    async fn reset(&self, reset: &Reset) -> Result<(), Failure> {
+        self.note(json!({ "reset": [self.id, reset.session, reset.binding, reset.delete] }))
+    }
+
+    async fn compact(&self, attempt: &Attempt, _: &Turn) -> Result<Outcome, Failure> {
+        self.note(json!({ "compacted": attempt.prompt })).map(|()| Outcome::Completed)
+    }
+
+    async fn diagnose(&self) -> Result<Diagnosis, Failure> {
+        misbehave(self.diagnosis.version.as_deref().unwrap_or_default(), "no diagnosis").await?;
+        Ok(self.diagnosis.clone())
     }
 }
 
@@ -145,15 +184,25 @@ impl ToolResultMiddleware for Probe {
 fn register(api: &mut PluginApi) -> Result<(), Failure> {
     let config: Value = api.config()?;
     let probe = Probe {
+        id: "probe",
+        diagnosis: serde_json::from_value(config["diagnosis"].clone()).unwrap_or_default(),
         journal: config["journal"].as_str().unwrap_or("/dev/null").into(),
         native_tools: serde_json::from_value(config["nativeTools"].clone()).unwrap_or_default(),
     };
     api.register_provider(Provider::new("probe", "Probe"));
     api.register_agent_harness(probe.clone());
+    if config["twin"] == true {
+        api.register_provider(Provider::new("twin", "Twin"));
+        api.register_agent_harness(Probe { id: "twin", ..probe.clone() });
+    }
     api.register_tool(probe.clone());
     api.register_agent_tool_result_middleware(probe.clone());
     let hook = probe.clone();
-    api.on_agent_end(move |end| std::future::ready(hook.note(json!({ "ended": end.text }))));
+    let hook_does = config["hook"].as_str().unwrap_or_default().to_owned();
+    api.on_agent_end(move |end| {
+        let (noted, how) = (hook.note(json!({ "ended": end.text })), hook_does.clone());
+        async move { misbehave(&how, "the hook fails").await.and(noted) }
+    });
     if config["panicIn"] == "shutdown" {
         api.on_shutdown(async { panic!("the probe panics") });
     }
@@ -174,6 +223,9 @@ define_plugin_entry! {
     config_schema: r#"{
         "additionalProperties": false,
         "properties": {
+            "diagnosis": { "type": "object" },
+            "hook": { "type": "string" },
+            "twin": { "type": "boolean" },
             "journal": { "type": "string" },
             "nativeTools": { "enum": ["switchable", "always"] },
             "panicIn": { "enum": ["register", "shutdown"] }

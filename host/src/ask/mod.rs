@@ -1,6 +1,12 @@
 //! The way from a turn to whoever can answer for the user.
 
+mod form;
+#[cfg(test)]
+mod tests;
+
 use tackroom_plugin_api::{Answers, ApprovalRequest, Question, async_trait};
+
+pub use form::{Form, parse_reply, render};
 
 /// Puts approvals and questions to a person. A turn without one denies whatever needs a yes.
 ///

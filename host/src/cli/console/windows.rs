@@ -1,0 +1,75 @@
+//! The console cannot say whether a whole line waits, so keys are taken one by one.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, Write as _};
+use std::task::Poll;
+
+pub const SCREEN: &str = "CONOUT$";
+
+// SAFETY: these functions of the C runtime take no arguments and have no preconditions.
+unsafe extern "C" {
+    safe fn _kbhit() -> i32;
+    safe fn _getwch() -> u16;
+}
+
+fn next_key() -> Option<u16> {
+    (_kbhit() != 0).then(|| _getwch())
+}
+
+pub fn is_in_foreground() -> bool {
+    true
+}
+
+/// Drops what was typed and not yet read.
+pub fn discard_typed() {
+    while next_key().is_some() {}
+}
+
+/// Nothing needs saving: the reader changes no mode, and the shell sets its own.
+pub struct SavedMode;
+
+impl SavedMode {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self)
+    }
+}
+
+pub struct Reader {
+    line: Vec<u16>,
+    secret: bool,
+}
+
+impl Reader {
+    pub fn new(secret: bool) -> io::Result<Self> {
+        Ok(Self { line: Vec::new(), secret })
+    }
+
+    pub fn poll(&mut self) -> Poll<Option<String>> {
+        while let Some(key) = next_key() {
+            match key {
+                0x0d => {
+                    self.echo("\n");
+                    return Poll::Ready(Some(String::from_utf16_lossy(&self.line)));
+                }
+                // Ctrl-C, Ctrl-D and Ctrl-Z.
+                0x03 | 0x04 | 0x1a => return Poll::Ready(None),
+                0x08 if self.line.pop().is_some() => self.echo("\x08 \x08"),
+                // A function key comes as two codes.
+                0 => drop(_getwch()),
+                ..0x20 => {}
+                _ => {
+                    self.line.push(key);
+                    self.echo(&String::from_utf16_lossy(&[key]));
+                }
+            }
+        }
+        Poll::Pending
+    }
+
+    fn echo(&self, text: &str) {
+        if !self.secret {
+            let _ = io::stderr().write_all(text.as_bytes());
+        }
+    }
+}
