@@ -73,6 +73,7 @@ fn what_fails_a_turn_is_an_error_with_its_place() {
         (on("script/any", "absent"), "harness_not_registered"),
         (on("openai/any", "script"), "harness_unsupported"),
         (on("anthropic/any", "builtin"), "missing_key"),
+        (on("script/any", "builtin"), "no_endpoint"),
         (unset, "missing_key"),
         (required, "plugin_unavailable"),
         (

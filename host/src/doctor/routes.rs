@@ -50,7 +50,7 @@ impl Routes<'_> {
         let mut has_fallback = false;
         for model in chain.iter().rev() {
             if let Some(route) = self.route(agent, model, &key).await {
-                let lack = self.missing_key(&route, has_fallback);
+                let lack = no_endpoint(&route).or_else(|| self.missing_key(&route, has_fallback));
                 has_fallback |= lack.is_none();
                 self.findings.extend(lack.map(|finding| finding.at_key(self.setup, &key)));
             }
@@ -208,4 +208,16 @@ impl Routes<'_> {
             ));
         }
     }
+}
+
+/// The built-in runtime gets whatever no harness claims, also a provider that it cannot reach.
+fn no_endpoint(Route { model, selection, .. }: &Route) -> Option<Finding> {
+    (selection.harness == BUILTIN && model.endpoint.base_url.is_none()).then(|| {
+        let ModelRef { provider, .. } = &model.reference;
+        let message =
+            format!("{} runs on {BUILTIN}, and its provider has no address", model.reference);
+        let remedy =
+            format!("Set `models.providers.{provider}.baseUrl`, or use a harness that claims it");
+        Finding::new(Severity::Error, "no_endpoint", message, remedy)
+    })
 }
