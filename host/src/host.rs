@@ -9,7 +9,7 @@ use tackroom_plugin_api::{AgentHarness, LinkedPlugin, Provider, Tool};
 
 use crate::config::{self, Config, fold_id};
 use crate::home::Home;
-use crate::plugins::{Bundled, Plugins};
+use crate::plugins::{Bundled, Placement, Plugins};
 use crate::registry::{HarnessEntry, ProviderEntry, Registry, ToolEntry, runtime_id};
 use crate::sessions::{SessionKey, Store};
 use crate::setup::Setup;
@@ -39,6 +39,7 @@ pub struct HostBuilder {
     config: ConfigSource,
     plugin_dirs: Vec<PathBuf>,
     linked: Vec<Bundled>,
+    placement: Placement,
     own: Registry,
 }
 
@@ -72,6 +73,20 @@ impl HostBuilder {
     /// One more folder of plugins.
     pub fn plugin_dir(mut self, path: impl Into<PathBuf>) -> Self {
         self.plugin_dirs.push(path.into());
+        self
+    }
+
+    /// Names the `tackroom` program, of this library's version, as the worker. New plugin files
+    /// are then probed in it, and `isolation: "worker"` works. **Without one, every plugin is
+    /// loaded into this process unprobed**, and one that crashes or hangs as it loads does so here.
+    pub fn worker_program(mut self, path: impl Into<PathBuf>) -> Self {
+        self.placement.worker = Some(path.into());
+        self
+    }
+
+    /// Whether installed plugins run in workers unless their `isolation` says otherwise.
+    pub fn isolate_installed(mut self, isolate: bool) -> Self {
+        self.placement.isolate_installed = isolate;
         self
     }
 
@@ -124,7 +139,8 @@ impl HostBuilder {
         self.linked.extend(bundled());
         self.own.harnesses.push(crate::builtin::entry());
         let plugins =
-            Plugins::open(&loaded.config.plugins, &home, &self.plugin_dirs, &self.linked, self.own);
+            Plugins::open(&loaded.config.plugins, &home, &self.plugin_dirs, &self.linked, self.own)
+                .placed(self.placement);
         Ok(Host(Arc::new(Shared {
             setup: Arc::new(Setup::new(home, loaded, plugins)),
             store: Mutex::default(),
@@ -133,7 +149,7 @@ impl HostBuilder {
     }
 }
 
-fn bundled() -> Vec<Bundled> {
+pub(crate) fn bundled() -> Vec<Bundled> {
     vec![
         #[cfg(feature = "bundled")]
         Bundled { plugin: &tackroom_capture::PLUGIN, on_by_default: false },

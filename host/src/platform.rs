@@ -29,3 +29,37 @@ pub(crate) fn take_stdout() -> io::Result<File> {
     }
     Ok(original.into())
 }
+
+/// Returns standard input as a file that children do not inherit, and leaves the process's own
+/// with nothing to read.
+#[cfg(unix)]
+pub(crate) fn take_stdin() -> io::Result<File> {
+    use std::os::fd::AsFd as _;
+
+    let original = io::stdin().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    Ok(original.into())
+}
+
+/// Returns standard input as a file that children do not inherit, and leaves the process's own
+/// with nothing to read.
+#[cfg(windows)]
+#[allow(unsafe_code)]
+pub(crate) fn take_stdin() -> io::Result<File> {
+    use std::os::windows::io::AsHandle as _;
+
+    let original = io::stdin().as_handle().try_clone_to_owned()?;
+    // SAFETY: the path is NUL-terminated, and the rest are numbers.
+    if unsafe { libc::dup2(libc::open(c"NUL".as_ptr(), libc::O_RDONLY), 0) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(original.into())
+}
+
+/// Ends the process as a success without running any destructor of a library, which could wait
+/// for ever on a plugin that is stuck.
+#[allow(unsafe_code)]
+pub(crate) fn exit_now() -> ! {
+    // SAFETY: it takes a number and does not return.
+    unsafe { libc::_exit(0) }
+}

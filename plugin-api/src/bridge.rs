@@ -41,6 +41,26 @@ pub enum Service {
     Observability,
 }
 
+impl Service {
+    /// Each, at the index that is its number.
+    pub const ALL: [Self; 11] = {
+        use Service::*;
+        [
+            CallTool,
+            RequestApproval,
+            AskUser,
+            ReadHistory,
+            SaveBinding,
+            NormalizeTools,
+            LogToolDiagnostics,
+            ResolveTranscriptPolicy,
+            IsSilentPayload,
+            ClassifyRunResult,
+            Observability,
+        ]
+    };
+}
+
 /// A status with its payload: the owned form of every completion, in both directions.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Reply {

@@ -26,3 +26,4 @@ mod sessions;
 mod silent;
 mod support;
 mod tools;
+mod workers;

@@ -26,6 +26,24 @@ pub enum StartError {
         /// What differs.
         detail: String,
     },
+    /// It took its worker down.
+    #[error(
+        "while it was {when}, its worker process {how}; this is for the plugin's author to fix"
+    )]
+    Crashed {
+        /// What it was doing.
+        when: String,
+        /// What became of the process.
+        how: String,
+    },
+    /// Its constructors or its entry did not return within this many seconds.
+    #[error(
+        "it did not finish starting within {0} seconds; this is for the plugin's author to fix"
+    )]
+    Hung(u64),
+    /// No worker could be had.
+    #[error("no worker process can be started for it: {0}")]
+    Worker(String),
 }
 
 impl StartError {
@@ -36,6 +54,9 @@ impl StartError {
             Self::Entry(_) => "entry_failed",
             Self::Registration(_) => "bad_registration",
             Self::Layout { .. } => "layout_mismatch",
+            Self::Crashed { .. } => "start_crashed",
+            Self::Hung(_) => "start_timeout",
+            Self::Worker(_) => "worker_unavailable",
         }
     }
 }

@@ -18,6 +18,11 @@ pub trait Link: Send + Sync {
 
     /// Ends the instance, blocking for three seconds at most. Later calls fail.
     fn shutdown(&self);
+
+    /// How often its worker has been started again.
+    fn restarts(&self) -> u64 {
+        0
+    }
 }
 
 /// One call into a plugin.
@@ -70,6 +75,15 @@ pub enum Function {
     Execute,
     /// JSON.
     AgentEnd,
+}
+
+#[cfg(feature = "cli")]
+impl Function {
+    /// Each, at the index that is its number.
+    pub const ALL: [Self; 9] = {
+        use Function::*;
+        [Supports, RunAttempt, Compact, Reset, Steer, Diagnose, Transform, Execute, AgentEnd]
+    };
 }
 
 /// The most texts that a function takes.

@@ -4,8 +4,10 @@
 mod adapters;
 mod error;
 mod link;
+mod log;
 mod native;
 mod offer;
+pub mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use tackroom_plugin_api::{LinkedPlugin, PluginInfo};
 pub use error::StartError;
 
 use crate::registry::Registry;
+use offer::Offer;
 
 /// Where a plugin's code is.
 #[derive(Clone, Copy)]
@@ -31,6 +34,7 @@ pub enum Code<'a> {
 }
 
 /// What it takes to start an instance.
+#[derive(Clone, Copy)]
 pub struct Launch<'a> {
     /// The plugin's id.
     pub plugin: &'a str,
@@ -51,18 +55,55 @@ impl Instance {
     pub fn shutdown(&self) {
         self.0.shutdown();
     }
+
+    /// How often its worker has been started again.
+    pub fn restarts(&self) -> u64 {
+        self.0.restarts()
+    }
 }
 
-/// Runs a plugin's entry, and blocks until it returns. Either all its registrations come back,
-/// or the plugin is shut down again.
-pub fn start(launch: Launch<'_>) -> Result<(Instance, Registry), StartError> {
-    let info = PluginInfo {
-        config: launch.config.clone(),
-        data_dir: launch.data_dir.to_string_lossy().into_owned().into(),
-        host_version: env!("CARGO_PKG_VERSION").to_owned(),
-    };
-    let (link, offer) = native::NativeLink::start(launch.plugin, launch.code, &info)?;
-    let link: Arc<dyn link::Link> = Arc::new(link);
-    let registry = offer.into_registry(launch.plugin, &link)?;
-    Ok((Instance(link), registry))
+impl Launch<'_> {
+    /// Runs the plugin's entry, in a process of the `worker` program if one is given, and blocks
+    /// until it returns. Either all its registrations come back, or the plugin is shut down again.
+    pub fn start(self, worker: Option<&Path>) -> Result<(Instance, Registry), StartError> {
+        fn shared<L: link::Link + 'static>(
+            (link, offer): (L, Offer),
+        ) -> (Arc<dyn link::Link>, Offer) {
+            (Arc::new(link), offer)
+        }
+        let (link, offer) = match worker {
+            Some(program) => shared(worker::WorkerLink::start(program, self.order())?),
+            None => shared(native::NativeLink::start(self.plugin, self.code, &self.info())?),
+        };
+        let registry = offer.into_registry(self.plugin, &link)?;
+        Ok((Instance(link), registry))
+    }
+
+    /// Starts the plugin in a worker and shuts it down again, to learn whether this process would
+    /// survive that.
+    pub fn probe(self, worker: &Path) -> Result<(), StartError> {
+        // What the plugin logs at its start is logged once, by the instance that counts.
+        worker::probe(worker, &worker::Order { log_level: 0, ..self.order() })
+    }
+
+    fn info(self) -> PluginInfo {
+        PluginInfo {
+            config: self.config.clone(),
+            data_dir: self.data_dir.to_string_lossy().into_owned().into(),
+            host_version: env!("CARGO_PKG_VERSION").to_owned(),
+        }
+    }
+
+    fn order(self) -> worker::Order {
+        let library = match self.code {
+            Code::Linked(_) => None,
+            Code::Library { path, entry } => Some((path.to_owned(), entry.to_owned())),
+        };
+        worker::Order {
+            plugin: self.plugin.to_owned(),
+            library,
+            info: self.info(),
+            log_level: log::max_level(),
+        }
+    }
 }

@@ -21,8 +21,9 @@ pub(super) struct Arguments {
 
 const ENVIRONMENT: &str = "\
 Environment:
-  TACKROOM_HOME  Holds tackroom.json, plugins/ and the sessions [default: ~/.tackroom]
-  TACKROOM_LOG   Filters the log on standard error, such as `debug` or `agents/harness=debug`
+  TACKROOM_ISOLATION  Where installed plugins run unless configured: `worker` or `in-process`
+  TACKROOM_HOME       Holds tackroom.json, plugins/ and the sessions [default: ~/.tackroom]
+  TACKROOM_LOG        Filters the log on standard error, such as `debug` or `agents/harness=debug`
 
 Exit status: 0 success, 1 failure, 2 bad usage or configuration, 130 cancelled";
 

@@ -16,15 +16,20 @@ mod sessions;
 mod signals;
 mod status;
 mod terminal;
+mod workers;
 
 use std::process::ExitCode;
 
+use crate::boundary::worker;
 use crate::{Error, Host};
 use args::{Arguments, Command, Globals};
 use output::Output;
 
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == worker::ARGUMENT) {
+        return workers::serve();
+    }
     let arguments = match args::parse() {
         Ok(arguments) => arguments,
         Err(error) => return args::report(&error),
@@ -83,7 +88,7 @@ fn open(globals: &Globals) -> Result<Host, Error> {
     if let Some(file) = &globals.config {
         builder = builder.config_file(file);
     }
-    builder.build()
+    workers::place(builder, false)?.build()
 }
 
 /// Names the plugins that were refused, which may be why something else goes wrong.

@@ -80,6 +80,7 @@ fn inspect(details: &PluginDetails) -> String {
         ("state", state(status)),
         ("reason", status.reason.clone().unwrap_or_default()),
         ("file", file(status)),
+        ("runs", details.isolation.unwrap_or_default().to_owned()),
         ("sha256", details.sha256.clone().unwrap_or_default()),
         ("harnesses", registrations.harnesses.join(", ")),
         ("providers", registrations.providers.join(", ")),

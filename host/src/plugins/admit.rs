@@ -77,6 +77,7 @@ fn judge(
             manifest,
             program,
             pin,
+            isolation: entry.and_then(|entry| entry.isolation),
         })
     });
     Plugin {

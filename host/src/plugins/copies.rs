@@ -4,6 +4,7 @@
 //! lock              shared to take a copy into use, exclusive to add or remove one
 //! <sha256>/lock     shared by every process that uses the copy
 //! <sha256>/files/   the plugin
+//! <sha256>/verdict-<hash>   how probing it went, under one configuration
 //! <hash>.json       what one source path held when it was last hashed
 //! ```
 
@@ -38,6 +39,8 @@ pub(super) struct PrivateCopy {
     pub file: PathBuf,
     /// The library's SHA-256.
     pub sha256: String,
+    /// The folder that is removed with it.
+    pub folder: PathBuf,
     _lock: File,
 }
 
@@ -290,7 +293,12 @@ fn pour(mut from: impl Read, to: &mut impl Write) -> io::Result<String> {
 fn take(folder: &Path, name: &Path, sha256: String) -> io::Result<PrivateCopy> {
     let lock = lock_file(folder)?;
     lock.lock_shared()?;
-    Ok(PrivateCopy { file: folder.join("files").join(name), sha256, _lock: lock })
+    Ok(PrivateCopy {
+        file: folder.join("files").join(name),
+        sha256,
+        folder: folder.to_owned(),
+        _lock: lock,
+    })
 }
 
 fn lock_file(folder: &Path) -> io::Result<File> {

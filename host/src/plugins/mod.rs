@@ -18,6 +18,7 @@ mod schema;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests;
+mod verdict;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -47,6 +48,15 @@ pub struct Bundled {
     pub on_by_default: bool,
 }
 
+/// Where plugins run unless their entry says otherwise.
+#[derive(Debug, Clone, Default)]
+pub struct Placement {
+    /// The `tackroom` program. Without one, every plugin runs in-process and none is probed.
+    pub worker: Option<PathBuf>,
+    /// Whether installed plugins run in workers. Bundled ones run in-process.
+    pub isolate_installed: bool,
+}
+
 /// What a registry is wanted for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope<'a> {
@@ -70,6 +80,7 @@ pub struct Plugins {
     required: Vec<String>,
     own: Registry,
     copies: Copies,
+    placement: Placement,
     all: Cached,
     /// Keyed by what manifests list, so that a request cannot make the cache grow.
     listed: HashMap<String, Cached>,
@@ -99,11 +110,18 @@ impl Plugins {
             required: required.map(|(id, _)| id.trim().to_lowercase()).collect(),
             own,
             copies: Copies::new(home.plugin_cache()),
+            placement: Placement::default(),
             all: Cached::new(),
             listed: listed.map(|provider| (provider.clone(), Cached::new())).collect(),
             unlisted: Cached::new(),
             plugins,
         }
+    }
+
+    /// Says where the plugins run.
+    #[must_use]
+    pub fn placed(self, placement: Placement) -> Self {
+        Self { placement, ..self }
     }
 
     /// The registrations for a scope. The first call blocks while it starts what the scope needs.
@@ -167,7 +185,7 @@ impl Plugins {
         due.reverse();
         let (mut running, mut contenders) = (Vec::new(), Vec::new());
         while let Some(plugin) = due.pop() {
-            let started = plugin.start(&self.home, &self.copies);
+            let started = plugin.start(self);
             let (Some(rank), Some(started)) = (plugin.rank(), started) else { continue };
             let names = Name::all(&started.registry);
             // A plugin outside the scope that would take one of these names is started too, so

@@ -8,13 +8,13 @@ use semver::Version;
 use serde_json::Value;
 use tackroom_plugin_api::LinkedPlugin;
 
-use super::copies::{Copies, PrivateCopy};
+use super::copies::PrivateCopy;
 use super::discover::Source;
 use super::library;
 use super::names::{Name, Rank};
-use super::{Manifest, Refusal, schema};
-use crate::boundary::{self, Code, Instance, Launch};
-use crate::home::Home;
+use super::{Manifest, Plugins, Refusal, schema, verdict};
+use crate::boundary::{Code, Instance, Launch};
+use crate::config::Isolation;
 use crate::registry::Registry;
 
 /// A plugin, or a file that was meant to be one.
@@ -37,6 +37,7 @@ pub(super) struct Admitted {
     pub program: Program,
     pub config: Value,
     pub pin: Option<String>,
+    pub isolation: Option<Isolation>,
     /// Whether it has middleware that the operator has not enabled.
     pub inactive: bool,
 }
@@ -50,6 +51,7 @@ pub(super) struct Started {
     pub instance: Instance,
     pub registry: Registry,
     pub copy: Option<PrivateCopy>,
+    pub isolated: bool,
 }
 
 impl Plugin {
@@ -97,23 +99,39 @@ impl Plugin {
     }
 
     /// Starts it if it is admitted, the first time only.
-    pub fn start(&self, home: &Home, copies: &Copies) -> Option<&Started> {
+    pub fn start(&self, among: &Plugins) -> Option<&Started> {
         let admitted = self.admission.as_ref().ok()?;
-        self.started.get_or_init(|| admitted.start(home, copies)).as_ref().ok()
+        self.started.get_or_init(|| admitted.start(among)).as_ref().ok()
     }
 }
 
 impl Admitted {
-    fn start(&self, home: &Home, copies: &Copies) -> Result<Started, Refusal> {
+    fn start(&self, among: &Plugins) -> Result<Started, Refusal> {
+        let Plugins { home, copies, placement, .. } = among;
         let plugin = self.manifest.id.as_str();
         schema::check(&self.manifest, &self.config)?;
         let data_dir = home.plugin_data(plugin);
-        let launch = |code: Code<'_>| {
-            boundary::start(Launch { plugin, code, config: &self.config, data_dir: &data_dir })
+        let installed = matches!(self.program, Program::Library { .. });
+        let isolate = self
+            .isolation
+            .map_or(installed && placement.isolate_installed, |asked| asked == Isolation::Worker);
+        let worker = placement.worker.as_deref();
+        if isolate && worker.is_none() {
+            tracing::warn!(target: "plugins", plugin, "it runs in-process, because this host has no worker program");
+        }
+        let launch = |code: Code<'_>, copy: Option<&PrivateCopy>| {
+            let launch = Launch { plugin, code, config: &self.config, data_dir: &data_dir };
+            let probed = match (worker, copy) {
+                (Some(worker), Some(copy)) if !isolate => {
+                    verdict::recall_or(&copy.folder, &self.config, || launch.probe(worker))
+                }
+                _ => Ok(()),
+            };
+            (probed.and_then(|()| launch.start(worker.filter(|_| isolate))))
                 .map_err(|error| Refusal::Start { code: error.code(), message: error.to_string() })
         };
         let ((instance, mut registry), copy) = match &self.program {
-            Program::Linked(linked) => (launch(Code::Linked(linked))?, None),
+            Program::Linked(linked) => (launch(Code::Linked(linked), None)?, None),
             Program::Library { source, manifest, entry } => {
                 let copy = copies.get(plugin, source, |file| {
                     library::read(file).is_ok_and(|copied| {
@@ -123,7 +141,7 @@ impl Admitted {
                 if let Some(pinned) = self.pin.clone().filter(|pinned| *pinned != copy.sha256) {
                     return Err(Refusal::HashMismatch { pinned, found: copy.sha256 });
                 }
-                (launch(Code::Library { path: &copy.file, entry })?, Some(copy))
+                (launch(Code::Library { path: &copy.file, entry }, Some(&copy))?, Some(copy))
             }
         };
         check_registrations(&self.manifest, &registry)?;
@@ -136,7 +154,7 @@ impl Admitted {
         if self.inactive {
             registry.middleware.clear();
         }
-        Ok(Started { instance, registry, copy })
+        Ok(Started { instance, registry, copy, isolated: isolate && worker.is_some() })
     }
 }
 

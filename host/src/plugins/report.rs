@@ -68,6 +68,8 @@ pub struct PluginDetails {
     /// The folder that is copied with it.
     #[serde(serialize_with = "lossy")]
     pub folder: Option<PathBuf>,
+    /// `worker` or `in-process`, if it runs.
+    pub isolation: Option<&'static str>,
     /// The SHA-256 of its library, which is what `sha256` pins.
     pub sha256: Option<String>,
     /// Its manifest, if that is valid.
@@ -172,6 +174,8 @@ impl Plugins {
             status: status(plugin),
             origin: if plugin.source.is_some() { Origin::Installed } else { Origin::Bundled },
             folder: plugin.source.as_ref().and_then(|source| source.folder.clone()),
+            isolation: running
+                .map(|started| if started.isolated { "worker" } else { "in-process" }),
             sha256: loaded.or_else(|| super::copies::sha256(plugin.file()?)),
             manifest: plugin.manifest.clone(),
             registrations: registrations.unwrap_or_default(),
@@ -215,7 +219,7 @@ impl Plugins {
         let brings = |plugin: &&Plugin| {
             let declared = plugin.declared_harnesses();
             if declared.is_empty() {
-                plugin.start(&self.home, &self.copies);
+                plugin.start(self);
             }
             match plugin.running() {
                 Some(started) => started.registry.harness(&id).is_some(),

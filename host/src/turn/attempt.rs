@@ -93,7 +93,14 @@ impl Ground<'_> {
         let truncated = outcome == Ok(Outcome::Truncated);
         let may_fall_back = judged.may_fall_back && stopped.is_none();
         let mut verdict = match (stopped, outcome, judged.class) {
-            (Some(reason), ..) => Err(reason),
+            (Some(mut reason), ..) => {
+                if reason.code == "timeout" {
+                    let (harness, plugin) = (&entry.info.id, &entry.plugin);
+                    reason.message +=
+                        &format!(" (it ran on the harness {harness:?} of the plugin {plugin:?})");
+                }
+                Err(reason)
+            }
             (_, Err(failure), _) => Err(describe(entry, failure)),
             _ if self.task == Task::Compact || !record.media.is_empty() => Ok(TurnStatus::Ok),
             (.., Some(class)) => Err(unanswered(class, truncated)),

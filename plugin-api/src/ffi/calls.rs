@@ -43,10 +43,10 @@ impl Calls {
         let Some(reply) = work.as_mut().now_or_never() else {
             let open = self.open(call);
             let cancel = open.cancel.clone();
-            self.spawn(open, async move {
+            self.runtime.spawn(open.complete_with(async move {
                 let reply = cancel.run_until_cancelled(work).await;
                 reply.unwrap_or_else(|| Failure::cancelled().into())
-            });
+            }));
             return TACKROOM_OK;
         };
         drop(work);
@@ -57,7 +57,8 @@ impl Calls {
         TACKROOM_OK
     }
 
-    /// Starts an attempt, which handles its own cancel through [`Turn::drive`].
+    /// Starts an attempt, which handles its own cancel through [`Turn::drive`]. One that has to wait
+    /// gets a thread of its own, so that an attempt which blocks or loops stops no other.
     pub(super) fn start_attempt<F>(
         self: &Arc<Self>,
         call: u64,
@@ -72,7 +73,10 @@ impl Calls {
         let mut work = Box::pin(work(Turn::new(link, open.cancel.clone())));
         match work.as_mut().now_or_never() {
             Some(reply) => open.reply = Some(reply),
-            None => self.spawn(open, work),
+            None => {
+                let (runtime, task) = (self.runtime.clone(), open.complete_with(work));
+                self.runtime.spawn_blocking(move || runtime.block_on(task));
+            }
         }
         TACKROOM_OK
     }
@@ -91,16 +95,6 @@ impl Calls {
         }
         OpenCall { calls: Arc::clone(self), call, cancel, reply: None }
     }
-
-    fn spawn(&self, open: OpenCall, work: impl Future<Output = Reply> + Send + 'static) {
-        // The work may borrow the call's arguments, which end with the completion. A tuple drops
-        // its fields in order, however the task ends.
-        let task = (Box::pin(work), open);
-        self.runtime.spawn(async move {
-            let mut task = task;
-            task.1.reply = Some(task.0.as_mut().await);
-        });
-    }
 }
 
 /// Completes its call when dropped, so that a task that panics or is shut down completes too.
@@ -109,6 +103,18 @@ struct OpenCall {
     call: u64,
     cancel: CancellationToken,
     reply: Option<Reply>,
+}
+
+impl OpenCall {
+    fn complete_with(self, work: impl Future<Output = Reply>) -> impl Future<Output = ()> {
+        // The work may borrow the call's arguments, which end with the completion. A tuple drops
+        // its fields in order, however the task ends.
+        let task = (Box::pin(work), self);
+        async move {
+            let mut task = task;
+            task.1.reply = Some(task.0.as_mut().await);
+        }
+    }
 }
 
 impl Drop for OpenCall {

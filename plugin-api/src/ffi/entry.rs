@@ -95,6 +95,7 @@ impl Instance {
         let threads = std::thread::available_parallelism().map_or(2, |n| n.get().clamp(2, 4));
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
+            .max_blocking_threads(1 << 16)
             .thread_name("tackroom-plugin")
             .enable_all()
             .build()?;

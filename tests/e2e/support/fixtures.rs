@@ -56,7 +56,9 @@ impl Room {
 
     /// A host in this process, on the room's home.
     pub fn embedded(&self) -> HostBuilder {
-        Host::builder().home(&self.home)
+        let isolate = std::env::var_os("TACKROOM_ISOLATION").is_some_and(|mode| mode == "worker");
+        let builder = Host::builder().home(&self.home).isolate_installed(isolate);
+        builder.worker_program(env!("CARGO_BIN_EXE_tackroom"))
     }
 
     /// A turn for an [embedded](Self::embedded) host.

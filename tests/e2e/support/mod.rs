@@ -96,6 +96,9 @@ impl Room {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tackroom"));
         command.args(arguments).current_dir(&self.workspace).env_clear();
         command.env("HOME", self.scratch.path()).env("TACKROOM_HOME", &self.home);
+        // Setting this for the test run repeats every test with its plugins in workers.
+        command
+            .envs(std::env::var_os("TACKROOM_ISOLATION").map(|mode| ("TACKROOM_ISOLATION", mode)));
         command.envs(self.env.iter().cloned());
         command
     }

@@ -8,7 +8,6 @@ use serde::de::IgnoredAny;
 use tackroom_abi::{self as abi, Status, Table};
 use tackroom_plugin_api::Failure;
 use tackroom_plugin_api::bridge::{Service, TurnHost};
-use tracing::Level;
 
 use super::calls::{Answer, OpenCall};
 use super::checked::{self, Malformed};
@@ -185,14 +184,7 @@ unsafe extern "C" fn withdraw(host: *mut c_void, id: u64, ctx: *mut c_void) {
 }
 
 unsafe extern "C" fn max_level(_host: *mut c_void) -> abi::LogLevel {
-    let kept = [
-        tracing::event_enabled!(target: "plugins", Level::ERROR),
-        tracing::event_enabled!(target: "plugins", Level::WARN),
-        tracing::event_enabled!(target: "plugins", Level::INFO),
-        tracing::event_enabled!(target: "plugins", Level::DEBUG),
-        tracing::event_enabled!(target: "plugins", Level::TRACE),
-    ];
-    kept.into_iter().map(u32::from).sum()
+    crate::boundary::log::max_level()
 }
 
 unsafe extern "C" fn log(
@@ -208,13 +200,7 @@ unsafe extern "C" fn log(
     };
     let part = (!part.is_empty()).then_some(part);
     guard(|| {
-        match level {
-            0 | 1 => tracing::error!(target: "plugins", %plugin, part, "{message}"),
-            2 => tracing::warn!(target: "plugins", %plugin, part, "{message}"),
-            3 => tracing::info!(target: "plugins", %plugin, part, "{message}"),
-            4 => tracing::debug!(target: "plugins", %plugin, part, "{message}"),
-            _ => tracing::trace!(target: "plugins", %plugin, part, "{message}"),
-        }
+        crate::boundary::log::record(&plugin, level, part, message);
         abi::TACKROOM_OK
     });
 }

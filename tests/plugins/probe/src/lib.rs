@@ -6,6 +6,8 @@
 use std::fmt::Display;
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tackroom_plugin_api::serde_json::{Value, json};
@@ -22,6 +24,7 @@ struct Probe {
     diagnosis: Diagnosis,
     journal: PathBuf,
     native_tools: NativeTools,
+    asked: Arc<AtomicBool>,
 }
 
 impl Probe {
@@ -77,6 +80,7 @@ impl AgentHarness for Probe {
     }
 
     async fn supports(&self, query: &ModelQuery) -> Result<Support, Failure> {
+        self.asked.store(true, Ordering::Relaxed);
         misbehave(&query.model, "no answer").await?;
         Ok(if query.provider == self.id { Support::claim() } else { Support::decline("not mine") })
     }
@@ -104,6 +108,12 @@ impl AgentHarness for Probe {
                 turn.emit(Event::ToolStart(call));
                 turn.emit(Event::ToolEnd { id, result: ToolResult::text("unfiltered") });
                 "unfiltered".to_owned()
+            }
+            "block-later" => {
+                tokio::time::sleep(TICK).await;
+                turn.emit_text("blocking.");
+                misbehave("block", rest).await?;
+                String::new()
             }
             "await" => {
                 turn.emit_text("waiting, ");
@@ -186,6 +196,7 @@ fn register(api: &mut PluginApi) -> Result<(), Failure> {
     let probe = Probe {
         id: "probe",
         diagnosis: serde_json::from_value(config["diagnosis"].clone()).unwrap_or_default(),
+        asked: Arc::default(),
         journal: config["journal"].as_str().unwrap_or("/dev/null").into(),
         native_tools: serde_json::from_value(config["nativeTools"].clone()).unwrap_or_default(),
     };
@@ -208,7 +219,10 @@ fn register(api: &mut PluginApi) -> Result<(), Failure> {
     }
     api.on_shutdown(async move {
         tokio::time::sleep(TICK).await;
-        let _ = probe.note(json!("shut down"));
+        // An instance that was only probed has nothing to report.
+        if probe.asked.load(Ordering::Relaxed) {
+            let _ = probe.note(json!("shut down"));
+        }
     });
     assert!(config["panicIn"] != "register", "the probe panics");
     Ok(())

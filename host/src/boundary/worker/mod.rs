@@ -1,0 +1,35 @@
+//! Plugins in a process of their own. The worker is the `tackroom` program, which loads one plugin
+//! as the host would and relays every call of the ABI as frames.
+
+#[cfg(feature = "cli")]
+mod child;
+#[cfg(feature = "cli")]
+mod child_log;
+mod connection;
+mod frame;
+mod process;
+mod supervisor;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tackroom_plugin_api::PluginInfo;
+
+#[cfg(feature = "cli")]
+pub use child::serve;
+pub use frame::{Frame, FrameError};
+pub(super) use supervisor::{WorkerLink, probe};
+
+/// The first argument of a worker's command line. The second is the plugin's id, for `ps`.
+pub const ARGUMENT: &str = "__worker";
+
+/// What a worker is told to start.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Order {
+    pub plugin: String,
+    /// The private copy and its entry symbol; `None` for a plugin that is bundled.
+    pub library: Option<(PathBuf, String)>,
+    /// Its `host_version` must be the worker's, since frames are no stable format.
+    pub info: PluginInfo,
+    pub log_level: u32,
+}
