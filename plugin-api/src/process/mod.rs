@@ -1,5 +1,8 @@
 //! Child processes that leave nothing behind. Needs the feature `process`.
 //!
+//! [`ProcessTree`] runs any command. To drive an agent program, [`LineProcess`] adds JSON lines
+//! and [`IdleTimer`] notices a stall.
+//!
 //! ```
 //! use tackroom_plugin_api::process::{ProcessTree, inherited_environment};
 //! use tackroom_plugin_api::tokio::process::Command;
@@ -12,6 +15,8 @@
 //! ```
 
 mod environment;
+mod idle;
+mod lines;
 #[cfg(target_os = "linux")]
 mod procfs;
 #[cfg(test)]
@@ -30,6 +35,8 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 
 pub use self::environment::inherited_environment;
+pub use self::idle::{IdleTimer, Pending, Stall};
+pub use self::lines::{Cause, Ended, LineProcess, LineReader, MAX_LINE};
 #[cfg(unix)]
 use self::unix::Leash;
 #[cfg(windows)]

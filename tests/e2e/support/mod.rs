@@ -1,5 +1,6 @@
 //! A scratch installation of Tackroom, and the means to drive it.
 
+pub mod agents;
 mod fixtures;
 mod libraries;
 pub mod model;

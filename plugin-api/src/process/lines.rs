@@ -1,0 +1,253 @@
+//! A program that speaks JSON, one message to a line, on its standard input and output.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt as _;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
+
+use super::ProcessTree;
+
+/// The longest line that is read, in bytes. Images travel inside lines.
+pub const MAX_LINE: usize = 64 << 20;
+/// How many lines of text may come before the first message.
+const MAX_BANNER: usize = 100;
+/// How much of the end of standard error is kept for messages, in bytes.
+const STDERR_KEPT: usize = 2048;
+/// How long a program has to exit after it closed its output, and its pipes to close after that.
+const PARTING: Duration = Duration::from_secs(2);
+
+/// The writing side of a program that speaks JSON lines, and its leash.
+///
+/// Dropping it ends the program with all its descendants. Standard error is drained, so the
+/// program never blocks on it, and its end is kept for [`Ended`].
+#[derive(Debug)]
+pub struct LineProcess {
+    tree: Arc<ProcessTree>,
+    input: Mutex<Option<mpsc::UnboundedSender<String>>>,
+    remarks: Remarks,
+}
+
+/// The reading side of a [`LineProcess`].
+#[derive(Debug)]
+pub struct LineReader {
+    tree: Arc<ProcessTree>,
+    lines: FramedRead<ChildStdout, AnyDelimiterCodec>,
+    /// How many more lines of text are let pass; none once a message has come.
+    banner: usize,
+    fault: Option<Cause>,
+    remarks: Remarks,
+    drain: Option<JoinHandle<()>>,
+}
+
+/// Why no more messages come. The program and its descendants are gone.
+#[derive(Debug, Clone, thiserror::Error)]
+pub struct Ended {
+    /// What happened.
+    pub cause: Cause,
+    /// The end of its standard error and of its banner; may be empty.
+    pub remarks: String,
+}
+
+/// What ended a [`LineProcess`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// It exited, or was killed.
+    #[error("ended with {0}")]
+    Exited(ExitStatus),
+    /// It wrote a line that is no JSON object, of which this is the start.
+    #[error("wrote {0:?} to standard output, where a JSON message was expected")]
+    Garbage(String),
+    /// It wrote a line longer than [`MAX_LINE`].
+    #[error("wrote a line of more than {} MiB to standard output", MAX_LINE >> 20)]
+    LineTooLong,
+    /// It closed its output and lived on, or could not be read.
+    #[error("could not be read: {0}")]
+    Unreadable(String),
+}
+
+impl fmt::Display for Ended {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.remarks.as_str() {
+            "" => write!(f, "{}", self.cause),
+            remarks => write!(f, "{}; it last said: {remarks}", self.cause),
+        }
+    }
+}
+
+impl LineProcess {
+    /// Starts `command` as a [`ProcessTree`], with all three standard streams piped.
+    pub fn spawn(mut command: Command) -> io::Result<(Self, LineReader)> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut tree = ProcessTree::spawn(command)?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (tree.stdin.take(), tree.stdout.take(), tree.stderr.take())
+        else {
+            return Err(io::Error::other("the program's streams are not piped"));
+        };
+        let (tree, remarks) = (Arc::new(tree), Remarks::default());
+        let (input, queued) = mpsc::unbounded_channel();
+        tokio::spawn(feed(stdin, queued));
+        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE);
+        let reader = LineReader {
+            tree: Arc::clone(&tree),
+            lines: FramedRead::new(stdout, codec),
+            banner: MAX_BANNER,
+            fault: None,
+            remarks: remarks.clone(),
+            drain: Some(tokio::spawn(drain(stderr, remarks.clone()))),
+        };
+        Ok((Self { tree, input: Mutex::new(Some(input)), remarks }, reader))
+    }
+
+    /// Queues one message, in order and without waiting. If the program is gone the message is
+    /// dropped, and the reader says why.
+    pub fn send(&self, message: &Value) {
+        if let Some(input) = &*self.input.lock() {
+            let _ = input.send(format!("{message}\n"));
+        }
+    }
+
+    /// The end of its standard error and of its banner so far, for a message about a stall.
+    pub fn remarks(&self) -> String {
+        self.remarks.text()
+    }
+
+    /// Whether the program and its descendants are gone.
+    pub fn has_ended(&self) -> bool {
+        self.tree.has_ended()
+    }
+
+    /// Closes its input after what is queued, gives it `grace` to exit, and then ends it.
+    pub async fn close(&self, grace: Duration) {
+        self.input.lock().take();
+        if timeout(grace, self.tree.wait()).await.is_err() {
+            let _ = self.tree.kill().await;
+        }
+    }
+}
+
+impl Drop for LineProcess {
+    fn drop(&mut self) {
+        self.tree.start_kill();
+    }
+}
+
+impl LineReader {
+    /// The next message, which is a JSON object. It can be cancelled and called again.
+    ///
+    /// Only a line feed ends a line. Blank lines are skipped, and so is a banner before the first
+    /// message. Later text ends the program, because a message may have been lost in it.
+    pub async fn next(&mut self) -> Result<Value, Ended> {
+        let cause = match self.fault.clone() {
+            Some(cause) => cause,
+            None => match self.message().await {
+                Ok(message) => return Ok(message),
+                Err(cause) => self.fault.insert(cause).clone(),
+            },
+        };
+        let _ = self.tree.kill().await;
+        if let Some(drain) = &mut self.drain {
+            let _ = timeout(PARTING, drain).await;
+            self.drain = None;
+        }
+        Err(Ended { cause, remarks: self.remarks.text() })
+    }
+
+    async fn message(&mut self) -> Result<Value, Cause> {
+        loop {
+            // A descendant that escaped the tree could hold the pipe open for ever.
+            let abandoned = async {
+                let _ = self.tree.wait().await;
+                tokio::time::sleep(PARTING).await;
+            };
+            let line = tokio::select! {
+                biased;
+                line = self.lines.next() => line,
+                () = abandoned => None,
+            };
+            let line = match line {
+                Some(Ok(line)) if line.trim_ascii().is_empty() => continue,
+                Some(Ok(line)) => line,
+                Some(Err(AnyDelimiterCodecError::Io(error))) => {
+                    return Err(Cause::Unreadable(error.to_string()));
+                }
+                Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)) => {
+                    return Err(Cause::LineTooLong);
+                }
+                None => return Err(self.exit().await),
+            };
+            match serde_json::from_slice(&line) {
+                Ok(message @ Value::Object(_)) => {
+                    self.banner = 0;
+                    return Ok(message);
+                }
+                _ if self.banner > 0 => {
+                    self.banner -= 1;
+                    self.remarks.add(&line);
+                    self.remarks.add(b"\n");
+                }
+                _ => {
+                    let start = String::from_utf8_lossy(&line[..line.len().min(200)]);
+                    return Err(Cause::Garbage(start.into_owned()));
+                }
+            }
+        }
+    }
+
+    async fn exit(&self) -> Cause {
+        match timeout(PARTING, self.tree.wait()).await {
+            Ok(Ok(status)) => Cause::Exited(status),
+            Ok(Err(error)) => Cause::Unreadable(error.to_string()),
+            Err(_) => Cause::Unreadable("it closed its standard output".to_owned()),
+        }
+    }
+}
+
+async fn feed(mut stdin: ChildStdin, mut queued: mpsc::UnboundedReceiver<String>) {
+    while let Some(line) = queued.recv().await {
+        if stdin.write_all(line.as_bytes()).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn drain(mut stderr: ChildStderr, remarks: Remarks) {
+    let mut buffer = vec![0; 16 << 10];
+    while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
+        remarks.add(&buffer[..read]);
+    }
+}
+
+/// The last bytes that a program wrote for people.
+#[derive(Debug, Clone, Default)]
+struct Remarks(Arc<Mutex<VecDeque<u8>>>);
+
+impl Remarks {
+    fn add(&self, bytes: &[u8]) {
+        let mut kept = self.0.lock();
+        kept.extend(&bytes[bytes.len().saturating_sub(STDERR_KEPT)..]);
+        let excess = kept.len().saturating_sub(STDERR_KEPT);
+        kept.drain(..excess);
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(self.0.lock().make_contiguous()).trim().to_owned()
+    }
+}
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests;
