@@ -10,13 +10,16 @@ mod middleware;
 #[path = "../tests/e2e/support/model/mod.rs"]
 mod model;
 mod one_shot;
+mod processes;
 mod room;
+mod workers;
 
 const GROUPS: &[(&str, fn())] = &[
     ("one-shot", one_shot::run),
     ("middleware", middleware::run),
     ("first-token", first_token::run),
     ("history", history::run),
+    ("workers", workers::run),
 ];
 
 fn main() {

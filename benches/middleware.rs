@@ -7,42 +7,62 @@ use serde_json::json;
 use tackroom::api::{ToolResult, Verdict};
 use tackroom::config::Config;
 use tackroom::home::Home;
-use tackroom::plugins::{Plugins, Scope};
+use tackroom::plugins::{Placement, Plugins, Scope};
 use tackroom::registry::{Registry, ToolOutput};
+use tokio::runtime::Runtime;
 
 use crate::measure::Samples;
 use crate::room::Room;
 
-const KIB: usize = 1024;
+pub const KIB: usize = 1024;
 
 pub fn run() {
-    let room = Room::new(
-        &["bench_plugin"],
-        json!({ "plugins": { "entries": { "bench": { "enabled": true } } } }),
-    );
-    let home = Home::new(room.home()).unwrap();
-    let config = Config::load(&home.config_file(), true, &|_| None).unwrap().config;
-    let plugins = Plugins::open(&config.plugins, &home, &[], &[], Registry::default());
-    let filter = Arc::clone(&plugins.registry(Scope::All).middleware[0].filter);
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let _runtime = runtime.enter();
-
-    let pass = |tool: &str, bytes: usize| {
-        let result = ToolResult::text("x".repeat(bytes));
-        let output = Arc::new(ToolOutput { tool: tool.to_owned(), result, ..Default::default() });
-        Samples::time(200, 100, || {
-            let verdict = runtime.block_on(filter.apply(&output)).unwrap();
-            assert_eq!(verdict == Verdict::Unchanged, tool == "unchanged");
-        })
-    };
+    let filter = Filter::load("in-process");
     // A copy would make the time grow with the size.
-    pass("unchanged", 64).report("unchanged, 64 bytes");
-    pass("unchanged", 64 * KIB).report("unchanged, 64 KiB");
-    pass("unchanged", 64 * KIB * KIB).report("unchanged, 64 MiB");
-    pass("transformed", 64 * KIB).report("transformed, 64 KiB");
+    filter.pass("unchanged", 64).report("unchanged, 64 bytes");
+    filter.pass("unchanged", 64 * KIB).report("unchanged, 64 KiB");
+    filter.pass("unchanged", 64 * KIB * KIB).report("unchanged, 64 MiB");
+    filter.pass("transformed", 64 * KIB).report("transformed, 64 KiB");
 
     let text = "x".repeat(64 * KIB);
     Samples::time(200, 100, || drop(black_box(tackroom_bench_plugin::transform(black_box(&text)))))
         .report("the same work as a direct Rust call");
-    plugins.shutdown();
+}
+
+/// The benchmark's middleware, loaded as the host loads any.
+pub struct Filter {
+    plugins: Plugins,
+    runtime: Runtime,
+    _room: Room,
+}
+
+impl Filter {
+    pub fn load(isolation: &str) -> Self {
+        let entry = json!({ "enabled": true, "isolation": isolation });
+        let room =
+            Room::new(&["bench_plugin"], json!({ "plugins": { "entries": { "bench": entry } } }));
+        let home = Home::new(room.home()).unwrap();
+        let config = Config::load(&home.config_file(), true, &|_| None).unwrap().config;
+        let worker = Some(env!("CARGO_BIN_EXE_tackroom").into());
+        let plugins = Plugins::open(&config.plugins, &home, &[], &[], Registry::default())
+            .placed(Placement { worker, isolate_installed: false });
+        Self { plugins, runtime: Runtime::new().unwrap(), _room: room }
+    }
+
+    pub fn pass(&self, tool: &str, bytes: usize) -> Samples {
+        let filter = Arc::clone(&self.plugins.registry(Scope::All).middleware[0].filter);
+        let result = ToolResult::text("x".repeat(bytes));
+        let output = Arc::new(ToolOutput { tool: tool.to_owned(), result, ..Default::default() });
+        let _runtime = self.runtime.enter();
+        Samples::time(200, 100, || {
+            let verdict = self.runtime.block_on(filter.apply(&output)).unwrap();
+            assert_eq!(verdict == Verdict::Unchanged, tool == "unchanged");
+        })
+    }
+}
+
+impl Drop for Filter {
+    fn drop(&mut self) {
+        self.plugins.shutdown();
+    }
 }

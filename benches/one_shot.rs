@@ -1,6 +1,7 @@
 //! A whole `tackroom run`, from the start of the process to its end.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use serde_json::json;
 use wait4::Wait4 as _;
@@ -23,7 +24,7 @@ pub fn run() {
     measure("run, script harness, `read` through redact", &filtered, &steps.to_string());
 }
 
-pub fn measure(label: &str, room: &Room, prompt: &str) {
+pub fn measure(label: &str, room: &Room, prompt: &str) -> Duration {
     let mut peaks = Vec::new();
     let samples = Samples::time(200, 1, || {
         let mut command = room.command(&["run", prompt, "--model", "script/any"]);
@@ -34,4 +35,5 @@ pub fn measure(label: &str, room: &Room, prompt: &str) {
     samples.report(label);
     peaks.sort_unstable();
     report("  peak resident memory", mebibytes(peaks[peaks.len() / 2] / 1024));
+    samples.median()
 }

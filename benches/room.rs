@@ -19,14 +19,25 @@ impl Room {
         fs::create_dir_all(room.home().join("plugins")).unwrap();
         fs::create_dir(room.workspace()).unwrap();
         for plugin in plugins {
-            let file = format!("{DLL_PREFIX}tackroom_{plugin}{DLL_SUFFIX}");
-            let built = std::env::current_exe().unwrap().with_file_name(&file);
-            fs::copy(built, room.home().join("plugins").join(file)).unwrap();
+            let built = library(plugin);
+            fs::copy(&built, room.home().join("plugins").join(built.file_name().unwrap())).unwrap();
         }
         fs::write(room.home().join("tackroom.json"), config.to_string()).unwrap();
-        // The host trusts a file's times only once they are in the past.
-        std::thread::sleep(std::time::Duration::from_millis(200));
+        settle();
         room
+    }
+
+    /// Installs a crate's library many times, each under an id of its own as long as `id`.
+    pub fn install_copies(&self, plugin: &str, id: &str, count: usize) {
+        let mut bytes = fs::read(library(plugin)).unwrap();
+        let field = format!(r#""id":"{id}""#);
+        let at = bytes.windows(field.len()).position(|it| it == field.as_bytes()).unwrap();
+        for number in 0..count {
+            let id = format!("{number:0width$}", width = id.len());
+            bytes[at..at + field.len()].copy_from_slice(format!(r#""id":"{id}""#).as_bytes());
+            fs::write(self.home().join(format!("plugins/{id}{DLL_SUFFIX}")), &bytes).unwrap();
+        }
+        settle();
     }
 
     pub fn home(&self) -> PathBuf {
@@ -48,4 +59,14 @@ impl Room {
         command.env_clear().env("TACKROOM_HOME", self.home());
         command
     }
+}
+
+fn library(plugin: &str) -> PathBuf {
+    let file = format!("{DLL_PREFIX}tackroom_{plugin}{DLL_SUFFIX}");
+    std::env::current_exe().unwrap().with_file_name(file)
+}
+
+/// The host trusts a file's times only once they are in the past.
+fn settle() {
+    std::thread::sleep(std::time::Duration::from_millis(200));
 }

@@ -1,0 +1,49 @@
+//! What isolation costs, and what plugins cost that a turn does not use.
+
+use std::io::{Read as _, Write as _};
+use std::os::unix::net::UnixStream;
+
+use serde_json::json;
+
+use crate::measure::{Samples, mebibytes, report};
+use crate::middleware::{Filter, KIB};
+use crate::one_shot;
+use crate::processes::{children, memory};
+use crate::room::Room;
+
+pub fn run() {
+    let filter = Filter::load("worker");
+    let unchanged = filter.pass("unchanged", 64 * KIB).report("unchanged, 64 KiB, in a worker");
+    let transformed =
+        filter.pass("transformed", 64 * KIB).report("transformed, 64 KiB, in a worker");
+    let bare = socket_round_trip(64 * KIB).report("the same bytes there and back on a Unix socket");
+    let ratios = [unchanged, transformed].map(|time| time.div_duration_f64(bare));
+    report("  ratios", format_args!("{ratios:.2?}"));
+    let [worker] = children(std::process::id())[..] else { panic!("expected one worker") };
+    report("an idle worker's own memory", mebibytes(memory(worker).private));
+    drop(filter);
+
+    let alone = one_shot::measure("run, script harness", &Room::new(&["script"], json!({})), "hi");
+    for (crate_name, id, kind) in [
+        ("echo", "echo", "harnesses for other providers"),
+        ("bench_plugin", "bench", "Rust plugins that every turn loads"),
+    ] {
+        let room = Room::new(&["script"], json!({}));
+        room.install_copies(crate_name, id, 50);
+        let crowded = one_shot::measure(&format!("with 50 {kind}"), &room, "hi");
+        report("  added", format_args!("{:.2?}", crowded.saturating_sub(alone)));
+    }
+}
+
+fn socket_round_trip(bytes: usize) -> Samples {
+    let (mut near, mut far) = UnixStream::pair().unwrap();
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; bytes];
+        while far.read_exact(&mut buffer).and_then(|()| far.write_all(&buffer)).is_ok() {}
+    });
+    let mut buffer = vec![b'x'; bytes];
+    Samples::time(200, 100, || {
+        near.write_all(&buffer).unwrap();
+        near.read_exact(&mut buffer).unwrap();
+    })
+}
