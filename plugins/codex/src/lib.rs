@@ -1,1 +1,69 @@
-//! Runs turns on Codex.
+//! Runs turns on Codex, through `codex app-server`.
+
+mod attempt;
+mod fault;
+mod harness;
+mod items;
+mod pool;
+mod program;
+mod requests;
+mod seed;
+mod server;
+mod settings;
+mod stream;
+mod thread;
+
+use std::sync::Arc;
+
+use tackroom_plugin_api::{Failure, PluginApi, Provider, ProviderModel, define_plugin_entry};
+
+use crate::harness::Codex;
+use crate::pool::Pool;
+use crate::program::Program;
+
+/// The id of the harness and of the provider.
+const ID: &str = "codex";
+
+fn register(api: &mut PluginApi) -> Result<(), Failure> {
+    let pool = Arc::new(Pool::new(api.config::<Program>()?, api.host_version()));
+    let model = |id: &str| ProviderModel { id: id.to_owned(), ..ProviderModel::default() };
+    api.register_provider(Provider {
+        models: vec![model("gpt-6.3-astra"), model("gpt-5.5")],
+        login_harness: Some(ID.to_owned()),
+        ..Provider::new(ID, "Codex")
+    });
+    api.register_agent_harness(Codex::new(Arc::clone(&pool)));
+    api.on_shutdown(async move { pool.close().await });
+    Ok(())
+}
+
+define_plugin_entry! {
+    register: register,
+    id: "codex",
+    name: "Codex",
+    description: "Runs turns on OpenAI's Codex, with its login or a key.",
+    harnesses: &["codex"],
+    providers: &["codex", "openai"],
+    config_schema: r#"{
+        "type": "object",
+        "additionalProperties": false,
+        "properties": {
+            "command": {
+                "description": "The program: a path, or a name on PATH.",
+                "type": "string",
+                "minLength": 1
+            },
+            "env": {
+                "description": "Variables for the program, beside the ordinary ones.",
+                "type": "object",
+                "additionalProperties": { "type": "string" }
+            },
+            "idleTimeoutSeconds": {
+                "description": "How long Codex may be quiet while it waits for nothing.",
+                "type": "number",
+                "exclusiveMinimum": 0,
+                "maximum": 31536000
+            }
+        }
+    }"#,
+}

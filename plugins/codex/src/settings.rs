@@ -1,0 +1,220 @@
+//! An attempt's endpoint, tools and limits, as Codex's settings.
+
+use serde_json::{Map, Value, json};
+use tackroom_plugin_api::{Attempt, Endpoint, SandboxMode, ThinkingLevel};
+
+use crate::fault::Fault;
+use crate::pool::Ready;
+use crate::program::{Credentials, Program};
+
+/// The provider that stands in Codex's settings for the host's.
+const PROVIDER: &str = "tackroom";
+const KEY_VARIABLE: &str = "TACKROOM_CODEX_KEY";
+const OFFICIAL_URL: &str = "https://api.openai.com/v1";
+
+/// The features that act, or that show the model something, without the host. Each version of
+/// Codex ignores those that it does not have.
+const NATIVE_FEATURES: &str = "
+    shell_tool unified_exec js_repl view_image image_generation browser_use browser_use_external
+    in_app_browser computer_use multi_agent multi_agent_v2 goals sleep_tool memories hooks
+    codex_hooks apps plugins tool_suggest skill_mcp_dependency_install request_permissions_tool
+    workspace_dependencies worktrees
+";
+
+/// Where a model calls tools from code, Codex takes these names for itself and drops host tools
+/// that have them.
+const TAKEN_NAMES: [&str; 2] = ["exec", "wait"];
+const ALIAS_PREFIX: &str = "host_";
+
+/// Whether a provider is OpenAI's own service, which Codex's login is good for.
+pub fn is_official(provider: &str, endpoint: &Endpoint) -> bool {
+    matches!(provider, "openai" | crate::ID) && !endpoint.custom
+}
+
+/// Whether Codex reaches the model by its own settings and login.
+pub fn uses_login(attempt: &Attempt) -> bool {
+    attempt.api_key.is_none() && is_official(&attempt.provider, &attempt.endpoint)
+}
+
+pub fn credentials(attempt: &Attempt) -> Credentials {
+    let key = attempt.api_key.iter().map(|key| (KEY_VARIABLE.to_owned(), key.clone()));
+    let headers = attempt.endpoint.headers.values().cloned().enumerate();
+    key.chain(headers.map(|(index, value)| (header_variable(index), value))).collect()
+}
+
+fn header_variable(index: usize) -> String {
+    format!("TACKROOM_CODEX_HEADER_{index}")
+}
+
+/// The host's tools in order of name, with a second name for those that Codex may drop.
+pub fn dynamic_tools(attempt: &Attempt) -> Vec<Value> {
+    // Codex does not say which of its models call tools from code, and others never do unasked.
+    let may_use_code = ["gpt-", "codex"].iter().any(|part| attempt.model.contains(part));
+    let mut named = Vec::new();
+    for tool in &attempt.tools {
+        named.push((tool.name.clone(), tool));
+        let alias = format!("{ALIAS_PREFIX}{}", tool.name);
+        if may_use_code && host_name(attempt, &alias) == tool.name {
+            named.push((alias, tool));
+        }
+    }
+    named.sort_by(|a, b| a.0.cmp(&b.0));
+    let spec = |(name, tool): (String, &tackroom_plugin_api::ToolSpec)| {
+        json!({
+            "type": "function",
+            "name": name,
+            "description": tool.description,
+            "inputSchema": tool.input_schema,
+        })
+    };
+    named.into_iter().map(spec).collect()
+}
+
+/// The host's name for the tool that Codex calls `name`.
+pub fn host_name<'a>(attempt: &Attempt, name: &'a str) -> &'a str {
+    let is_real = attempt.tools.iter().any(|tool| tool.name == name);
+    name.strip_prefix(ALIAS_PREFIX).filter(|it| !is_real && TAKEN_NAMES.contains(it)).unwrap_or(name)
+}
+
+/// What `thread/start` and `thread/resume` both take. Codex forgets it between processes.
+pub async fn for_thread(ready: &Ready, program: &Program, attempt: &Attempt) -> Result<Value, Fault> {
+    let restricted = !attempt.tool_policy.native_tools;
+    let official = is_official(&attempt.provider, &attempt.endpoint);
+    let own = if restricted || program.has_variables() || (official && !uses_login(attempt)) {
+        let place = json!({ "cwd": attempt.workspace.to_string_lossy(), "includeLayers": false });
+        ready.server.call("config/read", place).await?["config"].take()
+    } else {
+        Value::Null
+    };
+
+    let mut params = json!({
+        "model": attempt.model,
+        "cwd": attempt.workspace.to_string_lossy(),
+        "sandbox": sandbox(attempt).0,
+        "approvalPolicy": approval_policy(attempt),
+        "approvalsReviewer": "user",
+        "config": { "features.default_mode_request_user_input": true },
+    });
+    if !uses_login(attempt) {
+        params["modelProvider"] = PROVIDER.into();
+        params["config"][format!("model_providers.{PROVIDER}")] = provider(attempt, &own);
+    }
+    let config = &mut params["config"];
+    if !official {
+        config["model_context_window"] = attempt.context_window.into();
+    }
+    hide_keys(config, &ready.server.credentials, &own);
+    if restricted {
+        restrict(config, ready, &own);
+    }
+    Ok(params)
+}
+
+/// What every `turn/start` takes, since a thread in memory keeps what it was last given.
+pub fn for_turn(attempt: &Attempt, thread: &str, had_effort: bool) -> Value {
+    let images = attempt.images.iter().map(|it| json!({ "type": "image", "url": it.to_data_url() }));
+    let text = (!attempt.prompt.is_empty()).then(|| text_input(&attempt.prompt));
+    let mut params = json!({
+        "threadId": thread,
+        "input": text.into_iter().chain(images).collect::<Vec<_>>(),
+        "model": attempt.model,
+        "cwd": attempt.workspace.to_string_lossy(),
+        "approvalPolicy": approval_policy(attempt),
+        "sandboxPolicy": { "type": sandbox(attempt).1 },
+    });
+    // A level cannot be taken back, only replaced.
+    match attempt.thinking.or(had_effort.then_some(ThinkingLevel::Medium)) {
+        Some(ThinkingLevel::Off) => params["effort"] = "none".into(),
+        Some(level) => params["effort"] = level.as_str().into(),
+        None => {}
+    }
+    if !attempt.tool_policy.native_tools {
+        // Some models keep `apply_patch` whatever the features say. This leaves it no files.
+        params["environments"] = json!([]);
+    }
+    params
+}
+
+pub fn text_input(text: &str) -> Value {
+    json!({ "type": "text", "text": text })
+}
+
+/// The mode's name for a thread, and for a turn.
+fn sandbox(attempt: &Attempt) -> (&'static str, &'static str) {
+    match attempt.sandbox {
+        SandboxMode::Off => ("danger-full-access", "dangerFullAccess"),
+        SandboxMode::WorkspaceWrite => ("workspace-write", "workspaceWrite"),
+        SandboxMode::ReadOnly => ("read-only", "readOnly"),
+    }
+}
+
+/// Codex takes a yes as leave to quit its sandbox, so it asks only where somebody decides.
+fn approval_policy(attempt: &Attempt) -> &'static str {
+    let settled = attempt.tool_policy.pre_approved || attempt.sandbox == SandboxMode::ReadOnly;
+    if settled && attempt.tool_policy.native_tools { "never" } else { "untrusted" }
+}
+
+/// A provider of its own for the host's key leaves Codex's login alone.
+fn provider(attempt: &Attempt, own: &Value) -> Value {
+    let Endpoint { base_url, headers, timeout_ms, .. } = &attempt.endpoint;
+    // Codex uses the abilities of OpenAI's service, such as its compaction, by this name.
+    let (name, url) = match base_url {
+        Some(url) if !is_official(&attempt.provider, &attempt.endpoint) => ("Tackroom", &**url),
+        _ => ("OpenAI", own["openai_base_url"].as_str().unwrap_or(OFFICIAL_URL)),
+    };
+    let headers = headers.keys().enumerate();
+    let headers: Map<_, _> =
+        headers.map(|(index, name)| (name.clone(), header_variable(index).into())).collect();
+    let mut provider = json!({
+        "name": name,
+        "base_url": url,
+        "wire_api": "responses",
+        "env_http_headers": headers,
+        // The two multiply.
+        "request_max_retries": 1,
+        "stream_max_retries": 2,
+    });
+    if attempt.api_key.is_some() {
+        provider["env_key"] = KEY_VARIABLE.into();
+    }
+    if let Some(timeout) = timeout_ms {
+        provider["stream_idle_timeout_ms"] = (*timeout).into();
+    }
+    provider
+}
+
+/// Empties the variables that hold keys for Codex's commands. An `exclude` list would replace the
+/// operator's, whereas tables are merged.
+fn hide_keys(config: &mut Value, credentials: &Credentials, own: &Value) {
+    let theirs = entries(&own["model_providers"]).flat_map(|(_, provider)| {
+        let headers = entries(&provider["env_http_headers"]).map(|(_, variable)| variable);
+        headers.chain([&provider["env_key"]]).filter_map(Value::as_str)
+    });
+    let names = credentials.keys().map(String::as_str).chain(theirs);
+    let emptied: Map<_, _> = names.map(|name| (name.to_owned(), "".into())).collect();
+    if !emptied.is_empty() {
+        config["shell_environment_policy.set"] = emptied.into();
+        // A snapshot is the whole environment, in a file that every command reads first.
+        config["features.shell_snapshot"] = false.into();
+    }
+}
+
+/// Turns off Codex's tools, and the servers and hooks that its own settings add.
+fn restrict(config: &mut Value, ready: &Ready, own: &Value) {
+    for feature in NATIVE_FEATURES.split_whitespace() {
+        config[format!("features.{feature}")] = false.into();
+    }
+    let off = |(name, _): (&String, _)| (name.clone(), json!({ "enabled": false }));
+    config["mcp_servers"] = entries(&own["mcp_servers"]).map(off).collect::<Map<_, _>>().into();
+    config["web_search"] = "disabled".into();
+    config["notify"] = json!([]);
+    config["skills.include_instructions"] = false.into();
+    // Early versions read any key under `agents` as a role, and refuse this one.
+    if ready.version >= semver::Version::new(0, 177, 0) {
+        config["agents.enabled"] = false.into();
+    }
+}
+
+fn entries(table: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    table.as_object().into_iter().flatten()
+}
