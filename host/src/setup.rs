@@ -12,7 +12,7 @@ use crate::home::Home;
 use crate::models::{Catalog, ModelRef, ResolvedModel};
 use crate::plugins::{HarnessAbsence, Plugins, Scope};
 use crate::registry::{HarnessEntry, Registry};
-use crate::selection::{self, Cause, Selection, SelectionError};
+use crate::selection::{self, Cause, Runtime, Selection, SelectionError};
 use crate::sessions::SessionInfo;
 use crate::tools::{self, Secrets};
 
@@ -120,7 +120,8 @@ impl Setup {
         agent: &Agent,
         model: &ModelRef,
     ) -> Result<Route, Error> {
-        let registry = self.registry(Some(&model.provider)).await;
+        let policy = selection::policy(self.config(), agent, model);
+        let registry = self.registry_under(&policy.runtime, &model.provider).await;
         if let Some(unavailable) = self.plugins.unavailable(None) {
             return Err(unavailable.into());
         }
@@ -130,7 +131,6 @@ impl Setup {
             // The error lists the known providers, which takes all the plugins.
             Err(_) => self.catalog(&*self.registry(None).await).resolve(model)?,
         };
-        let policy = selection::policy(self.config(), agent, model);
         let selection = match selection::select(&registry, &policy, &resolved).await {
             Ok(selection) => selection,
             Err(error) => return Err(self.blocking(|setup| setup.explain(error)).await.into()),
@@ -146,6 +146,20 @@ impl Setup {
             selection,
             registry,
         })
+    }
+
+    /// The registrations for a provider, with the harness that the policy names if that takes any.
+    async fn registry_under(self: &Arc<Self>, policy: &Runtime, provider: &str) -> Arc<Registry> {
+        let mut registry = self.registry(Some(provider)).await;
+        if let Runtime::Named(id) = policy
+            && registry.harness(id).is_none()
+            && let Some(listed) = self.plugins.provider_to_reach(id)
+            && let Some(entry) = self.registry(Some(listed)).await.harness(id)
+        {
+            let entry = HarnessEntry { providers: None, ..entry.clone() };
+            Arc::make_mut(&mut registry).harnesses.push(entry);
+        }
+        registry
     }
 
     /// The keys of the configuration and of these providers.

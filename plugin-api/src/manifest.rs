@@ -20,6 +20,9 @@ pub struct Manifest {
     /// For a plugin that is only a harness: the providers it can claim. It is then loaded and
     /// asked for those alone.
     pub providers: &'static [&'static str],
+    /// Whether its `harnesses` are also loaded and asked for a provider that `providers` omits,
+    /// when the operator's policy names them.
+    pub any_provider_when_named: bool,
     /// The runtimes that its middleware runs for, or `"*"` for all.
     pub middleware: &'static [&'static str],
     /// A JSON Schema for the operator's `config`, as JSON text.
@@ -37,6 +40,7 @@ impl Manifest {
             host: "",
             harnesses: &[],
             providers: &[],
+            any_provider_when_named: false,
             middleware: &[],
             config_schema: "",
         }
@@ -70,6 +74,9 @@ impl Manifest {
         out.text_field(",\"host\":", self.host);
         out.list_field(",\"harnesses\":[", self.harnesses, "]");
         out.list_field(",\"providers\":[", self.providers, "]");
+        if self.any_provider_when_named {
+            out.raw(",\"anyProviderWhenNamed\":true");
+        }
         out.list_field(",\"contracts\":{\"agentToolResultMiddleware\":[", self.middleware, "]}");
         if !self.config_schema.is_empty() {
             out.raw(",\"configSchema\":");

@@ -28,6 +28,8 @@ pub struct Manifest {
     pub harnesses: Vec<String>,
     /// The only providers that it is started for; `None` for all.
     pub providers: Option<Vec<String>>,
+    /// Whether a policy that names one of its harnesses lifts that limit.
+    pub any_provider_when_named: bool,
     /// The JSON Schema of its configuration.
     pub config_schema: Option<Value>,
     /// What it promises beyond harnesses.
@@ -87,6 +89,7 @@ impl Manifest {
             host: field(&json, "host")?,
             harnesses: ids("harnesses")?,
             providers,
+            any_provider_when_named: field(&json, "anyProviderWhenNamed")?.unwrap_or_default(),
             config_schema: field(&json, "configSchema")?,
             contracts: Contracts { middleware },
         })

@@ -134,6 +134,16 @@ impl Plugins {
         self.cache(scope).get().cloned()
     }
 
+    /// A provider whose scope holds `harness`, if its plugin takes any provider when it is named.
+    pub fn provider_to_reach(&self, harness: &str) -> Option<&str> {
+        let owners = self.plugins.iter().filter(|plugin| {
+            plugin.rank().is_some() && plugin.declared_harnesses().iter().any(|id| id == harness)
+        });
+        let manifest = owners.min_by_key(|plugin| plugin.rank())?.manifest.as_ref()?;
+        let providers = manifest.providers.as_ref().filter(|_| manifest.any_provider_when_named);
+        providers?.first().map(String::as_str)
+    }
+
     /// Everything that decides which code is loaded, by its given and its real path. Tools must
     /// stay out of these and of all below them.
     pub fn protected_paths(&self) -> Vec<PathBuf> {
