@@ -179,7 +179,8 @@ impl Running<'_> {
     fn serve(&mut self, id: Value, method: &str, params: &Value) {
         let call = self.stream.open_call(text(&params["itemId"]));
         let answer = requests::answer(self.attempt, self.turn, method, params, call);
-        let (server, pending, key) = (Arc::clone(&self.at.server), self.idle.pending(), id.to_string());
+        let (server, pending, key) =
+            (Arc::clone(&self.at.server), self.idle.pending(), id.to_string());
         let service = self.services.spawn(async move {
             // A service fails when the turn is over. Any answer would send the model on.
             if let Ok(result) = answer.await {

@@ -69,9 +69,10 @@ pub fn of_turn(error: &Value, earlier: &Value, uses_login: bool) -> Failure {
         message = format!("{message} ({details})");
     }
     match kind {
-        FailureKind::Auth if uses_login => {
-            Failure::new(kind, format_args!("Codex's login is missing or expired; {LOG_IN}: {message}"))
-        }
+        FailureKind::Auth if uses_login => Failure::new(
+            kind,
+            format_args!("Codex's login is missing or expired; {LOG_IN}: {message}"),
+        ),
         _ => Failure::new(kind, format_args!("Codex failed: {message}")),
     }
 }

@@ -107,7 +107,11 @@ impl AgentHarness for Codex {
             Ok(ready) => ready,
             Err(fault) => {
                 return Ok(Diagnosis {
-                    version: if let Fault::TooOld(it) = &fault { Some(it.to_string()) } else { None },
+                    version: if let Fault::TooOld(it) = &fault {
+                        Some(it.to_string())
+                    } else {
+                        None
+                    },
                     logged_in: None,
                     problem: Some(fault.to_string()),
                     remedy: fault.remedy().map(str::to_owned),

@@ -53,7 +53,8 @@ pub fn result(item: &Value) -> ToolResult {
             let parts = list(&item["result"]["content"]);
             let texts = parts.iter().map(|part| &part["text"]).chain([&item["error"]["message"]]);
             result.text = texts.filter_map(Value::as_str).collect::<Vec<_>>().join("\n");
-            let file = |it: &Value| Media::from_base64(it["mimeType"].as_str()?, it["data"].as_str()?);
+            let file =
+                |it: &Value| Media::from_base64(it["mimeType"].as_str()?, it["data"].as_str()?);
             result.media = parts.iter().filter_map(file).collect();
         }
         "webSearch" => result.text = text(&item["query"]).to_owned(),

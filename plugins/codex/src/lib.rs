@@ -44,6 +44,7 @@ define_plugin_entry! {
     description: "Runs turns on OpenAI's Codex, with its login or a key.",
     harnesses: &["codex"],
     providers: &["codex", "openai"],
+    any_provider_when_named: true,
     config_schema: r#"{
         "type": "object",
         "additionalProperties": false,

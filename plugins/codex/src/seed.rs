@@ -49,7 +49,11 @@ pub fn new_times(instructions: &str) -> Value {
 pub fn items(history: &History) -> Vec<Value> {
     let mut items = Vec::new();
     if let Some(summary) = &history.summary {
-        items.push(message("user", &format!("Summary of the earlier conversation:\n{summary}"), &[]));
+        items.push(message(
+            "user",
+            &format!("Summary of the earlier conversation:\n{summary}"),
+            &[],
+        ));
     }
     if history.truncated {
         items.push(message("developer", "Some earlier turns are left out here.", &[]));
@@ -60,7 +64,9 @@ pub fn items(history: &History) -> Vec<Value> {
             Role::Assistant => {
                 if !text.is_empty() {
                     let content = [json!({ "type": "output_text", "text": text })];
-                    items.push(json!({ "type": "message", "role": "assistant", "content": content }));
+                    items.push(
+                        json!({ "type": "message", "role": "assistant", "content": content }),
+                    );
                 }
                 items.extend(tool_calls.iter().map(|call| {
                     json!({

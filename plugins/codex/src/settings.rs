@@ -73,11 +73,17 @@ pub fn dynamic_tools(attempt: &Attempt) -> Vec<Value> {
 /// The host's name for the tool that Codex calls `name`.
 pub fn host_name<'a>(attempt: &Attempt, name: &'a str) -> &'a str {
     let is_real = attempt.tools.iter().any(|tool| tool.name == name);
-    name.strip_prefix(ALIAS_PREFIX).filter(|it| !is_real && TAKEN_NAMES.contains(it)).unwrap_or(name)
+    name.strip_prefix(ALIAS_PREFIX)
+        .filter(|it| !is_real && TAKEN_NAMES.contains(it))
+        .unwrap_or(name)
 }
 
 /// What `thread/start` and `thread/resume` both take. Codex forgets it between processes.
-pub async fn for_thread(ready: &Ready, program: &Program, attempt: &Attempt) -> Result<Value, Fault> {
+pub async fn for_thread(
+    ready: &Ready,
+    program: &Program,
+    attempt: &Attempt,
+) -> Result<Value, Fault> {
     let restricted = !attempt.tool_policy.native_tools;
     let official = is_official(&attempt.provider, &attempt.endpoint);
     let own = if restricted || program.has_variables() || (official && !uses_login(attempt)) {
@@ -112,7 +118,8 @@ pub async fn for_thread(ready: &Ready, program: &Program, attempt: &Attempt) -> 
 
 /// What every `turn/start` takes, since a thread in memory keeps what it was last given.
 pub fn for_turn(attempt: &Attempt, thread: &str, had_effort: bool) -> Value {
-    let images = attempt.images.iter().map(|it| json!({ "type": "image", "url": it.to_data_url() }));
+    let images =
+        attempt.images.iter().map(|it| json!({ "type": "image", "url": it.to_data_url() }));
     let text = (!attempt.prompt.is_empty()).then(|| text_input(&attempt.prompt));
     let mut params = json!({
         "threadId": thread,

@@ -157,7 +157,8 @@ impl<'a> Stream<'a> {
             _ => {
                 self.start(item);
                 if self.calls.remove(id).is_some() {
-                    self.turn.emit(Event::ToolEnd { id: id.to_owned(), result: items::result(item) });
+                    self.turn
+                        .emit(Event::ToolEnd { id: id.to_owned(), result: items::result(item) });
                 }
             }
         }
