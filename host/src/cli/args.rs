@@ -59,6 +59,10 @@ pub(super) enum Command {
     Plugins(plugins::Command),
     /// Find what would make a turn fail or surprise you
     Doctor(doctor::Options),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { folder: PathBuf },
 }
 
 /// Reads this process's arguments.

@@ -7,6 +7,7 @@ mod console;
 mod doctor;
 mod follow;
 mod logging;
+mod manual;
 mod models;
 mod output;
 mod plugins;
@@ -54,6 +55,12 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Error> {
+    // These work whatever the configuration holds.
+    match &arguments.command {
+        Command::Completions { shell } => return manual::completions(*shell, output),
+        Command::Man { folder } => return manual::man(folder),
+        _ => {}
+    }
     let host = match open(&arguments.globals) {
         Ok(host) => host,
         Err(error) => {
@@ -77,6 +84,7 @@ async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Err
         Command::Models(models) => models::models(&host, models, output).await,
         Command::Sessions(command) => sessions::sessions(&host, command, output).await,
         Command::Plugins(command) => plugins::plugins(&host, command, output).await,
+        Command::Completions { .. } | Command::Man { .. } => unreachable!("answered above"),
     };
     host.shutdown().await;
     ended

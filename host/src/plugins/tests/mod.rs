@@ -3,6 +3,7 @@
 mod admission;
 mod copies;
 mod discovery;
+mod formats;
 mod reading;
 mod registrations;
 
