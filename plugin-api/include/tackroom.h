@@ -496,9 +496,10 @@ typedef struct tackroom_attempt {
   size_t images_len;
   /**
    * Everything else: `{"agent", "endpoint": {"baseUrl", "api", "custom", "headers",
-   * "timeoutMs"}, "apiKey", "fallbacks",
+   * "timeoutMs"}, "apiKey", "apiKeyIsAmbient", "fallbacks",
    * "thinking", "contextWindow", "maxTokens", "sampling", "sandbox", "tools": [{"name",
-   * "description", "inputSchema", "readOnly"}], "toolPolicy": {"nativeTools", "preApproved"},
+   * "description", "inputSchema", "readOnly"}], "toolPolicy": {"nativeTools", "preApproved",
+   * "protectedPaths"},
    * "deadlineMs", "binding": {"data", "cursor"}, "historyCursor"}`. It may hold a key, so
    * never log it.
    */

@@ -43,6 +43,9 @@ pub struct Attempt {
     pub endpoint: Endpoint,
     /// The provider's key, if the host has one.
     pub api_key: Option<Secret>,
+    /// Whether that key merely lay in the provider's usual variable, and the configuration does
+    /// not name it. A runtime with a login of its own should then keep to the login.
+    pub api_key_is_ambient: bool,
     /// Absent when the runtime's own default applies.
     pub thinking: Option<ThinkingLevel>,
     /// The model's context window in tokens.
@@ -111,4 +114,7 @@ pub struct ToolPolicy {
     /// Whether the operator has said yes to every action in advance. A harness need not look:
     /// [`Turn::request_approval`](crate::Turn::request_approval) then answers at once.
     pub pre_approved: bool,
+    /// The real places of Tackroom's own files, which native tools must neither read nor write,
+    /// even inside the workspace. Empty unless the harness has native tools and they may run.
+    pub protected_paths: Vec<PathBuf>,
 }

@@ -22,6 +22,7 @@ pub(super) struct Provider {
     pub models: BTreeMap<String, ModelConfig>,
     custom_api: Option<ModelApi>,
     api_key: Option<Secret>,
+    api_key_is_ambient: bool,
     key_variable: Option<String>,
     unset_variable: Option<String>,
     login_harness: Option<String>,
@@ -117,6 +118,7 @@ impl Catalog {
             if provider.api_key.is_none() && provider.unset_variable.is_none() {
                 let key = provider.key_variable.as_deref().and_then(env).unwrap_or_default();
                 provider.api_key = (!key.trim().is_empty()).then(|| Secret::new(key.trim()));
+                provider.api_key_is_ambient = provider.api_key.is_some();
             }
         }
         for (_, settings) in config.agents.all() {
@@ -207,6 +209,7 @@ impl Catalog {
             reference: reference.clone(),
             endpoint: provider.endpoint.clone(),
             api_key: provider.api_key.clone(),
+            api_key_is_ambient: provider.api_key_is_ambient,
             auth: provider.auth(),
             unset_variable: provider.unset_variable.clone(),
             context_window: model.context_window.unwrap_or(DEFAULT_CONTEXT_WINDOW),

@@ -143,6 +143,8 @@ pub struct ResolvedModel {
     pub endpoint: Endpoint,
     /// The provider's key, if the host has one.
     pub api_key: Option<Secret>,
+    /// Whether that key came from the provider's usual variable, not from the configuration.
+    pub api_key_is_ambient: bool,
     /// The provider's auth state. A missing key alone stops no turn: a harness may have a login.
     pub auth: Auth,
     /// An unset variable that the configured key or a header names, which does stop a turn.

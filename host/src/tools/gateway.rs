@@ -146,6 +146,15 @@ impl Gateway {
         shorten::shorten(result, self.result_limit);
     }
 
+    /// The real places that tools must keep out of, as text that JSON can carry.
+    pub fn protected_paths(&self) -> Vec<PathBuf> {
+        let places = self.workspace.protected_now(self.workspace.root());
+        places
+            .iter()
+            .map(|place| dunce::simplified(place).to_string_lossy().as_ref().into())
+            .collect()
+    }
+
     /// Whether every action has its yes in advance, from the command line or `tools.approval`.
     pub fn is_pre_approved(&self) -> bool {
         self.approver.pre_approved

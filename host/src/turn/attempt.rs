@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tackroom_plugin_api::{
-    Attempt, CANCEL_GRACE, Failure, FailureKind, Outcome, TerminalOutcome, TerminalState,
-    ToolPolicy, ToolSpec, Turn, TurnError, TurnStatus,
+    Attempt, CANCEL_GRACE, Failure, FailureKind, NativeTools, Outcome, TerminalOutcome,
+    TerminalState, ToolPolicy, ToolSpec, Turn, TurnError, TurnStatus,
 };
 
 use super::Task;
@@ -61,8 +61,11 @@ impl Ground<'_> {
         let gateway = self.gateway(route);
         let plan = Plan::new(&route.model, &harness);
         let (offer, tools) = Offer::new(&gateway, &plan);
-        let attempt =
+        let mut attempt =
             Attempt { fallbacks: fallbacks as u32, ..self.prepare(route, &gateway, tools) };
+        if attempt.tool_policy.native_tools && entry.info.native_tools != NativeTools::None {
+            attempt.tool_policy.protected_paths = gateway.protected_paths();
+        }
         let services = Services::new(Context {
             control: self.control.clone(),
             log: Arc::clone(self.log),
@@ -150,6 +153,7 @@ impl Ground<'_> {
             agent: agent.id.clone(),
             endpoint: route.model.endpoint.clone(),
             api_key: route.model.api_key.clone(),
+            api_key_is_ambient: route.model.api_key_is_ambient,
             thinking: request
                 .thinking
                 .or(agent.thinking.filter(|_| route.model.reasoning != Some(false))),
@@ -161,6 +165,7 @@ impl Ground<'_> {
             tool_policy: ToolPolicy {
                 native_tools: route.restriction.is_none(),
                 pre_approved: gateway.is_pre_approved(),
+                protected_paths: Vec::new(),
             },
             deadline_ms: self.deadline_ms,
             fallbacks: 0,
