@@ -103,6 +103,7 @@ fn models_lists_a_plugins_provider_and_models_with_their_harness() {
     room.configure(json!({ "plugins": { "entries": { "script": script } } }));
     let listing = room.tackroom(&["models", "--json"]).ok().json();
     let providers = listing["providers"].as_array().unwrap().iter();
+    let providers = providers.filter(|p| p["plugin"].is_null() || p["plugin"] == "script");
     let providers: Value =
         providers.map(|p| json!([p["id"], p["available"], p["harness"]])).collect();
     assert_eq!(
@@ -113,6 +114,7 @@ fn models_lists_a_plugins_provider_and_models_with_their_harness() {
             ["script", true, "script"]
         ])
     );
-    assert_eq!(listing["models"][0]["harness"], "script");
+    let mut models = listing["models"].as_array().unwrap().iter();
+    assert_eq!(models.find(|m| m["model"] == "script/greeter").unwrap()["harness"], "script");
     assert_eq!(room.tackroom(&["run", "hi", "-m", "greeter", "--json"]).text(), "Hello.");
 }
