@@ -140,7 +140,6 @@ impl HostBuilder {
         self.own.harnesses.push(crate::builtin::entry());
         let plugins =
             Plugins::open(&loaded.config.plugins, &home, &self.plugin_dirs, &self.linked, self.own)
-                .under_policies(&crate::selection::named_harnesses(&loaded.config))
                 .placed(self.placement);
         Ok(Host(Arc::new(Shared {
             setup: Arc::new(Setup::new(home, loaded, plugins)),

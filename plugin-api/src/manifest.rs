@@ -23,8 +23,6 @@ pub struct Manifest {
     /// Whether its `harnesses` are also loaded and asked for a provider that `providers` omits,
     /// when the operator's policy names them.
     pub any_provider_when_named: bool,
-    /// Adds to `providers` each one for which the operator's policy names one of `harnesses`.
-    pub providers_by_policy: bool,
     /// The runtimes that its middleware runs for, or `"*"` for all.
     pub middleware: &'static [&'static str],
     /// A JSON Schema for the operator's `config`, as JSON text.
@@ -42,7 +40,6 @@ impl Manifest {
             host: "",
             harnesses: &[],
             providers: &[],
-            providers_by_policy: false,
             any_provider_when_named: false,
             middleware: &[],
             config_schema: "",
@@ -77,9 +74,6 @@ impl Manifest {
         out.text_field(",\"host\":", self.host);
         out.list_field(",\"harnesses\":[", self.harnesses, "]");
         out.list_field(",\"providers\":[", self.providers, "]");
-        if self.providers_by_policy {
-            out.raw(",\"providersByPolicy\":true");
-        }
         if self.any_provider_when_named {
             out.raw(",\"anyProviderWhenNamed\":true");
         }

@@ -30,8 +30,6 @@ pub struct Manifest {
     pub providers: Option<Vec<String>>,
     /// Whether a policy that names one of its harnesses lifts that limit.
     pub any_provider_when_named: bool,
-    /// Whether a policy that names one of its harnesses adds that provider to the list.
-    pub providers_by_policy: bool,
     /// The JSON Schema of its configuration.
     pub config_schema: Option<Value>,
     /// What it promises beyond harnesses.
@@ -91,7 +89,6 @@ impl Manifest {
             host: field(&json, "host")?,
             harnesses: ids("harnesses")?,
             providers,
-            providers_by_policy: field(&json, "providersByPolicy")?.unwrap_or_default(),
             any_provider_when_named: field(&json, "anyProviderWhenNamed")?.unwrap_or_default(),
             config_schema: field(&json, "configSchema")?,
             contracts: Contracts { middleware },

@@ -118,23 +118,6 @@ impl Plugins {
         }
     }
 
-    /// Takes the operator's policies, each a provider and the harness that is named for it, for
-    /// the manifests that have `providersByPolicy`.
-    #[must_use]
-    pub fn under_policies(mut self, policies: &[(String, String)]) -> Self {
-        let manifests = self.plugins.iter_mut().filter_map(|plugin| plugin.manifest.as_mut());
-        for manifest in manifests.filter(|manifest| manifest.providers_by_policy) {
-            let Some(listed) = &mut manifest.providers else { continue };
-            for (provider, harness) in policies {
-                if manifest.harnesses.contains(harness) && !listed.contains(provider) {
-                    listed.push(provider.clone());
-                    self.listed.entry(provider.clone()).or_default();
-                }
-            }
-        }
-        self
-    }
-
     /// Says where the plugins run.
     #[must_use]
     pub fn placed(self, placement: Placement) -> Self {

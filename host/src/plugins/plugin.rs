@@ -101,12 +101,12 @@ impl Plugin {
     /// Starts it if it is admitted, the first time only.
     pub fn start(&self, among: &Plugins) -> Option<&Started> {
         let admitted = self.admission.as_ref().ok()?;
-        self.started.get_or_init(|| admitted.start(among, self.providers())).as_ref().ok()
+        self.started.get_or_init(|| admitted.start(among)).as_ref().ok()
     }
 }
 
 impl Admitted {
-    fn start(&self, among: &Plugins, providers: Option<&[String]>) -> Result<Started, Refusal> {
+    fn start(&self, among: &Plugins) -> Result<Started, Refusal> {
         let Plugins { home, copies, placement, .. } = among;
         let plugin = self.manifest.id.as_str();
         schema::check(&self.manifest, &self.config)?;
@@ -146,7 +146,7 @@ impl Admitted {
         };
         check_registrations(&self.manifest, &registry)?;
         for harness in &mut registry.harnesses {
-            harness.providers = providers.map(<[_]>::to_vec);
+            harness.providers.clone_from(&self.manifest.providers);
         }
         for middleware in &mut registry.middleware {
             middleware.runtimes.clone_from(&self.manifest.contracts.middleware);

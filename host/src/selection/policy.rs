@@ -82,21 +82,6 @@ pub fn policy(config: &Config, agent: &Agent, model: &ModelRef) -> Policy {
         .unwrap_or_default()
 }
 
-/// Each provider for which some policy names a harness, with that harness.
-pub fn named_harnesses(config: &Config) -> Vec<(String, String)> {
-    let of_providers = config.models.providers.iter().flat_map(|(id, provider)| {
-        let of_models = provider.models.iter().map(|model| &model.agent_runtime);
-        of_models.chain([&provider.agent_runtime]).map(move |runtime| (id.as_str(), runtime))
-    });
-    let of_agents = (config.agents.all().flat_map(|(_, settings)| &settings.models))
-        .filter_map(|(name, entry)| Some((name.split_once('/')?.0, &entry.agent_runtime)));
-    let named = |(provider, configured): (&str, _)| match Runtime::of(configured)? {
-        Runtime::Named(harness) => Some((provider.to_owned(), harness)),
-        _ => None,
-    };
-    of_providers.chain(of_agents).filter_map(named).collect()
-}
-
 /// One runtime policy in the configuration.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct PolicyEntry {
