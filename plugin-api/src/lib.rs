@@ -58,6 +58,7 @@ mod plan;
 mod plugin;
 #[cfg(feature = "process")]
 pub mod process;
+pub mod testing;
 mod tool;
 mod turn;
 
