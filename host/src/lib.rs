@@ -39,6 +39,8 @@ mod platform;
 pub mod plugins;
 #[doc(hidden)]
 pub mod registry;
+#[cfg(feature = "cli")]
+mod scaffold;
 #[doc(hidden)]
 pub mod selection;
 pub mod sessions;

@@ -9,6 +9,7 @@ mod follow;
 mod logging;
 mod manual;
 mod models;
+mod new;
 mod output;
 mod plugins;
 mod reply;

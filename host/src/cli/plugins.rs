@@ -11,6 +11,13 @@ use crate::{Error, Host};
 pub(super) enum Command {
     /// List every plugin with its state
     List,
+    /// Start a plugin project, with a test and a CI recipe
+    New(super::new::Options),
+    /// Write the Rust SDK and the C header into a folder
+    Sdk {
+        /// A new or empty folder
+        dir: std::path::PathBuf,
+    },
     /// Show one plugin's manifest, hash and registrations
     Inspect {
         /// The plugin's id
@@ -28,6 +35,8 @@ pub(super) async fn plugins(
         Command::List => {
             output.result(&setup.blocking(|setup| setup.plugins.list()).await, |all| list(all))
         }
+        Command::New(options) => super::new::new(options, output),
+        Command::Sdk { dir } => super::new::sdk(&dir, output),
         Command::Inspect { id } => {
             let missing =
                 format!("there is no plugin {id:?}; `tackroom plugins list` shows them all");

@@ -38,6 +38,7 @@ pub use self::report::{
 use crate::config::PluginsConfig;
 use crate::home::Home;
 use crate::registry::Registry;
+pub use names::is_reserved_id;
 
 /// A plugin that is linked into the program.
 #[derive(Clone, Copy)]

@@ -35,6 +35,11 @@ impl<'a> Name<'a> {
     }
 }
 
+/// Whether the host keeps this id from plugins' harnesses or providers.
+pub fn is_reserved_id(id: &str) -> bool {
+    Name::Harness(id).is_reserved() || Name::Provider(id).is_reserved()
+}
+
 impl fmt::Display for Name<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
