@@ -52,7 +52,7 @@
 typedef uint32_t tackroom_status;
 
 /**
- * UTF-8 text, not terminated. `ptr` may be null when `len` is 0.
+ * UTF-8 text, not terminated. When `len` is 0, `ptr` may be null or any other value.
  */
 typedef struct tackroom_str {
   /**
@@ -70,7 +70,7 @@ typedef struct tackroom_str {
  */
 typedef struct tackroom_host {
   /**
-   * The first argument of every host function. It is opaque, and stays safe to pass for ever.
+   * The first argument of every host function. It may be no address, and is safe to pass for ever.
    */
   void *ctx;
   /**

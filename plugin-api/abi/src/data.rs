@@ -24,7 +24,7 @@ pub const TACKROOM_INVALID: Status = 5;
 /// The call is over, or never existed. Nothing was done.
 pub const TACKROOM_GONE: Status = 6;
 
-/// UTF-8 text, not terminated. `ptr` may be null when `len` is 0.
+/// UTF-8 text, not terminated. When `len` is 0, `ptr` may be null or any other value.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, StableAbi)]
 pub struct Str {

@@ -15,7 +15,7 @@ pub const TACKROOM_ABI_MINOR: u32 = 0;
 #[repr(C)]
 #[derive(Debug, Clone, Copy, StableAbi)]
 pub struct Host {
-    /// The first argument of every host function. It is opaque, and stays safe to pass for ever.
+    /// The first argument of every host function. It may be no address, and is safe to pass for ever.
     pub ctx: *mut c_void,
     /// Fetches one of the host's tables by name.
     ///

@@ -1,0 +1,3 @@
+module tackroom-go-harness
+
+go 1.22
