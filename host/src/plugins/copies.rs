@@ -118,7 +118,8 @@ impl Copies {
             {
                 return Ok(copy);
             }
-            gate.unlock()?;
+            drop(gate);
+            let gate = lock_file(&self.root)?;
             gate.lock()?;
             let copy = self.make(source, &items, &name, now)?;
             if sound(&copy.file) { Ok(copy) } else { Err(Refusal::Changed.into()) }
