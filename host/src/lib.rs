@@ -18,6 +18,8 @@ pub mod ask;
 pub mod boundary;
 mod builtin;
 #[cfg(feature = "cli")]
+mod check;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use tackroom_plugin_api::{LinkedPlugin, PluginInfo};
 
 pub use error::StartError;
+pub use native::watch;
 
 use crate::registry::Registry;
 use offer::Offer;

@@ -30,7 +30,7 @@ pub struct Offer {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MiddlewareInfo {
-    tools: Vec<String>,
+    pub tools: Vec<String>,
 }
 
 impl Offer {

@@ -3,9 +3,11 @@
 mod args;
 mod asker;
 mod chat;
+mod check;
 mod console;
 mod doctor;
 mod follow;
+mod install;
 mod logging;
 mod manual;
 mod models;
@@ -31,6 +33,9 @@ use output::Output;
 pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == worker::ARGUMENT) {
         return workers::serve();
+    }
+    if std::env::args_os().nth(1).is_some_and(|first| first == crate::check::ARGUMENT) {
+        return check::serve();
     }
     let arguments = match args::parse() {
         Ok(arguments) => arguments,
@@ -60,6 +65,9 @@ async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Err
     match &arguments.command {
         Command::Completions { shell } => return manual::completions(*shell, output),
         Command::Man { folder } => return manual::man(folder),
+        Command::Plugins(plugins::Command::Check(options)) => {
+            return check::check(options, arguments.globals.config.as_deref(), output).await;
+        }
         _ => {}
     }
     let host = match open(&arguments.globals) {

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::output::Output;
 use super::terminal::table;
+use super::{check, install};
 use crate::plugins::{PluginDetails, PluginStatus};
 use crate::{Error, Host};
 
@@ -23,6 +24,25 @@ pub(super) enum Command {
         /// The plugin's id
         id: String,
     },
+    /// Try plugins against the rules of the ABI
+    Check(check::Options),
+    /// Check a plugin and put it in the plugin folder, in place of any with its id
+    Install(install::Options),
+    /// Delete a plugin from the plugin folder
+    Remove {
+        /// The plugin's id
+        id: String,
+    },
+    /// Turn a plugin and its middleware on in the configuration
+    Enable {
+        /// The plugin's id
+        id: String,
+    },
+    /// Turn a plugin off in the configuration
+    Disable {
+        /// The plugin's id
+        id: String,
+    },
 }
 
 pub(super) async fn plugins(
@@ -32,6 +52,11 @@ pub(super) async fn plugins(
 ) -> Result<ExitCode, Error> {
     let setup = host.setup();
     match command {
+        Command::Check(_) => unreachable!("it runs before a host is opened"),
+        Command::Install(options) => install::install(&setup, &options, output).await,
+        Command::Remove { id } => install::remove(&setup, &id, output),
+        Command::Enable { id } => install::enable(&setup, &id, true, output),
+        Command::Disable { id } => install::enable(&setup, &id, false, output),
         Command::List => {
             output.result(&setup.blocking(|setup| setup.plugins.list()).await, |all| list(all))
         }

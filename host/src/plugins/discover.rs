@@ -119,6 +119,16 @@ fn needs_folder(library: &Library, folder: &Path) -> bool {
     library.needs.iter().any(|name| places.iter().any(|place| place.join(name).is_file()))
 }
 
+/// The one plugin that a file or folder is meant to be.
+pub(super) fn one(path: &Path) -> Found {
+    if path.is_dir() {
+        let none = || Found::refused(path, Refusal::NotALibrary("the folder holds no library"));
+        plugin_folder(path).unwrap_or_else(none)
+    } else {
+        Found::file(path).within(&files::trusted_in_place(path).map(drop))
+    }
+}
+
 /// The plugin in a folder; `None` if there is no library at all.
 fn plugin_folder(folder: &Path) -> Option<Found> {
     let mut libraries = match scan(folder) {

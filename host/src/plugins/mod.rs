@@ -5,9 +5,11 @@
 //! the files and the configuration: to see changes, open another.
 
 mod admit;
+mod candidate;
 mod copies;
 mod discover;
 mod files;
+pub mod install;
 mod library;
 mod manifest;
 mod names;
@@ -26,6 +28,7 @@ use std::sync::{Arc, OnceLock};
 
 use tackroom_plugin_api::LinkedPlugin;
 
+pub use self::candidate::{Candidate, Snapshot};
 use self::copies::Copies;
 pub use self::manifest::{Contracts, Manifest};
 use self::names::Name;

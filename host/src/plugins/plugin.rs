@@ -158,7 +158,7 @@ impl Admitted {
     }
 }
 
-fn check_registrations(manifest: &Manifest, registry: &Registry) -> Result<(), Refusal> {
+pub(super) fn check_registrations(manifest: &Manifest, registry: &Registry) -> Result<(), Refusal> {
     if let Some(name) = Name::all(registry).into_iter().find(|name| name.is_reserved()) {
         return Err(Refusal::Reserved(name.to_string()));
     }

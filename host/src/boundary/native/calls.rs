@@ -16,6 +16,7 @@ use super::dispatch::Lent;
 use super::entry::Instance;
 use super::gate::Pass;
 use super::registering::Opaque;
+use super::watch::{self, Rule};
 use crate::boundary::link::{AttemptPeer, Function, Request};
 
 /// A call stays here until its plugin completes it, even after the host has stopped listening:
@@ -24,7 +25,7 @@ static OPEN: Mutex<BTreeMap<u64, Arc<OpenCall>>> = Mutex::new(BTreeMap::new());
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
 pub(super) struct OpenCall {
-    id: u64,
+    pub(super) id: u64,
     instance: Arc<Instance>,
     lent: Lent,
     /// `None` once the call has its answer, or the host has given up on it.
@@ -75,6 +76,11 @@ impl OpenCall {
     /// Runs the plugin's function, for as long as that takes.
     pub(super) fn dispatch(self: Arc<Self>) {
         let pass = self.instance.gate.enter().filter(|_| self.state() == abi::TACKROOM_OK);
+        self.dispatch_with(pass);
+    }
+
+    /// Runs the plugin's function if there is a pass, whatever the call's state.
+    pub(super) fn dispatch_with(self: Arc<Self>, pass: Option<Pass>) {
         let reply = match pass {
             None if self.state() == abi::TACKROOM_CANCELLED => Failure::cancelled().into(),
             None => Failure::harness("it has been shut down").into(),
@@ -89,7 +95,9 @@ impl OpenCall {
                 None => Failure::harness("it does not have this ability").into(),
             },
         };
-        OPEN.lock().remove(&self.id);
+        if OPEN.lock().remove(&self.id).is_none() {
+            watch::note(Rule::OneEnd, "it completed a call, and also returned a final status");
+        }
         // The arguments are let go first, so that the listener finds them unshared.
         let listener = self.stop_listening();
         drop(self);
@@ -98,7 +106,9 @@ impl OpenCall {
 
     /// The plugin's completion. False if nobody was listening any more.
     pub(super) fn complete(self: Arc<Self>, reply: Reply) -> bool {
-        OPEN.lock().remove(&self.id);
+        if OPEN.lock().remove(&self.id).is_none() {
+            watch::note(Rule::OneEnd, "it ended a call on two threads at once");
+        }
         let listener = self.stop_listening();
         drop(self);
         listener.is_some_and(|listener| listener.send(reply).is_ok())

@@ -1,6 +1,6 @@
 //! The life of an instance: the library, the entry, its tables, and `shutdown`.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::path::Path;
 use std::ptr;
 use std::sync::Arc;
@@ -9,7 +9,6 @@ use std::time::Duration;
 use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
 use abi_stable::type_layout::TypeLayout;
 use tackroom_abi::{self as abi, Table};
-use tackroom_plugin_api::PluginInfo;
 use tackroom_plugin_api::bridge::lend;
 
 use super::gate::Gate;
@@ -21,13 +20,16 @@ use crate::boundary::{Code, StartError};
 /// How long `shutdown` waits for the instance's other functions to return.
 const DRAIN_LIMIT: Duration = Duration::from_millis(500);
 
+type GetTable = unsafe extern "C" fn(ctx: *mut c_void, name: *const c_char) -> *const c_void;
+
 pub(super) struct Instance {
     pub(super) number: usize,
     pub(super) name: Arc<str>,
     pub(super) gate: Arc<Gate>,
     pub(super) objects: Objects,
     pub(super) tables: Tables,
-    ctx: Opaque,
+    pub(super) ctx: Opaque,
+    pub(super) get_table: Option<GetTable>,
     shutdown: Option<unsafe extern "C" fn(ctx: *mut c_void)>,
 }
 
@@ -42,13 +44,14 @@ pub(super) struct Tables {
     pub(super) middleware: Option<abi::MiddlewareTable>,
     pub(super) tool: Option<abi::ToolTable>,
     pub(super) agent_end: Option<abi::AgentEndTable>,
+    pub(super) layout: Option<abi::LayoutTable>,
     cancel: Option<abi::CancelTable>,
 }
 
 pub(super) fn start(
     plugin: &str,
     code: Code<'_>,
-    info: &PluginInfo,
+    info: &impl serde::Serialize,
 ) -> Result<(NativeLink, Offer), StartError> {
     let entry = match code {
         Code::Linked(linked) => linked.entry(),
@@ -85,6 +88,7 @@ pub(super) fn start(
         objects: draft.objects,
         tables,
         ctx: Opaque(filled.ctx),
+        get_table: filled.get_table,
         shutdown: filled.shutdown,
     }));
     // Dropping the link shuts a refused instance down.
@@ -92,7 +96,7 @@ pub(super) fn start(
 }
 
 /// Loads a library for good: unloading one that has a thread or a thread-local crashes.
-fn load(path: &Path, symbol: &str) -> Result<abi::Entry, StartError> {
+pub(super) fn load(path: &Path, symbol: &str) -> Result<abi::Entry, StartError> {
     let explain = |error: libloading::Error| {
         let cause =
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
@@ -135,7 +139,8 @@ impl Tables {
         // SAFETY: the caller's promise. A layout has the format that its table is named for, and
         // lives in the library, which stays mapped.
         unsafe {
-            if let Some(abi::LayoutTable { layout: Some(layout) }) = table(plugin) {
+            let layout = table(plugin);
+            if let Some(abi::LayoutTable { layout: Some(layout) }) = layout {
                 for &(name, ours) in abi::LAYOUTS {
                     let theirs = layout(name.as_ptr()).cast::<TypeLayout>().as_ref();
                     check_layout(&name.to_string_lossy(), ours, theirs.unwrap_or(ours))?;
@@ -150,6 +155,7 @@ impl Tables {
                 middleware: table(plugin),
                 tool: table(plugin),
                 agent_end: table(plugin),
+                layout,
                 cancel: table(plugin),
             })
         }

@@ -12,6 +12,7 @@ use tackroom_plugin_api::bridge::{Service, TurnHost};
 use super::calls::{Answer, OpenCall};
 use super::checked::{self, Malformed};
 use super::registering;
+use super::watch::{self, Rule};
 use crate::boundary::link::Function;
 
 pub(super) unsafe extern "C" fn get_table(
@@ -82,7 +83,9 @@ fn guard(work: impl FnOnce() -> Status) -> Status {
 }
 
 fn broke_the_rules(function: &str, malformed: &Malformed) -> Failure {
-    Failure::harness(format_args!("it passed `{function}` {malformed}"))
+    let failure = Failure::harness(format_args!("it passed `{function}` {malformed}"));
+    watch::note(Rule::WellFormed, &failure);
+    failure
 }
 
 unsafe extern "C" fn complete(
@@ -92,7 +95,11 @@ unsafe extern "C" fn complete(
     payload: *const abi::Payload,
 ) -> Status {
     guard(|| {
-        let Some(call) = OpenCall::find(host, id) else { return abi::TACKROOM_GONE };
+        let Some(call) = OpenCall::find(host, id) else {
+            let what = "it completed a call that was over already, or was another instance's";
+            watch::note(Rule::OneEnd, what);
+            return abi::TACKROOM_GONE;
+        };
         let replaces = call.function() == Function::Transform && status == abi::TACKROOM_OK;
         let reply = if replaces && payload.is_null() {
             Err(Malformed::Pointer(1))
@@ -128,7 +135,11 @@ fn in_attempt(
     work: impl FnOnce(&OpenCall, &dyn TurnHost) -> Result<(), Malformed>,
 ) -> Status {
     guard(|| {
-        let Some(call) = OpenCall::find(host, id) else { return abi::TACKROOM_GONE };
+        let Some(call) = OpenCall::find(host, id) else {
+            let whose = "an attempt that was over, or was another instance's";
+            watch::note(Rule::InTime, format_args!("it called `{function}` for {whose}"));
+            return abi::TACKROOM_GONE;
+        };
         let Some(turn) = call.turn() else { return abi::TACKROOM_GONE };
         match work(&call, &*turn) {
             Ok(()) => call.state(),
@@ -195,6 +206,9 @@ unsafe extern "C" fn log(
 ) {
     // SAFETY: the plugin lends both texts for this call.
     let texts = unsafe { (checked::text(target), checked::text(message)) };
+    if let (Err(malformed), _) | (_, Err(malformed)) = &texts {
+        watch::note(Rule::WellFormed, format_args!("it passed `log` {malformed}"));
+    }
     let (Some(plugin), (Ok(part), Ok(message))) = (registering::name_of(host), texts) else {
         return;
     };

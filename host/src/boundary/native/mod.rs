@@ -13,6 +13,7 @@ mod entry;
 mod gate;
 mod host_tables;
 mod registering;
+pub mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;

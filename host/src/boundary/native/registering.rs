@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tackroom_abi::{self as abi, Status};
 
 use super::checked::{self, Malformed};
+use super::watch::{self, Rule};
 use crate::boundary::StartError;
 use crate::boundary::offer::Offer;
 
@@ -78,7 +79,10 @@ fn register<T>(
     keep: impl FnOnce(&mut Draft, T),
 ) -> Status {
     let mut drafts = DRAFTS.lock();
-    let Some(draft) = drafts.get_mut(&host.addr()) else { return abi::TACKROOM_GONE };
+    let Some(draft) = drafts.get_mut(&host.addr()) else {
+        watch::note(Rule::InTime, format_args!("it called `{function}` after its entry returned"));
+        return abi::TACKROOM_GONE;
+    };
     draft.count += 1;
     let problem = match read {
         Ok(_) if draft.count > MAX_REGISTRATIONS => {

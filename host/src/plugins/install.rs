@@ -1,0 +1,305 @@
+//! Changes which plugins are installed and enabled. A change that fails is undone.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use semver::Version;
+use serde::Serialize;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::library::Os;
+use super::plugin::Plugin;
+use super::{Bundled, Plugins, Refusal, Snapshot, admit, discover, files, manifest};
+use crate::config::edit::{self, EditError};
+use crate::config::{Loaded, PluginsConfig, fold_id, key_path};
+use crate::home::create_private_dir;
+
+/// Why nothing was changed.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum ChangeError {
+    #[error("there is no plugin {0:?}; `tackroom plugins list` shows them all")]
+    NotFound(String),
+    #[error(
+        "the plugin {id:?} is {place}, and `remove` deletes from the home's plugin folder alone; \
+         run `tackroom plugins disable {id}`"
+    )]
+    NotInstalled { id: String, place: String },
+    #[error("nothing was changed, because the host would refuse the plugin {id:?}: {refusal}")]
+    WouldBeRefused { id: String, refusal: Box<Refusal> },
+    #[error("cannot change {}: {cause}", folder.display())]
+    Io { folder: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Config(#[from] EditError),
+}
+
+impl ChangeError {
+    /// The stable code for programs.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::NotFound(_) => "plugin_not_found",
+            Self::NotInstalled { .. } => "plugin_not_installed",
+            Self::WouldBeRefused { refusal, .. } => refusal.code(),
+            Self::Io { .. } => "install_failure",
+            Self::Config(error) => error.code(),
+        }
+    }
+}
+
+/// A file or folder in the plugin folder.
+#[derive(Debug, Serialize)]
+pub struct Installed {
+    pub id: String,
+    pub version: Option<Version>,
+    pub file: String,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+impl Installed {
+    fn new(id: &str, version: Option<Version>, path: PathBuf) -> Self {
+        Self { id: id.to_owned(), version, file: path.display().to_string(), path }
+    }
+}
+
+impl Plugins {
+    /// Puts a plugin in the home's folder. It returns the new one, and those that it replaced.
+    pub fn install(
+        &self,
+        new: &Snapshot,
+        loaded: &Loaded,
+    ) -> Result<(Installed, Vec<Installed>), ChangeError> {
+        let (id, folder) = (&new.manifest.id, self.home.plugins());
+        let refused =
+            |refusal| ChangeError::WouldBeRefused { id: id.clone(), refusal: Box::new(refusal) };
+        // An upgrade must not swap a plugin that works for one that this configuration refuses.
+        if let Some(entry) = loaded.config.plugins.entries.get(id) {
+            if let Some(pinned) = entry.sha256.clone().filter(|pinned| *pinned != new.sha256) {
+                return Err(refused(Refusal::HashMismatch { pinned, found: new.sha256.clone() }));
+            }
+            let config = entry.config.clone().filter(|config| !config.is_null());
+            if config.is_some() || entry.enabled == Some(true) {
+                new.manifest.check_config(&config.unwrap_or(json!({}))).map_err(refused)?;
+            }
+        }
+        let failed = |cause| ChangeError::Io { folder: folder.clone(), cause };
+        let mut change = Change::begin(&folder).map_err(failed)?;
+        files::trusted(&folder).map_err(refused)?;
+        let (target, replaced) = change.install(new).map_err(failed)?;
+        change.commit();
+        Ok((Installed::new(id, Some(new.manifest.version.clone()), target), replaced))
+    }
+
+    /// Deletes a plugin from the home's folder. Its `config` and its data stay.
+    pub fn remove(
+        &self,
+        id: &str,
+        loaded: &Loaded,
+        bundled: &[Bundled],
+    ) -> Result<Vec<Installed>, ChangeError> {
+        let (id, folder) = (fold_id(id), self.home.plugins());
+        if installed_as(&id, &folder).is_empty() {
+            let place = match self.named(&id)?.file() {
+                Some(file) => format!("at {}", file.display()),
+                None => "bundled".to_owned(),
+            };
+            return Err(ChangeError::NotInstalled { id, place });
+        }
+        let failed = |cause| ChangeError::Io { folder: folder.clone(), cause };
+        let mut change = Change::begin(&folder).map_err(failed)?;
+        let removed = change.retire(&id, None).map_err(failed)?;
+
+        let is_it = |text| manifest::identity(text).0.as_ref() == Some(&id);
+        let elsewhere = |plugin: &Plugin| plugin.file().is_some_and(|it| !it.starts_with(&folder));
+        let has_file = self.plugins.iter().any(|it| it.id.as_ref() == Some(&id) && elsewhere(it));
+        let remains = has_file || bundled.iter().any(|it| is_it(it.plugin.manifest()));
+        // Left behind, `enabled: true` would fail every turn, and a pin would refuse a bundled one.
+        if let Some(entry) = loaded.config.plugins.entries.get(&id) {
+            let required = entry.enabled == Some(true);
+            edit::update(loaded.file(), |document| {
+                let key = key_path!("plugins", "entries", &id);
+                if required && !remains {
+                    document.remove(&key.join("enabled"))?;
+                }
+                if !has_file {
+                    document.remove(&key.join("sha256"))?;
+                }
+                Ok(())
+            })?;
+        }
+        change.commit();
+        Ok(removed)
+    }
+
+    /// Sets `plugins.entries.<id>.enabled`, and returns the id in its one spelling.
+    pub fn set_enabled(&self, id: &str, on: bool, loaded: &Loaded) -> Result<String, ChangeError> {
+        let id = fold_id(id);
+        // Disabling is also the remedy for an enabled plugin that has gone missing.
+        if on || !loaded.config.plugins.entries.contains_key(&id) {
+            let plugin = self.named(&id)?;
+            let broken = plugin.refusal().filter(|it| plugin.id.is_none() || on && !it.is_chosen());
+            if let Some(refusal) = broken.cloned().map(Box::new) {
+                return Err(ChangeError::WouldBeRefused { id, refusal });
+            }
+        }
+        let key = key_path!("plugins", "entries", &id, "enabled");
+        edit::update(loaded.file(), |document| document.set(&key, &json!(on)))?;
+        Ok(id)
+    }
+
+    /// Why the host would not admit what the home's folder holds under this id now.
+    pub fn obstacle(&self, config: &PluginsConfig, id: &str) -> Option<Refusal> {
+        let folder = self.home.plugins();
+        let all = admit::admit(config, discover::discover(&folder, &self.named), &[]);
+        let installed = |plugin: &Plugin| plugin.file().is_some_and(|it| it.starts_with(&folder));
+        all.into_iter().find(|it| it.id.as_deref() == Some(id) && installed(it))?.admission.err()
+    }
+
+    fn named(&self, id: &str) -> Result<&Plugin, ChangeError> {
+        let plugin = self.plugins.iter().find(|plugin| fold_id(&plugin.label()) == id);
+        plugin.ok_or_else(|| ChangeError::NotFound(id.to_owned()))
+    }
+}
+
+/// What lies in `folder` under an id. A file without one goes by its name, as in `plugins list`.
+fn installed_as(id: &str, folder: &Path) -> Vec<Installed> {
+    let is_it = |found: discover::Found| {
+        let text = found.library.map(|library| library.manifest).unwrap_or_default();
+        let (own, version) = manifest::identity(&text);
+        let name = || Some(fold_id(found.source.file.file_name()?.to_str()?));
+        let root = found.source.root();
+        let matches = root != folder && own.or_else(name)? == id;
+        matches.then(|| Installed::new(id, version, root.to_owned()))
+    };
+    // Each on its own, because discovery shows only one of several links to a file.
+    let visible =
+        |path: &PathBuf| is_visible(path) && (path.is_dir() || Os::of_name(path).is_some());
+    let paths = files::children(folder).unwrap_or_default().into_iter().filter(visible);
+    paths.map(|path| discover::one(&path)).filter_map(is_it).collect()
+}
+
+fn is_visible(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+}
+
+/// Renames in the plugin folder, which are undone unless they are committed.
+struct Change {
+    folder: PathBuf,
+    /// Hidden from the host by its name, and on the folder's file system.
+    aside: TempDir,
+    done: Vec<Step>,
+    _lock: File,
+}
+
+enum Step {
+    Moved(PathBuf, PathBuf),
+    Swapped(PathBuf, PathBuf),
+}
+
+impl Change {
+    fn begin(folder: &Path) -> io::Result<Self> {
+        create_private_dir(folder)?;
+        let lock = File::create(folder.with_extension("lock"))?;
+        lock.lock()?;
+        let aside = TempDir::with_prefix_in(".change-", folder)?;
+        Ok(Self { folder: folder.to_owned(), aside, done: Vec::new(), _lock: lock })
+    }
+
+    /// The new one is in place before an old one goes, so that a host always finds one.
+    fn install(&mut self, new: &Snapshot) -> io::Result<(PathBuf, Vec<Installed>)> {
+        let (id, staged) = (&new.manifest.id, self.aside.path().join("new"));
+        copy(new.library.parent().filter(|_| new.is_folder).unwrap_or(&new.library), &staged)?;
+        let old = installed_as(id, &self.folder);
+
+        let suffix = if new.is_folder { "" } else { std::env::consts::DLL_SUFFIX };
+        let own = new.origin.file_name().map(|name| self.folder.join(name));
+        let own = own.filter(|it| is_visible(it) && (new.is_folder || Os::of_name(it).is_some()));
+        let numbered = (2..).map(|number| format!("{id}-{number}{suffix}"));
+        let made_up = [format!("{id}{suffix}")].into_iter().chain(numbered);
+        let is_old = |path: &PathBuf| old.iter().any(|old| old.path == *path);
+        let target = (own.into_iter().chain(made_up.map(|name| self.folder.join(name))))
+            .find(|path| is_old(path) || path.symlink_metadata().is_err())
+            .expect("the names have no end");
+
+        if is_old(&target) {
+            swap(&staged, &target)?;
+            self.done.push(Step::Swapped(staged, target.clone()));
+        } else {
+            self.rename(staged, target.clone())?;
+        }
+        self.retire(id, Some(&target))?;
+        Ok((target, old))
+    }
+
+    /// Moves aside all that has this id, but for `keep`.
+    fn retire(&mut self, id: &str, keep: Option<&Path>) -> io::Result<Vec<Installed>> {
+        let mut all = installed_as(id, &self.folder);
+        all.retain(|old| Some(old.path.as_path()) != keep);
+        for (index, old) in all.iter().enumerate() {
+            self.rename(old.path.clone(), self.aside.path().join(format!("old-{index}")))?;
+        }
+        Ok(all)
+    }
+
+    fn rename(&mut self, from: PathBuf, to: PathBuf) -> io::Result<()> {
+        fs::rename(&from, &to).map(|()| self.done.push(Step::Moved(from, to)))
+    }
+
+    fn commit(mut self) {
+        self.done.clear();
+    }
+}
+
+impl Drop for Change {
+    fn drop(&mut self) {
+        while let Some(step) = self.done.pop() {
+            let undone = match step {
+                Step::Moved(from, to) => fs::rename(to, from),
+                Step::Swapped(one, other) => swap(&one, &other),
+            };
+            if let Err(error) = undone {
+                self.aside.disable_cleanup(true);
+                let kept = self.aside.path().display();
+                tracing::error!(target: "plugins", %error, %kept, "cannot put a plugin back");
+            }
+        }
+    }
+}
+
+/// Exchanges two paths, in one step where the file system can.
+fn swap(staged: &Path, target: &Path) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        if renameat_with(CWD, staged, CWD, target, RenameFlags::EXCHANGE).is_ok() {
+            return Ok(());
+        }
+    }
+    // Beside the target, so that it outlives the staging folder should it not go back.
+    let mut name = std::ffi::OsString::from(".old-");
+    name.push(target.file_name().unwrap_or_default());
+    let between = target.with_file_name(name);
+    fs::rename(target, &between)?;
+    fs::rename(staged, target).inspect_err(|_| drop(fs::rename(&between, target)))?;
+    fs::rename(between, staged)
+}
+
+/// Copies a snapshot, which holds no links, and waits until it is on the disk.
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_dir() {
+        create_private_dir(to)?;
+        return fs::read_dir(from)?
+            .try_for_each(|entry| entry.and_then(|it| copy(&it.path(), &to.join(it.file_name()))));
+    }
+    let (mut source, mut options) = (File::open(from)?, File::options());
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _};
+        options.mode(source.metadata()?.mode() & 0o700 | 0o200);
+    }
+    let mut file = options.write(true).create_new(true).open(to)?;
+    io::copy(&mut source, &mut file)?;
+    file.sync_all()
+}
