@@ -172,7 +172,7 @@ impl Running {
     }
 
     pub fn has_ended(self) -> bool {
-        self.reply.0.try_recv().is_ok()
+        self.reply.0.recv_timeout(Duration::from_millis(20)).is_ok()
     }
 
     pub fn finish(self) -> Step<Ended> {

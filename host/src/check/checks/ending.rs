@@ -17,8 +17,8 @@ fn exercise(subject: Subject) -> Step {
     let attempt = |subject| {
         supports::on_targets(subject, |target| target.run(&target.plain(), Twist::None).map(drop))
     };
-    let uses: [(_, fn(Subject) -> Step); 4] = [
-        ("supports-answers", supports::ask_all),
+    let uses = [
+        ("supports-answers", supports::ask_all as fn(Subject) -> Step),
         ("attempt-completes", attempt),
         ("middleware-verdict", extensions::filter_once),
         ("agent-end", extensions::end_turns),
@@ -57,6 +57,9 @@ pub fn busy(job: &'static Job) -> Step {
         return skip("the attempt ended before the shutdown could begin");
     }
     subject.shut_down()?;
+    if !subject.plugin.is_idle() {
+        return skip("the attempt stayed inside `run_attempt`, so `shutdown` was not called");
+    }
     // Time for a thread that was left running to touch what has been freed.
     std::thread::sleep(Duration::from_millis(300));
     Ok(())
