@@ -5,6 +5,7 @@ mod fixtures;
 mod libraries;
 pub mod model;
 mod process;
+pub mod projects;
 mod terminal;
 
 use std::fs;

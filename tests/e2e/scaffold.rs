@@ -1,0 +1,87 @@
+//! `plugins new` and `plugins sdk`.
+
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::fs;
+
+use crate::support::projects::{cache, succeed};
+use crate::support::*;
+
+#[test]
+fn a_new_rust_project_passes_its_own_ci_inside_another_workspace_and_runs_a_turn() {
+    let room = Room::new();
+    room.write("Cargo.toml", "[workspace]\nmembers = []\n");
+    let project = room.new_project("My Agent", "rust");
+
+    let log = succeed(room.builder(&project, "sh").arg("ci.sh"));
+    assert!(log.contains("2 passed"), "{log}");
+    assert!(project.join("check.xml").is_file());
+    room.install(&cache("projects").join(format!("release/{DLL_PREFIX}my_agent{DLL_SUFFIX}")));
+    room.assert_replies("my-agent", "my-agent", "Hello wörld", "Hello wörld");
+}
+
+#[test]
+fn a_new_c_project_builds_into_its_own_folder_and_passes_its_own_ci() {
+    let room = Room::new();
+    let project = room.new_project("deep/3D.print", "c");
+    succeed(room.builder(&project, "make").arg("CFLAGS=-Wall -Wextra -pedantic -Werror"));
+    let run = ["run", "Hi there", "--model", "3d.print/any", "--plugin-dir", "deep/3D.print"];
+    assert_eq!(room.tackroom(&run).ok().stdout, "Hi there\n");
+
+    let log = succeed(room.builder(&project, "sh").arg("ci.sh"));
+    assert!(log.contains("test result: ok"), "{log}");
+    assert!(project.join("check.xml").is_file());
+}
+
+#[test]
+fn the_folder_gives_the_id_and_a_package_that_cargo_accepts() {
+    let room = Room::new();
+    for (folder, id) in [
+        ("Reviewer", "reviewer"),
+        ("my_agent/", "my_agent"),
+        (" It's \"mine\" (2)", "it-s-mine-2"),
+        ("4o.mini", "4o.mini"),
+        ("tackroom-abi", "tackroom-abi"),
+        ("tokio", "tokio"),
+    ] {
+        assert_eq!(room.tackroom(&["plugins", "new", folder, "--json"]).ok().json()["id"], id);
+        succeed(room.builder(&room.workspace.join(folder), "cargo").arg("tree"));
+    }
+}
+
+#[test]
+fn a_name_that_cannot_work_is_refused_before_anything_is_written() {
+    let room = Room::new();
+    for folder in ["Builtin", "openai", "redact", "tackroom", "(!)", "café", &"x".repeat(65)] {
+        let refused = room.tackroom(&["plugins", "new", folder, "--json"]).exits(2);
+        assert!(refused.fails_with("invalid_request").contains("--id"), "{folder}");
+    }
+    assert_eq!(fs::read_dir(&room.workspace).unwrap().count(), 0);
+    let named = room.tackroom(&["plugins", "new", "café", "--id", "cafe", "--json"]);
+    assert_eq!(named.ok().json()["id"], "cafe");
+}
+
+#[test]
+fn a_fresh_repository_is_filled_and_anything_else_is_left_alone() {
+    let room = Room::new();
+    fs::create_dir(room.workspace.join(".git")).unwrap();
+    let here = ["plugins", "new", ".", "--lang", "c", "--json"];
+    assert_eq!(room.tackroom(&here).ok().json()["id"], "workspace");
+
+    room.write("plugin.c", "mine");
+    for taken in [".", "plugin.c"] {
+        let refused = room.tackroom(&["plugins", "new", taken, "--json"]).exits(2);
+        assert!(refused.fails_with("invalid_request").contains("not an empty folder"));
+    }
+    room.tackroom(&["plugins", "new", "plugin.c/below", "--json"]).fails_with("write_failure");
+    assert_eq!((room.read("plugin.c").unwrap(), room.read("Cargo.toml")), ("mine".into(), None));
+}
+
+#[test]
+fn the_sdk_alone_is_a_crate_with_the_header() {
+    let room = Room::new();
+    room.tackroom(&["plugins", "sdk", "sdk"]).ok();
+    let header = fs::read_to_string(checkout().join("plugin-api/include/tackroom.h"));
+    assert_eq!(room.read("sdk/include/tackroom.h"), header.ok());
+    let tree = succeed(room.builder(&room.workspace.join("sdk"), "cargo").arg("tree"));
+    assert!(tree.contains("sdk/abi"), "{tree}");
+}
