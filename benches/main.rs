@@ -3,6 +3,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
+#[path = "../tests/e2e/support/agents.rs"]
+#[allow(dead_code, reason = "tests and benchmarks each use a part")]
+mod agents;
+mod codex;
 mod first_token;
 mod history;
 mod measure;
@@ -20,7 +24,12 @@ const GROUPS: &[(&str, fn())] = &[
     ("first-token", first_token::run),
     ("history", history::run),
     ("workers", workers::run),
+    ("codex", codex::run),
 ];
+
+fn checkout() -> &'static std::path::Path {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
