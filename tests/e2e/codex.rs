@@ -110,9 +110,12 @@ fn its_own_tools_need_a_yes_and_reach_the_transcript() {
 fn the_sandbox_mode_holds_at_each_resume_whatever_was_approved() {
     for version in BOTH {
         let mut room = CodexRoom::new(version, []);
-        for (mode, file, made) in
-            [("read-only", "a", false), ("off", "b", true), ("read-only", "c", false)]
-        {
+        for (mode, file, made) in [
+            ("read-only", "a", false),
+            ("off", "b", true),
+            ("read-only", "c", false),
+            ("workspace-write", "d", true),
+        ] {
             room.set("agents.defaults.sandbox.mode", json!(mode));
             room.model.add([shell(&format!("touch {file}")), Reply::text("Done.")]);
             room.say("local/any", "Act", &["--yes"]).ok();

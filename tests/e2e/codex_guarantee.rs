@@ -58,6 +58,7 @@ fn the_default_model_reaches_filtered_host_tools_from_code_and_nothing_else() {
         let attempts = [
             "tools.exec_command({ cmd: 'cat secret; touch a' })".to_owned(),
             format!("tools.apply_patch({})", json!(patch("a"))),
+            "tools.list_mcp_resources({})".to_owned(),
             "tools.read({ path: 'secret' })".to_owned(),
             "tools.host_exec({ command: 'cat secret' })".to_owned(),
         ];
@@ -188,4 +189,23 @@ fn its_login_or_a_key_serves_official_models_its_files_stay_and_nobody_else_is_c
         proxy.set_nonblocking(true).unwrap();
         assert!(proxy.accept().is_err(), "Codex tried to reach another host");
     }
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
+fn its_own_tools_keep_out_of_tackrooms_files_in_a_workspace_that_holds_them() {
+    let room = CodexRoom::new(NEWEST, []);
+    let (around, file) = (room.home.parent().unwrap(), room.home.join("tackroom.json"));
+    let before = fs::read(&file).unwrap();
+    for name in ["first", "resumed"] {
+        room.model.add([
+            shell(&format!("cat home/tackroom.json; echo >> home/tackroom.json; touch {name}")),
+            freeform("apply_patch", &patch("home/plugins/new.so")),
+            Reply::text("Done."),
+        ]);
+        room.say("local/gpt-5.5", "Act", &["--yes", "--workspace", around.to_str().unwrap()]).ok();
+        assert!(around.join(name).exists(), "{}", room.last_request().body["input"]);
+    }
+    assert!(!room.last_request().mentions(KEY));
+    assert!(fs::read(&file).unwrap() == before && !room.home.join("plugins/new.so").exists());
 }

@@ -11,8 +11,8 @@ use tackroom_plugin_api::tokio::task::{AbortHandle, JoinSet};
 use tackroom_plugin_api::{Attempt, CancellationToken, Failure, Outcome, Turn, tokio};
 
 use crate::fault::{self, Fault};
-use crate::items::text;
-use crate::pool::Pool;
+use crate::items::{lists_resources, text};
+use crate::pool::{Pool, Ready};
 use crate::server::{Inbox, Server};
 use crate::stream::Stream;
 use crate::thread::Thread;
@@ -43,14 +43,32 @@ pub async fn run(
     turn: &Turn,
     announce: watch::Sender<Option<Address>>,
 ) -> Result<Outcome, Failure> {
-    let ready = pool.get(settings::credentials(attempt)).await?;
-    let mut thread = Thread::open(pool, &ready, attempt, turn).await?;
-    let (server, id) = (ready.server, thread.thread_id.clone());
+    let credentials = settings::credentials(attempt);
+    if let Some(ready) = pool.warm(&credentials) {
+        let heard = ready.server.heard();
+        let ended = run_on(pool, &ready, task, attempt, turn, &announce).await;
+        // One that ends without another word had died before this turn, which it never began.
+        if !(ready.server.has_ended() && ready.server.heard() == heard) {
+            return ended;
+        }
+    }
+    run_on(pool, &pool.get(credentials).await?, task, attempt, turn, &announce).await
+}
+
+async fn run_on(
+    pool: &Pool,
+    ready: &Ready,
+    task: Task,
+    attempt: &Attempt,
+    turn: &Turn,
+    announce: &watch::Sender<Option<Address>>,
+) -> Result<Outcome, Failure> {
+    let mut thread = Thread::open(pool, ready, attempt, turn).await?;
+    let (server, id) = (Arc::clone(&ready.server), thread.thread_id.clone());
 
     let cancel = turn.cancellation();
     let idle = IdleTimer::new(pool.program.idle_limit());
     let mut running = Running {
-        pool,
         attempt,
         turn,
         inbox: server.subscribe(&id),
@@ -61,7 +79,7 @@ pub async fn run(
         by_request: HashMap::new(),
         settled: false,
     };
-    if let Err(fault) = running.start(task, thread.had_effort).await {
+    if let Err(fault) = running.start(ready, task, thread.had_effort).await {
         running.settled = true;
         // The thread may or may not have the prompt.
         thread.run = None;
@@ -86,7 +104,6 @@ pub async fn run(
 }
 
 struct Running<'a> {
-    pool: &'a Pool,
     attempt: &'a Attempt,
     turn: &'a Turn,
     at: Address,
@@ -102,12 +119,12 @@ struct Running<'a> {
 
 impl Running<'_> {
     /// What comes before the answer waits in the inbox.
-    async fn start(&mut self, task: Task, had_effort: bool) -> Result<(), Fault> {
+    async fn start(&mut self, ready: &Ready, task: Task, had_effort: bool) -> Result<(), Fault> {
         let Address { server, thread, turn } = &mut self.at;
         if task == Task::Compact {
             server.call("thread/compact/start", json!({ "threadId": thread })).await?;
         } else {
-            let params = settings::for_turn(self.attempt, thread, had_effort);
+            let params = settings::for_turn(ready, self.attempt, thread, had_effort).await;
             let started = server.call("turn/start", params).await?;
             started["turn"]["id"].as_str().ok_or(Fault::NoId("turn/start"))?.clone_into(turn);
         }
@@ -171,6 +188,8 @@ impl Running<'_> {
             ("serverRequest/resolved", _) => {
                 self.by_request.remove(&params["requestId"].to_string()).inspect(|it| it.abort());
             }
+            // These stay in some models' code, and have nothing to list with the servers off.
+            _ if !self.attempt.tool_policy.native_tools && lists_resources(&params["item"]) => {}
             _ => self.stream.take(method, &params),
         }
         None
@@ -215,6 +234,5 @@ impl Drop for Running<'_> {
         if !self.settled {
             self.at.server.retire();
         }
-        self.pool.prune();
     }
 }

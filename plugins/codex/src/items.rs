@@ -36,6 +36,11 @@ pub fn call(item: &Value) -> Option<ToolCall> {
     Some(ToolCall { id: text(&item["id"]).to_owned(), name, args })
 }
 
+pub fn lists_resources(item: &Value) -> bool {
+    item["type"] == "mcpToolCall"
+        && matches!(text(&item["tool"]), "list_mcp_resources" | "list_mcp_resource_templates")
+}
+
 /// The result in a completed item.
 pub fn result(item: &Value) -> ToolResult {
     let status = item["status"].as_str().unwrap_or("completed");

@@ -14,6 +14,8 @@ use crate::server::Server;
 
 /// How long Codex has to greet, unless the idle time is shorter.
 const HANDSHAKE: Duration = Duration::from_secs(30);
+/// How long Codex has to run an empty command in its sandbox.
+const PROBE: Duration = Duration::from_secs(10);
 /// How long Codex has to write its files and exit.
 const PARTING: Duration = Duration::from_secs(1);
 
@@ -22,6 +24,25 @@ const PARTING: Duration = Duration::from_secs(1);
 pub struct Ready {
     pub server: Arc<Server>,
     pub version: Version,
+    closes_paths: Arc<tokio::sync::OnceCell<bool>>,
+}
+
+impl Ready {
+    /// Whether it is known to have the settings that early versions refuse or get wrong.
+    pub fn is_recent(&self) -> bool {
+        self.version >= Version::new(0, 177, 0)
+    }
+
+    /// Whether its sandbox can close single paths. Told to, Codex reads even `AGENTS.md` through
+    /// the sandbox, so that every turn would fail in a container that allows none.
+    pub async fn closes_paths(&self) -> bool {
+        let probe = async || {
+            let command = json!({ "command": ["true"], "sandboxPolicy": { "type": "readOnly" } });
+            let ran = tokio::time::timeout(PROBE, self.server.call("command/exec", command)).await;
+            matches!(ran, Ok(Ok(ran)) if ran["exitCode"] == 0)
+        };
+        cfg!(unix) && self.is_recent() && *self.closes_paths.get_or_init(probe).await
+    }
 }
 
 pub struct Pool {
@@ -37,20 +58,21 @@ impl Pool {
         Self { program, host_version, running: Mutex::default(), starting: Default::default() }
     }
 
+    pub fn warm(&self, credentials: &Credentials) -> Option<Ready> {
+        self.find(|server| server.credentials == *credentials)
+    }
+
     /// The app-server for these credentials, which is started if there is none.
     pub async fn get(&self, credentials: Credentials) -> Result<Ready, Fault> {
-        if let Some(ready) = self.find(|server| server.credentials == credentials) {
-            return Ok(ready);
-        }
         let _alone = self.starting.lock().await;
-        if let Some(ready) = self.find(|server| server.credentials == credentials) {
+        if let Some(ready) = self.warm(&credentials) {
             return Ok(ready);
         }
         let server = Server::spawn(&self.program, credentials)?;
         let greeted = tokio::time::timeout(HANDSHAKE, self.greet(&server)).await;
         match greeted.unwrap_or(Err(Fault::Unanswered("initialize", HANDSHAKE))) {
             Ok(version) => {
-                let ready = Ready { server, version };
+                let ready = Ready { server, version, closes_paths: Arc::default() };
                 self.running.lock().push(ready.clone());
                 Ok(ready)
             }

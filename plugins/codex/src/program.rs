@@ -66,6 +66,8 @@ impl Program {
         let also =
             ["CODEX_HOME", "CODEX_CA_CERTIFICATE", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
         command.env_clear().envs(inherited_environment(&also));
+        // The end of its log goes into error messages.
+        command.env("NO_COLOR", "1");
         command.envs(self.env.iter().chain(credentials).map(|(name, it)| (name, it.expose())));
         command
     }

@@ -26,6 +26,7 @@ pub struct Server {
     process: LineProcess,
     limit: Duration,
     next_id: AtomicU64,
+    heard: AtomicU64,
     retired: AtomicBool,
     state: Mutex<State>,
 }
@@ -49,6 +50,7 @@ impl Server {
             process,
             limit: program.idle_limit(),
             next_id: AtomicU64::new(1),
+            heard: AtomicU64::new(0),
             retired: AtomicBool::new(false),
             state: Mutex::default(),
         });
@@ -141,11 +143,21 @@ impl Server {
         !self.retired.load(Ordering::Relaxed) && !self.process.has_ended()
     }
 
+    /// How many messages it has sent.
+    pub fn heard(&self) -> u64 {
+        self.heard.load(Ordering::Relaxed)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state.lock().ended.is_some()
+    }
+
     pub async fn close(&self, grace: Duration) {
         self.process.close(grace).await;
     }
 
     fn route(&self, message: Value) {
+        self.heard.fetch_add(1, Ordering::Relaxed);
         let Some(method) = message["method"].as_str() else {
             let call = message["id"].as_u64().and_then(|id| self.state.lock().calls.remove(&id));
             return drop(call.map(|call| call.send(Ok(message))));

@@ -110,6 +110,9 @@ pub async fn for_thread(
         config["model_context_window"] = attempt.context_window.into();
     }
     hide_keys(config, &ready.server.credentials, &own);
+    if has_profiles(ready, attempt).await {
+        add_profiles(config, attempt);
+    }
     if restricted {
         restrict(config, ready, &own);
     }
@@ -117,7 +120,7 @@ pub async fn for_thread(
 }
 
 /// What every `turn/start` takes, since a thread in memory keeps what it was last given.
-pub fn for_turn(attempt: &Attempt, thread: &str, had_effort: bool) -> Value {
+pub async fn for_turn(ready: &Ready, attempt: &Attempt, thread: &str, had_effort: bool) -> Value {
     let images =
         attempt.images.iter().map(|it| json!({ "type": "image", "url": it.to_data_url() }));
     let text = (!attempt.prompt.is_empty()).then(|| text_input(&attempt.prompt));
@@ -127,8 +130,13 @@ pub fn for_turn(attempt: &Attempt, thread: &str, had_effort: bool) -> Value {
         "model": attempt.model,
         "cwd": attempt.workspace.to_string_lossy(),
         "approvalPolicy": approval_policy(attempt),
-        "sandboxPolicy": { "type": sandbox(attempt).1 },
     });
+    let (mode, policy) = sandbox(attempt);
+    if has_profiles(ready, attempt).await && attempt.sandbox != SandboxMode::Off {
+        params["permissions"] = format!("{PROVIDER}-{mode}").into();
+    } else {
+        params["sandboxPolicy"] = json!({ "type": policy });
+    }
     // A level cannot be taken back, only replaced.
     match attempt.thinking.or(had_effort.then_some(ThinkingLevel::Medium)) {
         Some(ThinkingLevel::Off) => params["effort"] = "none".into(),
@@ -153,6 +161,26 @@ fn sandbox(attempt: &Attempt) -> (&'static str, &'static str) {
         SandboxMode::WorkspaceWrite => ("workspace-write", "workspaceWrite"),
         SandboxMode::ReadOnly => ("read-only", "readOnly"),
     }
+}
+
+async fn has_profiles(ready: &Ready, attempt: &Attempt) -> bool {
+    attempt.tool_policy.native_tools && ready.closes_paths().await
+}
+
+/// Defines Codex's two sandboxes again, without Tackroom's own files.
+fn add_profiles(config: &mut Value, attempt: &Attempt) {
+    // The sandbox mounts something over each path, which fails inside another or on a missing one.
+    let mut paths: Vec<_> = attempt.tool_policy.protected_paths.iter().collect();
+    paths.retain(|path| path.exists() || path.starts_with(&attempt.workspace));
+    paths.sort();
+    paths.dedup_by(|path, kept| path.starts_with(kept));
+    let paths = paths.iter();
+    let closed: Map<_, _> = paths.map(|it| (it.to_string_lossy().into(), "none".into())).collect();
+    for (mode, base) in [("read-only", ":read-only"), ("workspace-write", ":workspace")] {
+        let profile = json!({ "extends": base, "filesystem": closed });
+        config[format!("permissions.{PROVIDER}-{mode}")] = profile;
+    }
+    config["default_permissions"] = format!("{PROVIDER}-read-only").into();
 }
 
 /// Codex takes a yes as leave to quit its sandbox, so it asks only where somebody decides.
@@ -217,7 +245,7 @@ fn restrict(config: &mut Value, ready: &Ready, own: &Value) {
     config["notify"] = json!([]);
     config["skills.include_instructions"] = false.into();
     // Early versions read any key under `agents` as a role, and refuse this one.
-    if ready.version >= semver::Version::new(0, 177, 0) {
+    if ready.is_recent() {
         config["agents.enabled"] = false.into();
     }
 }

@@ -51,7 +51,7 @@ impl Thread {
         }
 
         let mut params = settings::for_thread(ready, &pool.program, attempt).await?;
-        // Given more, Codex marks the workspace as trusted in the operator's settings, and runs
+        // Given more, Codex may mark the workspace as trusted in the operator's settings and run
         // the servers and hooks that it finds there. Each turn brings the real mode.
         params["sandbox"] = "read-only".into();
         params["dynamicTools"] = settings::dynamic_tools(attempt).into();
