@@ -233,3 +233,24 @@ fn doctor_and_models_show_the_version_and_the_login_and_an_older_codex_is_refuse
     assert!(room.model.requests().is_empty());
     assert!(state(&room, "doctor")["problem"].as_str().unwrap().contains("0.125.0"));
 }
+
+#[tokio::test]
+#[ignore = "needs scripts/install-agents"]
+async fn a_thread_in_memory_keeps_its_sandbox_mode_and_takes_another() {
+    for version in BOTH {
+        let mut room = CodexRoom::new(version, []);
+        let agent = |mode| json!({ "id": mode, "sandbox": { "mode": mode } });
+        room.set("agents.list", json!(["off", "read-only", "workspace-write"].map(agent)));
+        room.set("tools.approval", json!("allow"));
+        let host = room.host();
+        let modes = ["off", "off", "read-only", "read-only", "workspace-write", "workspace-write"];
+        for (number, mode) in modes.into_iter().enumerate() {
+            room.model.add([shell(&format!("touch {number}")), Reply::text("Done.")]);
+            let mut request = room.request("local", "s", "Act");
+            request.agent = Some(mode.to_owned());
+            assert_eq!(host.run(request).await.text, "Done.");
+            assert_eq!(room.read(&number.to_string()).is_some(), mode != "read-only", "{number}");
+        }
+        host.shutdown().await;
+    }
+}

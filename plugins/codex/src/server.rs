@@ -37,6 +37,8 @@ struct State {
     routes: HashMap<String, mpsc::UnboundedSender<Result<Value, Ended>>>,
     /// The threads in its memory, with the last run that each had here.
     loaded: HashMap<String, (String, Instant)>,
+    /// What each of those was last told to work with.
+    settings: HashMap<String, Value>,
     ended: Option<Ended>,
 }
 
@@ -117,7 +119,7 @@ impl Server {
 
     /// Notes a thread's run, and lets go of the longest unused thread if there are too many.
     pub fn note_run(&self, thread: &str, run: &str) {
-        let State { loaded, routes, .. } = &mut *self.state.lock();
+        let State { loaded, routes, settings, .. } = &mut *self.state.lock();
         loaded.insert(thread.to_owned(), (run.to_owned(), Instant::now()));
         if loaded.len() <= MAX_LOADED {
             return;
@@ -126,12 +128,21 @@ impl Server {
         let oldest = loaded.iter().filter(|(id, _)| is_idle(id)).min_by_key(|(_, (_, used))| used);
         if let Some(oldest) = oldest.map(|(id, _)| id.clone()) {
             loaded.remove(&oldest);
+            settings.remove(&oldest);
             self.tell("thread/unsubscribe", json!({ "threadId": oldest }));
         }
     }
 
+    /// Notes a thread's settings, and says whether they are news to it.
+    pub fn note_settings(&self, thread: &str, settings: &Value) -> bool {
+        let before = self.state.lock().settings.insert(thread.to_owned(), settings.clone());
+        before.as_ref() != Some(settings)
+    }
+
     pub fn forget(&self, thread: &str) {
-        self.state.lock().loaded.remove(thread);
+        let mut state = self.state.lock();
+        state.loaded.remove(thread);
+        state.settings.remove(thread);
     }
 
     /// Gives it no more turns. It ends with the last one that it is running.

@@ -119,14 +119,12 @@ pub async fn for_thread(
     Ok(params)
 }
 
-/// What every `turn/start` takes, since a thread in memory keeps what it was last given.
+/// What `turn/start` takes.
 pub async fn for_turn(ready: &Ready, attempt: &Attempt, thread: &str, had_effort: bool) -> Value {
     let images =
         attempt.images.iter().map(|it| json!({ "type": "image", "url": it.to_data_url() }));
     let text = (!attempt.prompt.is_empty()).then(|| text_input(&attempt.prompt));
     let mut params = json!({
-        "threadId": thread,
-        "input": text.into_iter().chain(images).collect::<Vec<_>>(),
         "model": attempt.model,
         "cwd": attempt.workspace.to_string_lossy(),
         "approvalPolicy": approval_policy(attempt),
@@ -143,6 +141,12 @@ pub async fn for_turn(ready: &Ready, attempt: &Attempt, thread: &str, had_effort
         Some(level) => params["effort"] = level.as_str().into(),
         None => {}
     }
+    // A thread in memory keeps them, and Codex takes its time over any that it is given.
+    if !ready.server.note_settings(thread, &params) {
+        params = json!({});
+    }
+    params["threadId"] = thread.into();
+    params["input"] = text.into_iter().chain(images).collect();
     if !attempt.tool_policy.native_tools {
         // Some models keep `apply_patch` whatever the features say. This leaves it no files.
         params["environments"] = json!([]);
