@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tackroom_plugin_api::{AgentHarness, LinkedPlugin, Provider, Tool};
 
-use crate::config::{self, Config, fold_id};
+use crate::config::fold_id;
 use crate::home::Home;
-use crate::plugins::{Bundled, Placement, Plugins};
+use crate::plugins::{Bundled, Placement};
 use crate::registry::{HarnessEntry, ProviderEntry, Registry, ToolEntry, runtime_id};
+use crate::reload::{ConfigSource, Recipe};
 use crate::sessions::{SessionKey, Store};
 use crate::setup::Setup;
 use crate::turn::{self, Hooks, RunningTurn, Task, TurnRequest, TurnResult};
@@ -27,7 +28,9 @@ const HOOK_WAIT: Duration = Duration::from_secs(5);
 pub struct Host(Arc<Shared>);
 
 struct Shared {
-    setup: Arc<Setup>,
+    setup: RwLock<Arc<Setup>>,
+    /// Locked for the length of a reload.
+    recipe: Mutex<Recipe>,
     store: Mutex<Option<Store>>,
     hooks: Hooks,
 }
@@ -41,14 +44,6 @@ pub struct HostBuilder {
     linked: Vec<Bundled>,
     placement: Placement,
     own: Registry,
-}
-
-#[derive(Default)]
-enum ConfigSource {
-    #[default]
-    Home,
-    File(PathBuf),
-    Text(String),
 }
 
 impl HostBuilder {
@@ -130,19 +125,13 @@ impl HostBuilder {
             None => Home::from_env(),
         };
         let home = home.map_err(|error| Error::Usage(error.to_string()))?;
-        let env = &config::process_env;
-        let loaded = match &self.config {
-            ConfigSource::Home => Config::load(&home.config_file(), false, env),
-            ConfigSource::File(path) => Config::load(path, true, env),
-            ConfigSource::Text(text) => Config::parse(text, &home.config_file(), env),
-        }?;
         self.linked.extend(bundled());
         self.own.harnesses.push(crate::builtin::entry());
-        let plugins =
-            Plugins::open(&loaded.config.plugins, &home, &self.plugin_dirs, &self.linked, self.own)
-                .placed(self.placement);
+        let Self { config, plugin_dirs, linked, placement, own, .. } = self;
+        let recipe = Recipe { home, config, plugin_dirs, linked, placement, own };
         Ok(Host(Arc::new(Shared {
-            setup: Arc::new(Setup::new(home, loaded, plugins)),
+            setup: RwLock::new(Arc::new(recipe.first()?)),
+            recipe: Mutex::new(recipe),
             store: Mutex::default(),
             hooks: Hooks::default(),
         })))
@@ -219,7 +208,15 @@ impl Host {
     }
 
     pub(crate) fn setup(&self) -> Arc<Setup> {
-        Arc::clone(&self.0.setup)
+        Arc::clone(&self.0.setup.read())
+    }
+
+    pub(crate) fn replace_setup(&self, setup: Arc<Setup>) {
+        *self.0.setup.write() = setup;
+    }
+
+    pub(crate) fn recipe(&self) -> &Mutex<Recipe> {
+        &self.0.recipe
     }
 
     pub(crate) fn hooks(&self) -> &Hooks {

@@ -41,6 +41,7 @@ mod platform;
 pub mod plugins;
 #[doc(hidden)]
 pub mod registry;
+mod reload;
 #[cfg(feature = "cli")]
 mod scaffold;
 #[doc(hidden)]

@@ -21,6 +21,8 @@ pub(crate) struct Setup {
     pub(crate) home: Home,
     pub(crate) loaded: Loaded,
     pub(crate) plugins: Plugins,
+    /// What is wrong with the file, if `loaded` is an earlier state of it.
+    pub(crate) rejected_config: Option<String>,
     protected: OnceLock<Vec<PathBuf>>,
 }
 
@@ -37,7 +39,7 @@ pub(crate) struct Route {
 
 impl Setup {
     pub(crate) fn new(home: Home, loaded: Loaded, plugins: Plugins) -> Self {
-        Self { home, loaded, plugins, protected: OnceLock::new() }
+        Self { home, loaded, plugins, rejected_config: None, protected: OnceLock::new() }
     }
 
     pub(crate) fn config(&self) -> &Config {

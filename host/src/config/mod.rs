@@ -55,6 +55,8 @@ pub struct Loaded {
     pub config: Config,
     /// Settings that were accepted and have no effect.
     pub warnings: Vec<Problem>,
+    /// Whether the file is missing, or holds nothing but comments.
+    pub is_blank: bool,
     secrets: Secrets,
     source: Source,
 }
@@ -144,7 +146,9 @@ impl Config {
         }
 
         let mut config = Self::default();
-        if let Some(mut value) = syntax::parse(&source, &mut report)? {
+        let parsed = syntax::parse(&source, &mut report)?;
+        let is_blank = parsed.is_none();
+        if let Some(mut value) = parsed {
             let unset = expand::expand(&mut value, env, &mut secrets, &mut report);
             config = shape::fit(value, &mut report);
             for (provider, variable) in unset {
@@ -162,7 +166,7 @@ impl Config {
             }
         }
         let warnings = rules::ignored_pins(&config, &source, env);
-        Ok(Loaded { config, warnings, secrets, source })
+        Ok(Loaded { config, warnings, is_blank, secrets, source })
     }
 }
 

@@ -53,7 +53,7 @@ impl ConfigError {
         "invalid_config"
     }
 
-    pub(super) fn file(path: &Path, message: impl Into<String>, remedy: &str) -> Self {
+    pub(crate) fn file(path: &Path, message: impl Into<String>, remedy: &str) -> Self {
         Self::text(Place { file: path.to_owned(), position: None }, message, remedy)
     }
 

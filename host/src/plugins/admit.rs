@@ -47,6 +47,16 @@ pub(super) fn admit(config: &PluginsConfig, found: Vec<Found>, bundled: &[Bundle
     plugins
 }
 
+/// Judges the code that a plugin runs now, whatever has become of its file, by another configuration.
+pub(super) fn readmit(config: &PluginsConfig, plugin: &Plugin) -> Option<Plugin> {
+    let program = &plugin.admission.as_ref().ok()?.program;
+    let text = match program {
+        Program::Linked(linked) => linked.manifest(),
+        Program::Library { manifest, .. } => manifest,
+    };
+    Some(judge(config, plugin.source.clone(), text, Ok(program.clone()), true))
+}
+
 fn judge(
     config: &PluginsConfig,
     source: Option<Source>,
@@ -88,6 +98,7 @@ fn judge(
         admission,
         started: OnceLock::new(),
         lost: OnceLock::new(),
+        outdated: None,
     }
 }
 

@@ -313,3 +313,8 @@ fn read_record(path: &Path) -> Option<Record> {
 fn remove(path: &Path) -> io::Result<()> {
     if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
 }
+
+/// Text that changes whenever a file of a plugin's folder does.
+pub(super) fn folder_stamp(folder: &Path) -> Option<String> {
+    list(folder).ok().map(|items| stamp(&items))
+}

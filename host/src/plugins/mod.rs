@@ -2,7 +2,7 @@
 //!
 //! A file is discovered, read as data and admitted when [`Plugins`] is opened. Only when a
 //! registry needs it is it copied to a private place and started. A [`Plugins`] is a snapshot of
-//! the files and the configuration: to see changes, open another.
+//! the files and the configuration: to see changes, open another and let it succeed this one.
 
 mod admit;
 mod candidate;
@@ -17,6 +17,7 @@ mod plugin;
 mod refusal;
 mod report;
 mod schema;
+mod succession;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests;
@@ -38,6 +39,7 @@ pub use self::report::{
     HarnessAbsence, Origin, PluginDetails, PluginState, PluginStatus, PluginUnavailable,
     Registrations,
 };
+use self::succession::Starts;
 use crate::config::PluginsConfig;
 use crate::home::Home;
 use crate::registry::Registry;
@@ -85,6 +87,7 @@ pub struct Plugins {
     own: Registry,
     copies: Copies,
     placement: Placement,
+    starts: Starts,
     all: Cached,
     /// Keyed by what manifests list, so that a request cannot make the cache grow.
     listed: HashMap<String, Cached>,
@@ -107,7 +110,6 @@ impl Plugins {
             .collect();
         let plugins = admit::admit(config, discover::discover(&home.plugins(), &named), bundled);
         let required = config.entries.iter().filter(|(_, entry)| entry.enabled == Some(true));
-        let listed = plugins.iter().filter_map(Plugin::providers).flatten();
         Self {
             home: home.clone(),
             named,
@@ -116,7 +118,8 @@ impl Plugins {
             copies: Copies::new(home.plugin_cache()),
             placement: Placement::default(),
             all: Cached::new(),
-            listed: listed.map(|provider| (provider.clone(), Cached::new())).collect(),
+            starts: Starts::default(),
+            listed: Self::listed_providers(&plugins),
             unlisted: Cached::new(),
             plugins,
         }
@@ -178,6 +181,11 @@ impl Plugins {
             }
             first.instance.shutdown();
         });
+    }
+
+    fn listed_providers(plugins: &[Plugin]) -> HashMap<String, Cached> {
+        let listed = plugins.iter().filter_map(Plugin::providers).flatten();
+        listed.map(|provider| (provider.clone(), Cached::new())).collect()
     }
 
     fn cache(&self, scope: Scope<'_>) -> &Cached {

@@ -2,16 +2,17 @@
 
 use std::cmp::Reverse;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use semver::Version;
 use serde_json::Value;
 use tackroom_plugin_api::LinkedPlugin;
 
-use super::copies::PrivateCopy;
+use super::copies::{Copies, PrivateCopy};
 use super::discover::Source;
 use super::library;
 use super::names::{Name, Rank};
+use super::succession::Circumstances;
 use super::{Manifest, Plugins, Refusal, schema, verdict};
 use crate::boundary::{Code, Instance, Launch};
 use crate::config::Isolation;
@@ -26,9 +27,11 @@ pub(super) struct Plugin {
     /// `None` if it is bundled.
     pub source: Option<Source>,
     pub admission: Result<Admitted, Refusal>,
-    pub started: OnceLock<Result<Started, Refusal>>,
+    pub started: OnceLock<Result<Arc<Started>, Refusal>>,
     /// Set once it has lost a name to another plugin.
     pub lost: OnceLock<Refusal>,
+    /// Why what should have replaced it does not run.
+    pub outdated: Option<Refusal>,
 }
 
 /// What it takes to start a plugin whose code may run.
@@ -42,6 +45,7 @@ pub(super) struct Admitted {
     pub inactive: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum Program {
     Linked(&'static LinkedPlugin),
     Library { source: Source, manifest: String, entry: String },
@@ -51,7 +55,7 @@ pub(super) struct Started {
     pub instance: Instance,
     pub registry: Registry,
     pub copy: Option<PrivateCopy>,
-    pub isolated: bool,
+    pub circumstances: Circumstances,
 }
 
 impl Plugin {
@@ -79,7 +83,7 @@ impl Plugin {
     }
 
     pub fn running(&self) -> Option<&Started> {
-        self.started.get()?.as_ref().ok()
+        self.started.get()?.as_deref().ok()
     }
 
     /// Its precedence, if it is admitted.
@@ -101,49 +105,73 @@ impl Plugin {
     /// Starts it if it is admitted, the first time only.
     pub fn start(&self, among: &Plugins) -> Option<&Started> {
         let admitted = self.admission.as_ref().ok()?;
-        self.started.get_or_init(|| admitted.start(among)).as_ref().ok()
+        self.started.get_or_init(|| admitted.start(among)).as_deref().ok()
     }
 }
 
 impl Admitted {
-    fn start(&self, among: &Plugins) -> Result<Started, Refusal> {
-        let Plugins { home, copies, placement, .. } = among;
+    fn start(&self, among: &Plugins) -> Result<Arc<Started>, Refusal> {
+        let Plugins { copies, placement, starts, .. } = among;
         let plugin = self.manifest.id.as_str();
         schema::check(&self.manifest, &self.config)?;
-        let data_dir = home.plugin_data(plugin);
-        let installed = matches!(self.program, Program::Library { .. });
-        let isolate = self
-            .isolation
-            .map_or(installed && placement.isolate_installed, |asked| asked == Isolation::Worker);
-        let worker = placement.worker.as_deref();
-        if isolate && worker.is_none() {
+        let copy = self.copy(copies)?;
+        let isolate =
+            self.isolation.map_or(copy.is_some() && placement.isolate_installed, |asked| {
+                asked == Isolation::Worker
+            });
+        if isolate && placement.worker.is_none() {
             tracing::warn!(target: "plugins", plugin, "it runs in-process, because this host has no worker program");
         }
-        let launch = |code: Code<'_>, copy: Option<&PrivateCopy>| {
-            let launch = Launch { plugin, code, config: &self.config, data_dir: &data_dir };
-            let probed = match (worker, copy) {
-                (Some(worker), Some(copy)) if !isolate => {
-                    verdict::recall_or(&copy.folder, &self.config, || launch.probe(worker))
-                }
-                _ => Ok(()),
-            };
-            (probed.and_then(|()| launch.start(worker.filter(|_| isolate))))
-                .map_err(|error| Refusal::Start { code: error.code(), message: error.to_string() })
+        let circumstances = Circumstances {
+            id: plugin.to_owned(),
+            code: copy.as_ref().map(|copy| copy.folder.clone()),
+            config: self.config.clone(),
+            isolated: isolate && placement.worker.is_some(),
+            inactive: self.inactive,
         };
-        let ((instance, mut registry), copy) = match &self.program {
-            Program::Linked(linked) => (launch(Code::Linked(linked), None)?, None),
-            Program::Library { source, manifest, entry } => {
-                let copy = copies.get(plugin, source, |file| {
-                    library::read(file).is_ok_and(|copied| {
-                        copied.manifest == *manifest && copied.entry.as_ref() == Ok(entry)
-                    })
-                })?;
-                if let Some(pinned) = self.pin.clone().filter(|pinned| *pinned != copy.sha256) {
-                    return Err(Refusal::HashMismatch { pinned, found: copy.sha256 });
-                }
-                (launch(Code::Library { path: &copy.file, entry }, Some(&copy))?, Some(copy))
+        starts.get_or(circumstances.clone(), || self.launch(among, copy, circumstances))
+    }
+
+    /// The private copy of an installed plugin.
+    fn copy(&self, copies: &Copies) -> Result<Option<PrivateCopy>, Refusal> {
+        let Program::Library { source, manifest, entry } = &self.program else { return Ok(None) };
+        let copy = copies.get(&self.manifest.id, source, |file| {
+            library::read(file).is_ok_and(|copied| {
+                copied.manifest == *manifest && copied.entry.as_ref() == Ok(entry)
+            })
+        })?;
+        match self.pin.clone().filter(|pinned| *pinned != copy.sha256) {
+            Some(pinned) => Err(Refusal::HashMismatch { pinned, found: copy.sha256 }),
+            None => Ok(Some(copy)),
+        }
+    }
+
+    fn launch(
+        &self,
+        among: &Plugins,
+        copy: Option<PrivateCopy>,
+        circumstances: Circumstances,
+    ) -> Result<Arc<Started>, Refusal> {
+        let (plugin, isolated) = (self.manifest.id.as_str(), circumstances.isolated);
+        let code = match (&self.program, &copy) {
+            (Program::Linked(linked), _) => Code::Linked(linked),
+            (Program::Library { entry, .. }, Some(copy)) => {
+                Code::Library { path: &copy.file, entry }
             }
+            (Program::Library { .. }, None) => unreachable!("a library has been copied"),
         };
+        let (data_dir, worker) =
+            (among.home.plugin_data(plugin), among.placement.worker.as_deref());
+        let launch = Launch { plugin, code, config: &self.config, data_dir: &data_dir };
+        let probed = match (worker, &copy) {
+            (Some(worker), Some(copy)) if !isolated => {
+                verdict::recall_or(&copy.folder, &self.config, || launch.probe(worker))
+            }
+            _ => Ok(()),
+        };
+        let (instance, mut registry) = probed
+            .and_then(|()| launch.start(worker.filter(|_| isolated)))
+            .map_err(|error| Refusal::Start { code: error.code(), message: error.to_string() })?;
         check_registrations(&self.manifest, &registry)?;
         for harness in &mut registry.harnesses {
             harness.providers.clone_from(&self.manifest.providers);
@@ -154,7 +182,7 @@ impl Admitted {
         if self.inactive {
             registry.middleware.clear();
         }
-        Ok(Started { instance, registry, copy, isolated: isolate && worker.is_some() })
+        Ok(Arc::new(Started { instance, registry, copy, circumstances }))
     }
 }
 

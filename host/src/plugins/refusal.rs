@@ -78,6 +78,11 @@ pub enum Refusal {
     CopyFailed { cache: PathBuf, cause: String },
     #[error("its file changed after it was checked; try again")]
     Changed,
+    #[error(
+        "it has new code and runs in-process, where code cannot be replaced; restart the host, or \
+         set its `isolation` to `worker`"
+    )]
+    RestartNeeded,
     #[error("{message}")]
     Start { code: &'static str, message: String },
 
@@ -117,6 +122,7 @@ impl Refusal {
             Self::TooLarge(_) => "too_large",
             Self::CopyFailed { .. } => "copy_failed",
             Self::Changed => "file_changed",
+            Self::RestartNeeded => "restart_needed",
             Self::Start { code, .. } => code,
             Self::Reserved(_) => "reserved_name",
             Self::ManifestMismatch(_) => "manifest_mismatch",

@@ -43,7 +43,7 @@ pub struct PluginStatus {
     pub version: Option<Version>,
     /// What became of it.
     pub state: PluginState,
-    /// Why it is not loaded.
+    /// Why it is not loaded, or why its replacement is not.
     pub reason: Option<String>,
     /// The reason's stable code.
     pub code: Option<&'static str>,
@@ -147,9 +147,12 @@ impl Plugins {
         self.plugins.iter().map(status).collect()
     }
 
-    /// The refusals known so far, for warnings. It starts nothing.
+    /// The refusals known so far, those of replacements too, for warnings. It starts nothing.
     pub fn refusals(&self) -> Vec<PluginStatus> {
-        self.plugins.iter().map(status).filter(|row| row.state == PluginState::Refused).collect()
+        let refused = |plugin: &&Plugin| {
+            plugin.refusal().or(plugin.outdated.as_ref()).is_some_and(|it| !it.is_chosen())
+        };
+        self.plugins.iter().filter(refused).map(status).collect()
     }
 
     /// The plugin that [`list`](Self::list) shows under this id. Blocks as that does.
@@ -174,8 +177,9 @@ impl Plugins {
             status: status(plugin),
             origin: if plugin.source.is_some() { Origin::Installed } else { Origin::Bundled },
             folder: plugin.source.as_ref().and_then(|source| source.folder.clone()),
-            isolation: running
-                .map(|started| if started.isolated { "worker" } else { "in-process" }),
+            isolation: running.map(|started| {
+                if started.circumstances.isolated { "worker" } else { "in-process" }
+            }),
             sha256: loaded.or_else(|| super::copies::sha256(plugin.file()?)),
             manifest: plugin.manifest.clone(),
             registrations: registrations.unwrap_or_default(),
@@ -253,6 +257,11 @@ fn status(plugin: &Plugin) -> PluginStatus {
         Some(refusal) => (
             if refusal.is_chosen() { PluginState::Disabled } else { PluginState::Refused },
             Some(refusal.to_string()),
+            Some(refusal.code()),
+        ),
+        None if let Some(refusal) = &plugin.outdated => (
+            PluginState::Loaded,
+            Some(format!("it runs as it was, because its replacement is refused: {refusal}")),
             Some(refusal.code()),
         ),
         None if plugin.admission.as_ref().is_ok_and(|admitted| admitted.inactive) => (

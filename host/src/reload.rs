@@ -1,0 +1,130 @@
+//! Takes up changes to the configuration and the plugins while the host runs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Host;
+use crate::config::{self, Config, ConfigError, Loaded};
+use crate::home::Home;
+use crate::plugins::{Bundled, Placement, Plugins};
+use crate::registry::Registry;
+use crate::setup::Setup;
+
+/// How often files are looked at. Polling sees what change notices miss: a swapped link, a folder
+/// that did not exist, a network file system.
+const POLL: Duration = Duration::from_millis(250);
+
+/// All that a [`Setup`] is made from, apart from the files.
+pub(crate) struct Recipe {
+    pub(crate) home: Home,
+    pub(crate) config: ConfigSource,
+    pub(crate) plugin_dirs: Vec<PathBuf>,
+    pub(crate) linked: Vec<Bundled>,
+    pub(crate) placement: Placement,
+    pub(crate) own: Registry,
+}
+
+#[derive(Default)]
+pub(crate) enum ConfigSource {
+    #[default]
+    Home,
+    File(PathBuf),
+    Text(String),
+}
+
+impl Recipe {
+    pub(crate) fn first(&self) -> Result<Setup, ConfigError> {
+        let loaded = self.load()?;
+        let plugins = self.plugins(&loaded);
+        Ok(Setup::new(self.home.clone(), loaded, plugins))
+    }
+
+    /// Blocks while it starts the plugins that have changed.
+    fn next(&self, old: &Setup) -> Setup {
+        let loaded = self.load().and_then(|loaded| match loaded.is_blank && !old.loaded.is_blank {
+            // An editor that saves in place passes through this state, and it would lift every rule.
+            true => Err(ConfigError::file(
+                loaded.file(),
+                "is missing or empty",
+                "Write `{}` to run without any setting",
+            )),
+            false => Ok(loaded),
+        });
+        let rejected_config = loaded.as_ref().err().map(ToString::to_string);
+        let loaded = loaded.unwrap_or_else(|_| old.loaded.clone());
+        let plugins = self.plugins(&loaded).succeeding(&old.plugins, &loaded.config.plugins);
+        let mut setup = Setup::new(self.home.clone(), loaded, plugins);
+        setup.rejected_config = rejected_config;
+        setup
+    }
+
+    fn load(&self) -> Result<Loaded, ConfigError> {
+        let (default, env) = (self.home.config_file(), &config::process_env);
+        match &self.config {
+            ConfigSource::Home => Config::load(&default, false, env),
+            ConfigSource::File(path) => Config::load(path, true, env),
+            ConfigSource::Text(text) => Config::parse(text, &default, env),
+        }
+    }
+
+    fn plugins(&self, loaded: &Loaded) -> Plugins {
+        let Self { home, plugin_dirs, linked, own, placement, .. } = self;
+        Plugins::open(&loaded.config.plugins, home, plugin_dirs, linked, own.clone())
+            .placed(placement.clone())
+    }
+}
+
+impl Host {
+    /// Reads the configuration and the plugins again, and starts every plugin. Later turns use
+    /// them; running turns finish on what they began with.
+    ///
+    /// What is broken leaves its predecessor in service. The result has a sentence for each such
+    /// thing and for each refused plugin, and new ones are logged.
+    pub async fn reload(&self) -> Vec<String> {
+        let host = self.clone();
+        let reload = move |_: &Setup| {
+            let recipe = host.recipe().lock();
+            let old = host.setup();
+            let new = Arc::new(recipe.next(&old));
+            host.replace_setup(Arc::clone(&new));
+            let (known, problems) = (old.problems(), new.problems());
+            for problem in problems.iter().filter(|problem| !known.contains(problem)) {
+                tracing::warn!(target: "reload", "{problem}");
+            }
+            tracing::info!(target: "reload", problems = problems.len(), "configuration and plugins loaded");
+            problems
+        };
+        self.setup().blocking(reload).await
+    }
+
+    /// Reloads once, and then whenever the files have changed and been still for a quarter of a
+    /// second. It never returns; drop it to stop.
+    pub async fn watch(&self) {
+        let (mut seen, mut applied) = (self.fingerprint().await, None);
+        loop {
+            let now = self.fingerprint().await;
+            if now == seen && applied != Some(now) {
+                self.reload().await;
+                // If the reload changed where to look, the next round reloads again, harmlessly.
+                applied = Some(now);
+            }
+            seen = now;
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    async fn fingerprint(&self) -> u64 {
+        self.setup().blocking(|setup| setup.plugins.fingerprint(setup.loaded.file())).await
+    }
+}
+
+impl Setup {
+    /// What is not running as the files say.
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let config = self.rejected_config.iter();
+        (config.map(|error| format!("the earlier configuration stays in force: {error}")))
+            .chain(self.plugins.refusals().iter().map(ToString::to_string))
+            .collect()
+    }
+}
