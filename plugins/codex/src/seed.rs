@@ -33,7 +33,8 @@ pub fn fingerprint(attempt: &Attempt) -> String {
     // One service cannot read the encrypted reasoning of another.
     let service = (!settings::uses_login(attempt)).then_some([&attempt.endpoint.base_url]);
     let tools = settings::dynamic_tools(attempt);
-    let mut fixed = json!([timeless, tools, attempt.tool_policy.native_tools, service]);
+    let limits = [attempt.tool_policy.native_tools, settings::exposes_host(attempt)];
+    let mut fixed = json!([timeless, tools, limits, service]);
     fixed.sort_all_objects();
     digest(&fixed.to_string())
 }

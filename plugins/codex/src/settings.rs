@@ -167,8 +167,14 @@ fn sandbox(attempt: &Attempt) -> (&'static str, &'static str) {
     }
 }
 
+/// Whether Codex's own tools could change Tackroom's files, because the workspace holds some.
+pub fn exposes_host(attempt: &Attempt) -> bool {
+    attempt.tool_policy.protected_paths.iter().any(|path| path.starts_with(&attempt.workspace))
+}
+
+/// Closed paths make Codex start its sandbox for every turn, which doubles the time of a warm one.
 async fn has_profiles(ready: &Ready, attempt: &Attempt) -> bool {
-    attempt.tool_policy.native_tools && ready.closes_paths().await
+    exposes_host(attempt) && ready.closes_paths().await
 }
 
 /// Defines Codex's two sandboxes again, without Tackroom's own files.
