@@ -9,6 +9,7 @@ mod builtin_context;
 mod builtin_faults;
 mod chat;
 mod check;
+mod check_agents;
 mod codex;
 mod codex_faults;
 mod codex_guarantee;
