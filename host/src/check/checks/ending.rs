@@ -77,22 +77,24 @@ pub fn instances(job: &'static Job) -> Step {
 }
 
 /// A language's runtime keeps some of each for the whole process, and may add one now and then.
-/// So it is a leak only if the count grows with every instance after the first.
+/// So it is a leak only if three instances raise the count before two leave it as it was. One
+/// would not do: a thread that was still ending in the earlier count hides one that has leaked.
 fn grows(job: &'static Job, what: &str, count: fn() -> Option<usize>) -> Step {
-    const INSTANCES: usize = 3;
     let count = || count().map_or_else(|| skip(NOT_SHOWN), Ok);
     count()?;
     shutdown(job)?;
-    let first = count()?;
-    let mut last = first;
-    for _ in 0..INSTANCES {
+    std::thread::sleep(Duration::from_millis(100));
+    let (mut last, mut level, mut raised) = (count()?, 0, 0);
+    while level < 2 {
         shutdown(job)?;
-        if within(SETTLING, || count().is_ok_and(|now| now <= last)) {
-            return Ok(());
+        let stayed = within(SETTLING, || count().is_ok_and(|now| now <= last));
+        let before = std::mem::replace(&mut last, count()?);
+        *(if stayed { &mut level } else { &mut raised }) += 1;
+        if raised == 3 {
+            return fail(format_args!("instances leave {what} behind: {before}, and then {last}"));
         }
-        last = count()?;
     }
-    fail(format_args!("{INSTANCES} instances left {} {what} behind", last - first))
+    Ok(())
 }
 
 pub fn threads(job: &'static Job) -> Step {
