@@ -143,6 +143,8 @@ pub(crate) fn bundled() -> Vec<Bundled> {
         #[cfg(feature = "bundled")]
         Bundled { plugin: &tackroom_capture::PLUGIN, on_by_default: false },
         #[cfg(feature = "bundled")]
+        Bundled { plugin: &tackroom_claude_cli::PLUGIN, on_by_default: true },
+        #[cfg(feature = "bundled")]
         Bundled { plugin: &tackroom_codex::PLUGIN, on_by_default: true },
         #[cfg(feature = "bundled")]
         Bundled { plugin: &tackroom_redact::PLUGIN, on_by_default: false },

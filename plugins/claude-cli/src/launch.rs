@@ -1,0 +1,198 @@
+//! An attempt's endpoint, tools and limits, as the way in which Claude Code is started.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tackroom_plugin_api::tokio::process::Command;
+use tackroom_plugin_api::{Attempt, Failure, ThinkingLevel};
+
+use crate::program::{Environment, INSTALL, LOGIN_VARIABLE, Program};
+use crate::{native, requests};
+
+/// What an endpoint without a key is sent, so that it is never sent Claude Code's login.
+const NO_KEY: &str = "none";
+
+const ARGUMENTS: &str = "
+    -p --input-format stream-json --output-format stream-json --verbose --include-partial-messages
+    --permission-prompt-tool stdio --strict-mcp-config --system-prompt-snapshot off
+";
+
+/// Variables that the host's guarantees rest on. The operator's cannot replace them.
+const FIXED: [(&str, &str); 5] = [
+    // The host has a tool search of its own.
+    ("ENABLE_TOOL_SEARCH", "false"),
+    // Nothing may go on after its turn, or start one.
+    ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
+    // These would show the model files that no tool was allowed to read.
+    ("CLAUDE_CODE_DISABLE_ATTACHMENTS", "1"),
+    ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
+    ("CLAUDE_CODE_DISABLE_CLAUDE_MDS", "1"),
+];
+
+/// The host limits the time and the size of its tools' results itself.
+const UNLIMITED: [&str; 3] =
+    ["MCP_TOOL_TIMEOUT", "CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT", "MAX_MCP_OUTPUT_TOKENS"];
+
+/// All that a process cannot change once it has started.
+#[derive(PartialEq)]
+pub struct Launch {
+    path: PathBuf,
+    workspace: PathBuf,
+    arguments: Vec<String>,
+    env: Environment,
+    instructions: String,
+    /// The host's tools as MCP lists them.
+    pub host_tools: Vec<Value>,
+    pub native_tools: Vec<&'static str>,
+}
+
+impl Launch {
+    pub fn new(program: &Program, attempt: &Attempt) -> Result<Self, Failure> {
+        let path = program.locate();
+        let path =
+            path.map_err(|missing| Failure::harness(format_args!("{missing}. {INSTALL}")))?;
+        let mut env = program.environment();
+        add_endpoint(&mut env, attempt);
+        let native_tools = native::offered(attempt, holds_secret(&env));
+        add_limits(&mut env, attempt);
+
+        let settings = json!({
+            // Its look at `git status` would run whatever the workspace's Git settings name.
+            "includeGitInstructions": false,
+            // After a compaction it reads files again by itself, without asking the hook.
+            "permissions": { "deny": native::deny_rules(attempt) },
+        });
+        let (tools, settings) = (native_tools.join(","), settings.to_string());
+        let valued = ["--setting-sources", "", "--tools", &tools, "--settings", &settings];
+        let mut arguments: Vec<_> =
+            ARGUMENTS.split_whitespace().chain(valued).map(str::to_owned).collect();
+        arguments.extend(["--model".to_owned(), attempt.model.clone()]);
+        if let Some(level) = attempt.thinking {
+            // A model takes either an effort or a budget.
+            let (effort, budget) = match level {
+                ThinkingLevel::Off => (None, 0),
+                ThinkingLevel::Minimal => (Some("low"), 1024),
+                ThinkingLevel::Low => (Some("low"), 4096),
+                ThinkingLevel::Medium => (Some("medium"), 10_240),
+                ThinkingLevel::High => (Some("high"), 20_480),
+                ThinkingLevel::XHigh => (Some("xhigh"), 31_999),
+            };
+            arguments.extend(effort.into_iter().flat_map(|it| ["--effort", it]).map(str::to_owned));
+            set(&mut env, "MAX_THINKING_TOKENS", budget);
+        }
+        Ok(Self {
+            path,
+            workspace: attempt.workspace.clone(),
+            arguments,
+            env,
+            instructions: attempt.instructions.clone(),
+            host_tools: requests::tool_list(&attempt.tools),
+            native_tools,
+        })
+    }
+
+    pub fn command(&self, session: &str, resume: bool) -> Command {
+        let mut command = Command::new(&self.path);
+        command
+            .args(&self.arguments)
+            .args([if resume { "--resume" } else { "--session-id" }, session]);
+        command.current_dir(&self.workspace).env_clear().envs(&self.env);
+        command
+    }
+
+    /// The first request. The hook sees every tool call, also those that Claude Code would not ask
+    /// about, and a call is refused if the hook fails.
+    pub fn handshake(&self) -> Value {
+        let mut request = json!({
+            "subtype": "initialize",
+            "sdkMcpServers": [requests::SERVER],
+            "hooks": { "PreToolUse": [{ "hookCallbackIds": ["gate"], "onFailure": "block" }] },
+        });
+        if !self.instructions.is_empty() {
+            request["appendSystemPrompt"] = self.instructions.as_str().into();
+        }
+        request
+    }
+}
+
+fn set(env: &mut Environment, name: &str, value: impl ToString) {
+    env.insert(name.into(), value.to_string().into());
+}
+
+/// Sets a variable unless the operator has.
+fn suggest(env: &mut Environment, name: &str, value: impl ToString) {
+    env.entry(name.into()).or_insert_with(|| value.to_string().into());
+}
+
+fn add_endpoint(env: &mut Environment, attempt: &Attempt) {
+    let endpoint = &attempt.endpoint;
+    let is_official = attempt.provider == "anthropic" && !endpoint.custom;
+    let key = attempt.api_key.as_ref().filter(|_| !attempt.api_key_is_ambient);
+    if let Some(key) = key {
+        set(env, "ANTHROPIC_API_KEY", key.expose());
+    }
+    if let Some(url) = endpoint.base_url.as_deref().filter(|_| !is_official) {
+        // Claude Code adds the `/v1` itself.
+        let url = url.trim_end_matches('/');
+        set(env, "ANTHROPIC_BASE_URL", url.strip_suffix("/v1").unwrap_or(url));
+        suggest(env, "ANTHROPIC_API_KEY", NO_KEY);
+        suggest(env, "CLAUDE_CODE_MAX_CONTEXT_TOKENS", attempt.context_window);
+    }
+    if key.is_some() || !is_official {
+        env.remove(&OsString::from(LOGIN_VARIABLE));
+    }
+    if !endpoint.headers.is_empty() {
+        let lines = endpoint.headers.iter().map(|(name, it)| format!("{name}: {}", it.expose()));
+        set(env, "ANTHROPIC_CUSTOM_HEADERS", lines.collect::<Vec<_>>().join("\n"));
+    }
+}
+
+fn add_limits(env: &mut Environment, attempt: &Attempt) {
+    FIXED.iter().for_each(|(name, value)| set(env, name, value));
+    UNLIMITED.iter().for_each(|name| suggest(env, name, i32::MAX));
+    // Its own ten retries take minutes, even for an expired login.
+    suggest(env, "CLAUDE_CODE_MAX_RETRIES", if attempt.fallbacks > 0 { 0 } else { 2 });
+    // A request that is not streamed looks like a stall.
+    suggest(env, "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK", 1);
+    if let Some(tokens) = attempt.sampling.max_tokens.or(attempt.max_tokens) {
+        set(env, "CLAUDE_CODE_MAX_OUTPUT_TOKENS", tokens);
+    }
+    if let Some(limit) = attempt.endpoint.timeout_ms {
+        set(env, "API_TIMEOUT_MS", limit);
+    }
+}
+
+/// Whether a shell that inherits `env` could read a credential.
+fn holds_secret(env: &Environment) -> bool {
+    const WORDS: [&str; 8] =
+        ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIALS", "AUTH", "HEADERS"];
+    env.iter().any(|(name, value)| {
+        let (name, value) = (name.to_string_lossy().to_uppercase(), value.to_string_lossy());
+        let is_address = name.ends_with("_PROXY") || value.contains("://");
+        let is_named = name.split('_').any(|word| WORDS.contains(&word));
+        (is_named && value != NO_KEY) || (is_address && value.contains('@'))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_tokens_and_addresses_with_a_login_are_secrets_and_settings_are_not() {
+        for (name, value, secret) in [
+            ("ANTHROPIC_API_KEY", "sk-x", true),
+            ("ANTHROPIC_API_KEY", NO_KEY, false),
+            (LOGIN_VARIABLE, "x", true),
+            ("aws_secret_access_key", "x", true),
+            ("https_proxy", "me:pw@proxy:1", true),
+            ("ANTHROPIC_BASE_URL", "https://me:pw@gateway", true),
+            ("https_proxy", "http://proxy:1", false),
+            ("GIT_AUTHOR_EMAIL", "me@example.org", false),
+            ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", "1", false),
+        ] {
+            assert_eq!(holds_secret(&[(name.into(), value.into())].into()), secret, "{name}");
+        }
+    }
+}
