@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tackroom::api::process::inherited_environment;
 use tackroom::{Host, RunningTurn, TurnEvent, TurnRequest};
 
 use crate::support::model::{Api, ModelServer, Reply, Request};
@@ -11,21 +10,12 @@ use crate::support::*;
 
 pub const MODEL: &str = "anthropic/claude-sonnet-4-5";
 pub const KEY: &str = "made-up-model-key";
+const REMINDER: &str = "<system-reminder>";
 
 pub struct Rig {
     pub room: Room,
     pub server: ModelServer,
     config: Value,
-}
-
-/// The plugin's `config` for a program that gets nothing of this machine's, whichever host runs it.
-pub fn plugin_config(room: &Room, command: &Path) -> Value {
-    let inherited = inherited_environment(&["CLAUDE*"]).into_iter();
-    let mut env: Value = inherited.map(|(name, _)| (name.into_string().unwrap(), "")).collect();
-    let scratch = room.scratch.path();
-    (env["HOME"], env["TMPDIR"], env["PATH"]) =
-        (json!(scratch), json!(scratch), json!("/usr/bin:/bin"));
-    json!({ "command": command, "env": env })
 }
 
 /// A call of a host tool.
@@ -40,9 +30,19 @@ pub fn tools_of(request: &Request) -> Vec<&str> {
 
 /// The conversation without what Claude Code adds to it.
 pub fn talk(request: &Request) -> Vec<String> {
+    fn strip(value: &mut Value) {
+        let is_reminder =
+            |block: &Value| block["text"].as_str().is_some_and(|it| it.starts_with(REMINDER));
+        if let Some(blocks) = value.as_array_mut() {
+            blocks.retain(|block| !is_reminder(block));
+            blocks.iter_mut().filter_map(|block| block.get_mut("content")).for_each(strip);
+        }
+    }
+
+    let mut request = request.clone();
+    strip(&mut request.body["messages"]);
     let lines = request.conversation().into_iter();
-    let own = lines.map(|line| line.split("<system-reminder>").next().unwrap().trim().to_owned());
-    own.filter(|line| !line.ends_with(':')).collect()
+    lines.map(|line| line.split(REMINDER).next().unwrap().trim().to_owned()).collect()
 }
 
 /// What the model was last told by a tool.
@@ -73,7 +73,7 @@ impl Rig {
                 "model": MODEL,
                 "models": { "anthropic/*": { "agentRuntime": { "id": "claude-cli" } } },
             } },
-            "plugins": { "entries": { "claude-cli": { "config": plugin_config(&room, command) } } },
+            "plugins": { "entries": { "claude-cli": { "config": agents::claude_config(command, room.scratch.path()) } } },
         });
         room.configure(config.clone());
         Self { room, server, config }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tackroom::api::TurnStatus;
 use tackroom::{Host, TurnEvent};
 
@@ -86,10 +86,10 @@ async fn a_warm_process_serves_its_session_until_it_dies_or_another_host_runs_a_
 
     rig.run("U3", &[]).ok();
     say(&rig, &host, "s", "U4").await;
-    let id = rig.agents()[0].file_name().unwrap().to_str().unwrap().parse().unwrap();
-    rustix::process::kill_process(rustix::process::Pid::from_raw(id).unwrap(), Signal::TERM)
-        .unwrap();
-    rig.leaves_no_process();
+    let (tree, agent) = (rig.processes(""), rig.agents().remove(0));
+    let id = agent.file_name().unwrap().to_str().unwrap().parse().unwrap();
+    kill_process(Pid::from_raw(id).unwrap(), Signal::TERM).unwrap();
+    wait_until("the host has reaped it", || tree.iter().all(|process| !process.exists()));
     say(&rig, &host, "s", "U5").await;
     let earlier = (1..5).flat_map(|turn| [format!("user: U{turn}"), format!("assistant: A{turn}")]);
     assert_eq!(talk(&rig.last_request()), earlier.chain(["user: U5".into()]).collect::<Vec<_>>());
@@ -137,7 +137,7 @@ async fn a_reset_and_a_delete_remove_the_native_session_and_its_process() {
 #[tokio::test]
 #[ignore = "needs scripts/install-agents"]
 async fn compaction_is_claude_codes_own_and_holds_after_a_resume() {
-    let rig = Rig::new(replies(["A1", "A2", "The gist.", "A3"]));
+    let rig = Rig::new(replies(["A1", "A2", "<summary>The gist.</summary>", "A3"]));
     rig.room.write("note", "unasked-content");
     let host = rig.host();
     assert_eq!(host.compact(rig.request("empty", "")).result().await.error, None);

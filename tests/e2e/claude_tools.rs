@@ -92,7 +92,8 @@ fn native_file_tools_stay_inside_the_workspace() {
 #[tokio::test]
 #[ignore = "needs scripts/install-agents"]
 async fn a_file_that_was_read_and_then_became_a_link_to_the_home_is_not_shown_again() {
-    let rig = Rig::new([read("note"), done(), done(), Reply::text("Summary."), done()]);
+    let rig =
+        Rig::new([read("note"), done(), done(), Reply::text("<summary>Gist.</summary>"), done()]);
     rig.room.write("note", "noted");
     let host = rig.host();
     assert_eq!(host.run(rig.request("s", "Read")).await.text, "Done.");

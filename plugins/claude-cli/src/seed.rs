@@ -36,7 +36,10 @@ pub fn messages(history: &History, tools: &[ToolSpec]) -> Vec<Value> {
         history.summary.iter().map(|it| format!("Summary of the earlier conversation:\n{it}"));
     let gap = history.truncated.then(|| "[Some earlier turns are left out here.]".to_owned());
     let notes: Vec<_> = summary.chain(gap).map(|text| Message::new(Role::User, text)).collect();
-    let all: Vec<_> = notes.iter().chain(&history.messages).collect();
+    // Claude Code would fold what follows into a last tool result, where it is not the user's.
+    let is_cut = history.messages.last().is_some_and(|last| last.role == Role::Tool);
+    let end = is_cut.then(|| Message::new(Role::Assistant, "[The turn ended here.]"));
+    let all: Vec<_> = notes.iter().chain(&history.messages).chain(&end).collect();
     let is_model = |message: &Message| message.role == Role::Assistant;
     let joined = all.chunk_by(|a, b| is_model(a) == is_model(b)).filter_map(|side| {
         let content: Vec<_> = side.iter().flat_map(|message| blocks(message, tools)).collect();

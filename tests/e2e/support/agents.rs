@@ -1,6 +1,9 @@
 //! The pinned copies of real agent programs, which `scripts/install-agents` installs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tackroom::api::process::inherited_environment;
 
 use super::checkout;
 
@@ -14,6 +17,14 @@ pub fn codex(version: &str) -> PathBuf {
 /// The native binary of Claude Code.
 pub fn claude() -> PathBuf {
     find(["claude-code-2.1.358/node_modules/@anthropic-ai/claude-code/bin/claude.exe".to_owned()])
+}
+
+/// The `config` under which Claude Code gets nothing of this machine's, whichever host runs it.
+pub fn claude_config(command: &Path, home: &Path) -> Value {
+    let inherited = inherited_environment(&["CLAUDE*"]).into_iter();
+    let mut env: Value = inherited.map(|(name, _)| (name.into_string().unwrap(), "")).collect();
+    (env["HOME"], env["TMPDIR"], env["PATH"]) = (json!(home), json!(home), json!("/usr/bin:/bin"));
+    json!({ "command": command, "env": env })
 }
 
 fn find(patterns: impl IntoIterator<Item = String>) -> PathBuf {
