@@ -38,6 +38,20 @@ fn it_claims_a_model_only_when_named_and_starts_no_program_to_say_so() {
 }
 
 #[test]
+fn every_configuration_in_the_manual_selects_it() {
+    let page = fs::read_to_string(checkout().join("docs/claude-cli.md")).unwrap();
+    let examples: Vec<_> =
+        page.split("```json5").skip(1).flat_map(|it| it.split("```").next()).collect();
+    assert_eq!(examples.len(), 3);
+    for example in examples {
+        let mut room = Room::new();
+        room.set_env("PATH", checkout().join("tests/agents").to_str().unwrap());
+        fs::write(room.home.join("tackroom.json"), example).unwrap();
+        assert_eq!(room.tackroom(&["status", "--json"]).ok().json()["harness"], "claude-cli");
+    }
+}
+
+#[test]
 fn a_turn_on_another_provider_does_not_start_the_plugin() {
     let rig = Rig::fake("").plugin("warmProcesses", json!("a value that refuses it"));
     rig.room.install(&built("script"));

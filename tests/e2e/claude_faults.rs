@@ -61,6 +61,13 @@ fn a_program_that_never_finishes_or_heeds_an_interrupt_is_ended_and_the_session_
 }
 
 #[test]
+fn a_resume_that_fails_in_any_words_gives_one_new_session() {
+    let rig = at_start("echo >> starts; case $* in *--resume*) echo 'Who?' >&2; exit 1;; esac");
+    assert_eq!([rig.run("Go", &[]).text(), rig.run("Again", &[]).text()], ["ok", "ok"]);
+    assert_eq!(rig.room.read("starts").unwrap().len(), 3);
+}
+
+#[test]
 fn a_compaction_holds_the_idle_timer() {
     let status = r#"say '{"type":"system","subtype":"status","status":"compacting"}'"#;
     let rig = Rig::fake(&format!("{status}; sleep 4; result ok"));

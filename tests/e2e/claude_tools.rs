@@ -52,7 +52,7 @@ fn native_tools_reach_the_transcript_and_change_nothing_without_a_yes() {
     assert!(events("tool_start").iter().all(|event| event["native"] == true));
     let ended = events("tool_end");
     assert!(ended[0]["text"].as_str().unwrap().contains("noted") && ended[2]["isError"] == true);
-    assert!(last_result(&rig.last_request()).contains("nobody to ask"));
+    assert!(rig.last_request().mentions("nobody to ask") && rig.last_request().mentions(PNG));
     assert!(rig.room.transcript("s")[2].contains("noted"));
     assert_eq!((rig.room.read("made"), events("media")), (None, vec![]));
     rig.run("Again", &["--yes"]).ok();

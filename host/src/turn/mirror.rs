@@ -181,7 +181,7 @@ impl<S: Sink> Mirror<S> {
         let unfinished = ToolResult::error(UNFINISHED);
         let ToolResult { text, is_error, media, .. } = result.unwrap_or(&unfinished);
         // An image that the model reads is for the model to look at, not for the user to get.
-        if !is_error && name != "read" {
+        if !is_error && !name.eq_ignore_ascii_case("read") {
             self.record.media.extend_from_slice(media);
         }
         // One that it sends is the other way round.

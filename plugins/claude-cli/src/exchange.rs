@@ -57,11 +57,15 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// The inner error is Claude Code's refusal to open the session. It has then exited.
+    /// The inner error is Claude Code's failure to open the session, in whatever words. It has
+    /// then exited.
     pub async fn handshake(&mut self) -> Result<Result<(), Failure>, Failure> {
         self.agent.request("start", self.agent.launch.handshake());
         loop {
-            let message = self.next().await?;
+            let message = match self.next().await {
+                Err(ended) if self.is_spoilt => return Ok(Err(ended)),
+                message => message?,
+            };
             let response = &message["response"];
             let said = if message["type"] == "result" {
                 fault::text(&message)
