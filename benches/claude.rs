@@ -62,11 +62,13 @@ pub fn run() {
     let mut input = child.stdin.take().unwrap();
     let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
     let message = json!({ "role": "user", "content": "Hello" });
-    let prompt = format!("{}\n", json!({ "type": "user", "message": message, "client_composed": true }));
+    let prompt =
+        format!("{}\n", json!({ "type": "user", "message": message, "client_composed": true }));
     let mut direct_turn = || {
         let started = Instant::now();
         input.write_all(prompt.as_bytes()).unwrap();
-        let mut messages = output.by_ref().map(|it| serde_json::from_str::<Value>(&it.unwrap()).unwrap());
+        let mut messages =
+            output.by_ref().map(|it| serde_json::from_str::<Value>(&it.unwrap()).unwrap());
         assert_eq!(messages.find(|it| it["type"] == "result").unwrap()["result"], "Warm.");
         started.elapsed()
     };

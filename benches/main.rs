@@ -6,6 +6,7 @@
 #[path = "../tests/e2e/support/agents.rs"]
 #[allow(dead_code, reason = "tests and benchmarks each use a part")]
 mod agents;
+mod claude;
 mod codex;
 mod first_token;
 mod history;
@@ -25,6 +26,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("history", history::run),
     ("workers", workers::run),
     ("codex", codex::run),
+    ("claude", claude::run),
 ];
 
 fn checkout() -> &'static std::path::Path {
