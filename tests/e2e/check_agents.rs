@@ -21,6 +21,7 @@ fn conforms(id: &str, config: Value, api: Api, tool: &'static str) -> Value {
     // `diagnose` starts the program with no endpoint of ours, and it must reach no other.
     let dead_end = TcpListener::bind("127.0.0.1:0").unwrap();
     room.set_env("HTTPS_PROXY", &format!("http://{}", dead_end.local_addr().unwrap()));
+    room.set_env("NO_PROXY", "127.0.0.1");
     std::thread::spawn(move || dead_end.incoming().for_each(drop));
 
     let server = ModelServer::answering(move |request| respond(request, tool));
@@ -55,4 +56,11 @@ fn the_codex_harness_passes() {
     let config = json!({ "command": agents::codex("0.177.4"), "idleTimeoutSeconds": 10 });
     let report = conforms("codex", config, Api::Responses, "lookup");
     assert_passes(&report, &["compact", "steer"]);
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
+fn the_claude_harness_passes() {
+    let config = json!({ "command": agents::claude() });
+    conforms("claude-cli", config, Api::Messages, "mcp__tackroom__lookup");
 }
