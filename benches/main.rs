@@ -8,6 +8,7 @@
 mod agents;
 mod claude;
 mod codex;
+mod extism;
 mod first_token;
 mod history;
 mod measure;
@@ -22,6 +23,7 @@ mod workers;
 const GROUPS: &[(&str, fn())] = &[
     ("one-shot", one_shot::run),
     ("middleware", middleware::run),
+    ("extism", extism::run),
     ("first-token", first_token::run),
     ("history", history::run),
     ("workers", workers::run),
