@@ -198,15 +198,16 @@ impl Host {
         }
     }
 
-    /// Waits up to five seconds for `agent_end` hooks, then shuts the plugins down and closes the
-    /// store. Turns that still run on a plugin fail.
+    /// Waits up to five seconds for `agent_end` hooks, then shuts the plugins and MCP servers down
+    /// and closes the store. Turns that still run on a plugin fail.
     pub async fn shutdown(&self) {
         self.0.hooks.finish(HOOK_WAIT).await;
         let (setup, store) = (self.setup(), self.0.store.lock().take());
         let closing = tokio::task::spawn_blocking(move || drop(store));
-        let stopping = tokio::task::spawn_blocking(move || setup.plugins.shutdown());
+        let stopping = Arc::clone(&setup);
+        let stopping = tokio::task::spawn_blocking(move || stopping.plugins.shutdown());
         // Either fails only by a panic, which has been printed.
-        let _ = tokio::join!(closing, stopping);
+        let _ = tokio::join!(closing, stopping, setup.mcp.shutdown());
     }
 
     pub(crate) fn setup(&self) -> Arc<Setup> {

@@ -32,6 +32,7 @@ mod forget;
 #[doc(hidden)]
 pub mod home;
 mod host;
+mod mcp;
 #[doc(hidden)]
 pub mod models;
 mod plan;

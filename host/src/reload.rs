@@ -56,6 +56,7 @@ impl Recipe {
         let plugins = self.plugins(&loaded).succeeding(&old.plugins, &loaded.config.plugins);
         let mut setup = Setup::new(self.home.clone(), loaded, plugins);
         setup.rejected_config = rejected_config;
+        setup.mcp = old.mcp.next(&setup.loaded);
         setup
     }
 

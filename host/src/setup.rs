@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tackroom_plugin_api::NativeTools;
 
@@ -9,6 +10,7 @@ use crate::Error;
 use crate::config::edit::backups;
 use crate::config::{Agent, Config, Loaded, process_env};
 use crate::home::Home;
+use crate::mcp::{McpTools, Servers};
 use crate::models::{Catalog, ModelRef, ResolvedModel};
 use crate::plugins::{HarnessAbsence, Plugins, Scope};
 use crate::registry::{HarnessEntry, Registry};
@@ -21,6 +23,7 @@ pub(crate) struct Setup {
     pub(crate) home: Home,
     pub(crate) loaded: Loaded,
     pub(crate) plugins: Plugins,
+    pub(crate) mcp: Servers,
     /// What is wrong with the file, if `loaded` is an earlier state of it.
     pub(crate) rejected_config: Option<String>,
     protected: OnceLock<Vec<PathBuf>>,
@@ -39,7 +42,8 @@ pub(crate) struct Route {
 
 impl Setup {
     pub(crate) fn new(home: Home, loaded: Loaded, plugins: Plugins) -> Self {
-        Self { home, loaded, plugins, rejected_config: None, protected: OnceLock::new() }
+        let mcp = Servers::default().next(&loaded);
+        Self { home, loaded, plugins, mcp, rejected_config: None, protected: OnceLock::new() }
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -51,6 +55,12 @@ impl Setup {
         let file = self.loaded.file();
         let find = || [vec![file.into()], backups(file), self.plugins.protected_paths()].concat();
         self.protected.get_or_init(find).clone()
+    }
+
+    /// The tools of the MCP servers, with what was lost and why. It starts the servers that do not
+    /// run, and waits for each up to its own limit, or `patience` if that is less.
+    pub(crate) async fn mcp_tools(&self, patience: Duration) -> McpTools {
+        self.mcp.tools(patience).await
     }
 
     /// The registrations that `provider` needs, or all of them.

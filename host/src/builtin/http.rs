@@ -34,32 +34,34 @@ pub(super) struct Clients([[OnceCell<Client>; 2]; 2]);
 
 impl Clients {
     async fn get(&self, url: &Url) -> Result<&Client, Failure> {
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let local = host == "localhost"
-            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
-        let tls = url.scheme() == "https";
-        let build = || async move {
-            // An embedder may have chosen a provider already.
-            #[allow(
-                deprecated,
-                reason = "ring lacks post-quantum key exchange, but builds anywhere"
-            )]
-            drop(rustls::crypto::ring::default_provider().install_default());
-            let builder = Client::builder()
-                .user_agent(concat!("tackroom/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(CONNECT_LIMIT)
-                // A redirect would carry keys in custom headers to another host.
-                .redirect(redirect::Policy::none());
-            let builder = if local { builder.no_proxy() } else { builder };
-            let built = if tls {
-                tokio::task::spawn_blocking(|| builder.build()).await.map_err(Failure::harness)?
-            } else {
-                builder.tls_certs_only([]).build()
-            };
-            built.map_err(|error| Failure::harness(causes(&error)))
-        };
-        self.0[usize::from(local)][usize::from(tls)].get_or_try_init(build).await
+        let pool = &self.0[usize::from(is_local(url))][usize::from(url.scheme() == "https")];
+        // A redirect would carry keys in custom headers to another host.
+        pool.get_or_try_init(|| http_client(url, redirect::Policy::none())).await
     }
+}
+
+fn is_local(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost"
+        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+}
+
+/// A client for addresses like this one.
+pub(crate) async fn http_client(url: &Url, redirects: redirect::Policy) -> Result<Client, Failure> {
+    // An embedder may have chosen a provider already.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+    let builder = Client::builder()
+        .user_agent(concat!("tackroom/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_LIMIT)
+        .redirect(redirects);
+    let builder = if is_local(url) { builder.no_proxy() } else { builder };
+    let built = if url.scheme() == "https" {
+        tokio::task::spawn_blocking(|| builder.build()).await.map_err(Failure::harness)?
+    } else {
+        builder.tls_certs_only([]).build()
+    };
+    built.map_err(|error| Failure::harness(causes(&error)))
 }
 
 /// Where an attempt's requests go, and how they prove who sends them.
@@ -177,7 +179,7 @@ fn events(response: Response) -> Events {
     events.boxed()
 }
 
-fn causes(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -1,7 +1,7 @@
 //! The log on standard error.
 
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use super::terminal;
@@ -19,5 +19,7 @@ pub(super) fn start() {
         None => quiet(),
     };
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    // The MCP library logs what servers send, keys included.
+    let own = filter_fn(|event| !event.target().starts_with("rmcp"));
+    tracing_subscriber::registry().with(lines).with(own).with(filter).init();
 }

@@ -20,7 +20,9 @@ pub(super) fn expand(
         let mut unset = Vec::new();
         *text = substitute(text, |name| {
             let mut value = env(name);
-            if provider.is_some() {
+            if is_key_of_server(path) {
+                secrets.add_variable(name, env);
+            } else if provider.is_some() {
                 secrets.add_variable(name, env);
                 // CI systems set a secret that they do not have to the empty string.
                 value = value.filter(|value| !value.trim().is_empty());
@@ -52,6 +54,13 @@ fn credential_of(path: &KeyPath) -> Option<&str> {
     let [Key(section), Key(list), Key(provider), Key(field), ..] = &path.0[..] else { return None };
     (section == "models" && list == "providers" && (field == "apiKey" || field == "headers"))
         .then_some(provider)
+}
+
+/// Whether an MCP server's header or key is at `path`.
+fn is_key_of_server(path: &KeyPath) -> bool {
+    use Step::Key;
+    let [Key(section), _, _, Key(field), Key(name)] = &path.0[..] else { return false };
+    section == "mcp" && (field == "headers" || (field == "env" && super::mcp::names_a_key(name)))
 }
 
 fn each_string(

@@ -7,6 +7,7 @@
 mod agent;
 pub mod edit;
 mod expand;
+mod mcp;
 mod place;
 mod problem;
 mod rules;
@@ -82,7 +83,7 @@ impl Loaded {
         Problem::at(&self.source, key, message.into(), remedy.into())
     }
 
-    /// The providers' keys and header values, and the keys of the built-in providers.
+    /// The keys and header values of providers and MCP servers, and the built-in providers' keys.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
     }
@@ -164,6 +165,9 @@ impl Config {
             for value in provider.api_key.iter().chain(provider.headers.values()) {
                 secrets.add_value(value.expose());
             }
+        }
+        for key in config.mcp.servers.values().flat_map(McpServer::keys) {
+            secrets.add_value(&key);
         }
         let warnings = rules::ignored_pins(&config, &source, env);
         Ok(Loaded { config, warnings, is_blank, secrets, source })

@@ -19,8 +19,8 @@ pub(super) fn apply(config: &mut Config, file: &Path, env: Env<'_>, report: &mut
     rules.plugins(&mut config.plugins);
     rules.globs(config.tools.allow.as_deref().unwrap_or_default(), &key_path!("tools", "allow"));
     rules.globs(&config.tools.deny, &key_path!("tools", "deny"));
-    for (name, server) in &config.mcp.servers {
-        rules.mcp_server(server, &key_path!("mcp", "servers", name));
+    for (name, server) in &mut config.mcp.servers {
+        rules.mcp_server(name, server, &key_path!("mcp", "servers", name));
     }
 }
 
@@ -74,17 +74,21 @@ impl Rules<'_, '_> {
             }
             provider.api_key = (provider.api_key.take())
                 .and_then(|value| self.credential(&value, &key.join("apiKey")));
-            provider.headers.retain(|name, value| {
-                let key = key.join("headers").join(name);
-                if http::HeaderName::try_from(name).is_err() {
-                    self.report.add(&key, "not a header name", "Use letters, digits and `-`");
-                }
-                self.credential(value, &key).map(|clean| *value = clean).is_some()
-            });
+            self.headers(&mut provider.headers, &key.join("headers"));
             let ids = provider.models.iter_mut().map(|model| &mut model.id);
             self.unique_ids(ids, &key.join("models"), str::to_owned);
         }
         self.fold_keys(providers, &section, fold_id);
+    }
+
+    fn headers(&mut self, headers: &mut BTreeMap<String, Secret>, key: &KeyPath) {
+        headers.retain(|name, value| {
+            let key = key.join(name);
+            if http::HeaderName::try_from(name).is_err() {
+                self.report.add(&key, "not a header name", "Use letters, digits and `-`");
+            }
+            self.credential(value, &key).map(|clean| *value = clean).is_some()
+        });
     }
 
     /// The value without the spaces that a paste or `$(cat file)` leaves, unless it is empty.
@@ -208,15 +212,30 @@ impl Rules<'_, '_> {
         }
     }
 
-    fn mcp_server(&mut self, server: &McpServer, key: &KeyPath) {
-        match (&server.command, &server.url) {
-            (Some(command), None) if !command.trim().is_empty() => {}
-            (None, Some(url)) => self.url(url, &key.join("url")),
-            _ => self.report.add(
-                key,
-                "a server has either a `command` or a `url`",
-                "Give it one of them",
-            ),
+    fn mcp_server(&mut self, name: &str, server: &mut McpServer, key: &KeyPath) {
+        if name.trim().is_empty() || name.contains(char::is_control) {
+            self.report.add(key, "the name is empty or holds a control character", "Write a name");
+        }
+        let (kind, misplaced) = match (&server.command, &mut server.url) {
+            (Some(command), None) if !command.trim().is_empty() => {
+                self.path(server.cwd.get_or_insert_with(|| ".".into()), &key.join("cwd"));
+                ("command", vec![("headers", !server.headers.is_empty())])
+            }
+            (None, Some(url)) => {
+                *url = url.trim().to_owned();
+                self.url(url, &key.join("url"));
+                self.headers(&mut server.headers, &key.join("headers"));
+                let (args, env) = (!server.args.is_empty(), !server.env.is_empty());
+                ("url", vec![("args", args), ("env", env), ("cwd", server.cwd.is_some())])
+            }
+            _ => {
+                let message = "a server has either a `command` or a `url`";
+                return self.report.add(key, message, "Give it one of them");
+            }
+        };
+        for (field, _) in misplaced.into_iter().filter(|(_, is_set)| *is_set) {
+            let message = format!("has no effect on a server with a `{kind}`");
+            self.report.add(&key.join(field), message, "Remove it");
         }
     }
 

@@ -324,7 +324,7 @@ pub struct McpConfig {
 
 /// An MCP server. It has either a `command` or a `url`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct McpServer {
     /// The program, which speaks over its standard input and output.
     pub command: Option<String>,
@@ -333,6 +333,19 @@ pub struct McpServer {
     /// The program's environment.
     #[schemars(with = "BTreeMap<String, String>")]
     pub env: BTreeMap<String, Secret>,
+    /// The folder that the program runs in; the configuration file's by default.
+    pub cwd: Option<PathBuf>,
     /// The address of a server that speaks HTTP.
     pub url: Option<String>,
+    /// Headers for each request to that address.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub headers: BTreeMap<String, Secret>,
+    /// How long it may take to start and list its tools.
+    #[schemars(range(min = 1, max = 31_536_000))]
+    pub start_timeout_seconds: Option<u64>,
+    /// How long a call may take.
+    #[schemars(range(min = 1, max = 31_536_000))]
+    pub timeout_seconds: Option<u64>,
+    /// Whether the tools that it calls read-only run without approval.
+    pub trust_read_only_hints: bool,
 }

@@ -1,6 +1,7 @@
 //! Finds what would make a turn fail or surprise, without contacting any model.
 
 mod harnesses;
+mod mcp;
 mod repair;
 mod routes;
 
@@ -91,11 +92,13 @@ impl From<ConfigError> for Examination {
     }
 }
 
-/// Examines the configuration, the plugins, the harnesses and the store. It starts every plugin.
+/// Examines the configuration, the plugins, the harnesses and the store. It starts every plugin
+/// and MCP server.
 pub async fn examine(host: &Host) -> Examination {
     let setup = host.setup();
-    let harnesses = diagnose(host).await;
+    let (harnesses, servers) = tokio::join!(diagnose(host), mcp::examine(&setup));
     let mut findings = settings(&setup);
+    findings.extend(servers);
     findings.extend(setup.blocking(plugins).await);
     findings.extend(routes::examine(&setup, &harnesses).await);
     findings.extend(store(host).await);

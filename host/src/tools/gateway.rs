@@ -1,5 +1,6 @@
 //! The way of every tool call: policy, arguments, approval, record, execution, middleware.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tackroom_plugin_api::{
-    Approval, ApprovalRequest, SandboxMode, ToolCall, ToolInvocation, ToolResult, ToolSpec,
+    Approval, ApprovalRequest, SandboxMode, Tool, ToolCall, ToolInvocation, ToolResult, ToolSpec,
 };
 
 use super::approval::Approver;
@@ -27,6 +28,8 @@ use crate::registry::{MiddlewareEntry, Registry, ToolOutput};
 pub struct GatewaySetup<'a> {
     /// The plugins' tools and middleware.
     pub registry: &'a Registry,
+    /// The tools of MCP servers, whose names are unique.
+    pub mcp: &'a [Arc<Definition>],
     /// The operator's policy.
     pub config: &'a ToolsConfig,
     /// The id of the harness that runs the attempt, in its one spelling.
@@ -68,19 +71,44 @@ pub struct Gateway {
     line: Line,
 }
 
-struct Entry {
-    spec: ToolSpec,
-    plugin: Option<String>,
+/// A tool with what runs it. Turns that share one share its schema, compiled at the first call.
+pub struct Definition {
+    /// What it declared.
+    pub spec: ToolSpec,
+    /// The plugin that brought it, or `mcp:<server>`; `None` for the host's own.
+    pub source: Option<String>,
     runner: Runner,
+}
+
+struct Entry {
+    tool: Arc<Definition>,
     /// Why the tool is neither listed nor run.
     denied: Option<&'static str>,
 }
 
-impl Entry {
+impl Definition {
+    /// A tool that is not the host's own.
+    pub fn foreign(source: String, spec: ToolSpec, tool: Arc<dyn Tool>) -> Arc<Self> {
+        let runner = Runner::Plugin(tool, Schema::default());
+        Arc::new(Self { spec, source: Some(source), runner })
+    }
+
     /// Whether a call has the line to itself. Messages must reach the user in their order.
     fn runs_alone(&self) -> bool {
         !self.spec.read_only || matches!(self.runner, Runner::Message)
     }
+}
+
+/// Adds those of `more` whose names are free.
+fn add_tools(tools: &mut Vec<Arc<Definition>>, more: impl Iterator<Item = Arc<Definition>>) {
+    let taken: HashSet<_> = tools.iter().map(|tool| tool.spec.name.as_str()).collect();
+    let (clashing, mut free): (Vec<_>, Vec<_>) =
+        more.partition(|tool| taken.contains(tool.spec.name.as_str()));
+    for clash in clashing {
+        let (plugin, tool) = (clash.source.as_deref(), &clash.spec.name);
+        tracing::warn!(plugin, tool, "a tool is left out because an earlier one has its name");
+    }
+    tools.append(&mut free);
 }
 
 impl Gateway {
@@ -88,19 +116,16 @@ impl Gateway {
     pub fn new(setup: GatewaySetup<'_>) -> Arc<Self> {
         let GatewaySetup { registry, config, runtime, .. } = setup;
         let policy = Policy::new(config);
-        let own = Runner::own(setup.sandbox);
-        let plugins = registry.tools.iter().filter_map(|entry| {
-            if own.iter().any(|(own, _)| own.name == entry.spec.name) {
-                let (plugin, tool) = (&entry.plugin, &entry.spec.name);
-                tracing::warn!(plugin, tool, "a tool is left out because the host has its name");
-                return None;
-            }
-            let runner = Runner::Plugin(Arc::clone(&entry.tool), Schema::default());
-            Some((entry.spec.clone(), Some(entry.plugin.clone()), runner))
-        });
-        let plugins: Vec<_> = plugins.collect();
-        let own = own.into_iter().map(|(spec, runner)| (spec, None, runner));
-        let tools = own.chain(plugins).map(|(spec, plugin, runner)| {
+        let own = Runner::own(setup.sandbox).into_iter();
+        let mut tools: Vec<_> =
+            own.map(|(spec, runner)| Arc::new(Definition { spec, source: None, runner })).collect();
+        let plugins = registry.tools.iter().cloned();
+        let plugins =
+            plugins.map(|entry| Definition::foreign(entry.plugin, entry.spec, entry.tool));
+        add_tools(&mut tools, plugins);
+        add_tools(&mut tools, setup.mcp.iter().cloned());
+        let tools = tools.into_iter().map(|tool| {
+            let Definition { spec, runner, .. } = &*tool;
             let changes_files = matches!(runner, Runner::File(_)) && !spec.read_only;
             let denied = if !policy.permits(&spec.name) {
                 Some("the tool policy does not allow it")
@@ -109,7 +134,7 @@ impl Gateway {
             } else {
                 None
             };
-            Entry { spec, plugin, runner, denied }
+            Entry { tool, denied }
         });
         let middleware: Vec<_> =
             registry.middleware.iter().filter(|entry| entry.targets(runtime)).cloned().collect();
@@ -129,14 +154,19 @@ impl Gateway {
         })
     }
 
-    /// The tools that the model may call: the host's, then the plugins' in the registry's order.
+    /// The tools that the model may call: the host's, the plugins', then the MCP servers'.
     pub fn specs(&self) -> Vec<ToolSpec> {
         self.allowed().cloned().collect()
     }
 
-    /// The plugin that brought a tool; `None` for the host's own.
+    /// Every tool in that order, without a copy, and why it is denied if it is.
+    pub fn tools(&self) -> impl Iterator<Item = (&Arc<Definition>, Option<&'static str>)> {
+        self.tools.iter().map(|entry| (&entry.tool, entry.denied))
+    }
+
+    /// The [`source`](Definition::source) of a tool.
     pub fn source(&self, name: &str) -> Option<&str> {
-        self.tools.iter().find(|entry| entry.spec.name == name)?.plugin.as_deref()
+        self.tools.iter().find(|entry| entry.tool.spec.name == name)?.tool.source.as_deref()
     }
 
     /// Makes the result of a harness's own tool fit to be stored and shown. Middleware has no part
@@ -177,12 +207,12 @@ impl Gateway {
         recorded: BoxFuture<'static, Result<(), String>>,
     ) -> BoxFuture<'static, ToolResult> {
         let admitted = (self.find(&call.name))
-            .map(|index| (index, self.line.join(self.tools[index].runs_alone())));
+            .map(|index| (index, self.line.join(self.tools[index].tool.runs_alone())));
         let gateway = Arc::clone(self);
         Box::pin(async move {
             let answered = match admitted {
                 Ok((index, place)) => {
-                    gateway.answer(&gateway.tools[index], call, place, recorded).await
+                    gateway.answer(&gateway.tools[index].tool, call, place, recorded).await
                 }
                 Err(refusal) => Err(refusal),
             };
@@ -193,12 +223,13 @@ impl Gateway {
         })
     }
 
-    fn allowed(&self) -> impl Iterator<Item = &ToolSpec> {
-        self.tools.iter().filter(|entry| entry.denied.is_none()).map(|entry| &entry.spec)
+    /// The tools of [`specs`](Self::specs), without a copy.
+    pub fn allowed(&self) -> impl Iterator<Item = &ToolSpec> {
+        self.tools.iter().filter(|entry| entry.denied.is_none()).map(|entry| &entry.tool.spec)
     }
 
     fn find(&self, name: &str) -> Result<usize, String> {
-        let Some(index) = self.tools.iter().position(|entry| entry.spec.name == name) else {
+        let Some(index) = self.tools.iter().position(|entry| entry.tool.spec.name == name) else {
             let names: Vec<_> = self.allowed().map(|spec| spec.name.as_str()).collect();
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             let names = excerpt(&names, 4096);
@@ -213,12 +244,12 @@ impl Gateway {
     /// The filtered result, or the host's own words for why the tool did not run.
     async fn answer(
         &self,
-        entry: &Entry,
+        tool: &Definition,
         call: ToolCall,
         place: Place,
         recorded: BoxFuture<'static, Result<(), String>>,
     ) -> Result<ToolResult, String> {
-        let Entry { spec, runner, .. } = entry;
+        let Definition { spec, runner, .. } = tool;
         let args =
             arguments::object(call.args).map_err(|problem| arguments::invalid(spec, &problem))?;
         let job = runner.job(spec, &args)?;

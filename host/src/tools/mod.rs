@@ -16,7 +16,8 @@ mod shorten;
 mod tests;
 
 pub use files::image_type;
-pub use gateway::{Gateway, GatewaySetup};
+pub use gateway::{Definition, Gateway, GatewaySetup};
 pub use message::message_text;
-pub use policy::restriction;
+pub use policy::{denies_all_under, restriction};
 pub use secrets::{Scrubber, Secrets};
+pub(crate) use shorten::excerpt;

@@ -38,6 +38,21 @@ fn compile(patterns: &[String]) -> Result<GlobSet, globset::Error> {
     set.build()
 }
 
+/// Whether the policy is sure to permit no name that starts with `prefix`.
+pub fn denies_all_under(config: &ToolsConfig, prefix: &str) -> bool {
+    let open_ended = config.deny.iter().filter(|pattern| pattern.trim().ends_with('*'));
+    let denied = compile(&open_ended.cloned().collect::<Vec<_>>());
+    let prefix_folded = prefix.to_lowercase();
+    let may_match = |pattern: &String| {
+        let pattern = pattern.trim().to_lowercase();
+        let literal = pattern.split_once(['*', '?', '[', '{', '\\']).map(|(start, _)| start);
+        pattern.starts_with(&prefix_folded)
+            || literal.is_some_and(|start| prefix_folded.starts_with(start))
+    };
+    denied.is_ok_and(|denied| denied.is_match(prefix))
+        || config.allow.as_ref().is_some_and(|allow| !allow.iter().any(may_match))
+}
+
 /// Why a turn on `runtime` must run without native tools, as a clause; `None` if they may run.
 pub fn restriction(registry: &Registry, runtime: &str, config: &ToolsConfig) -> Option<String> {
     let mut reasons: Vec<_> = (registry.middleware.iter())

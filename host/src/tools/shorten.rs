@@ -37,7 +37,7 @@ pub(super) fn shorten(result: &mut ToolResult, limit: usize) {
 }
 
 /// The start of `text`, marked if there is more.
-pub(super) fn excerpt(text: &str, max_bytes: usize) -> String {
+pub(crate) fn excerpt(text: &str, max_bytes: usize) -> String {
     match text.split_at(text.floor_char_boundary(max_bytes)) {
         (whole, "") => whole.to_owned(),
         (start, rest) => format!("{start}... ({} more bytes)", rest.len()),

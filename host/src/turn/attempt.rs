@@ -20,7 +20,7 @@ use crate::plan::Plan;
 use crate::registry::HarnessEntry;
 use crate::sessions::TurnLog;
 use crate::setup::{Route, Setup};
-use crate::tools::{Gateway, GatewaySetup};
+use crate::tools::{Definition, Gateway, GatewaySetup};
 
 /// What all the attempts of a turn have in common.
 pub(super) struct Ground<'a> {
@@ -33,6 +33,7 @@ pub(super) struct Ground<'a> {
     pub(super) session: &'a str,
     pub(super) run: &'a str,
     pub(super) workspace: &'a Path,
+    pub(super) mcp: &'a [Arc<Definition>],
     pub(super) deadline_ms: u64,
 }
 
@@ -120,6 +121,7 @@ impl Ground<'_> {
     fn gateway(&self, route: &Route) -> Arc<Gateway> {
         Gateway::new(GatewaySetup {
             registry: &route.registry,
+            mcp: self.mcp,
             config: &self.setup.config().tools,
             runtime: &route.selection.harness,
             session: self.session,

@@ -82,6 +82,11 @@ impl Run {
             return Err(Error::other("cannot_compact", why));
         }
 
+        // A server that hangs must leave the turn time to go on without it.
+        let patience = timeout.saturating_sub(self.started.elapsed()) / 2;
+        let mcp = self.control.unless_stopped(self.setup.mcp_tools(patience)).await?;
+        mcp.log_faults();
+
         let lock = self.control.unless_stopped(store.lock(&key)).await??;
         let log = Arc::new(store.begin_turn(&lock, self.new_turn(&agent, &route)).await?);
         let run = self.result.run.clone();
@@ -98,6 +103,7 @@ impl Run {
             session: key.as_str(),
             run: &run,
             workspace: &workspace,
+            mcp: &mcp.tools,
             deadline_ms: self.started_ms + timeout.as_millis() as u64,
         };
         let fallbacks = if self.task == Task::Answer { &chain[1..] } else { &[] };

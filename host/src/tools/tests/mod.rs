@@ -60,6 +60,7 @@ impl Rig {
 
     fn gateway(&self) -> Arc<Gateway> {
         Gateway::new(GatewaySetup {
+            mcp: &[],
             registry: &self.registry,
             config: &self.config,
             runtime: "script",

@@ -1,0 +1,21 @@
+//! The MCP servers and tools that a turn would go without.
+
+use std::time::Duration;
+
+use super::{Finding, Severity};
+use crate::config::key_path;
+use crate::mcp::Lost;
+use crate::setup::Setup;
+
+/// Starts every server that a turn would.
+pub(super) async fn examine(setup: &Setup) -> Vec<Finding> {
+    let finding = |lost: &Lost| {
+        let (code, remedy) = match lost.tool {
+            Some(_) => ("mcp_tool_invalid", "Update the server, or tell its author"),
+            None => ("mcp_server_unavailable", "Repair the server or its settings, or remove it"),
+        };
+        Finding::new(Severity::Warning, code, lost, remedy)
+            .at_key(setup, &key_path!("mcp", "servers", &lost.server))
+    };
+    setup.mcp_tools(Duration::MAX).await.faults().map(finding).collect()
+}

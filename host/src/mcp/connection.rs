@@ -1,0 +1,162 @@
+//! One session with a server: the handshake, requests, and why it ended.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rmcp::model::{
+    ClientConfig, ClientRequest, CustomRequest, Implementation, ProtocolVersion, ServerResult,
+};
+use rmcp::service::{ClientInitializeError, PeerRequestOptions, RequestHandle};
+use rmcp::transport::Transport;
+use rmcp::{Peer, RoleClient, ServiceError, ServiceExt as _};
+use serde_json::Value;
+use tokio::runtime::Handle;
+
+use super::stdio::Program;
+use super::watched::{Health, Watched};
+use super::{Launch, http};
+
+/// Dropping it ends the session, and the program if there is one.
+pub(super) struct Connection {
+    launch: Arc<Launch>,
+    health: Arc<Health>,
+    program: Option<Program>,
+    peer: Option<Peer<RoleClient>>,
+}
+
+/// Why a request has no result.
+pub(super) struct Unanswered {
+    pub(super) why: String,
+    /// Whether that is the server's own answer.
+    pub(super) refused: bool,
+}
+
+impl Connection {
+    pub(super) fn new(launch: Arc<Launch>) -> Self {
+        let health = Health { over: launch.lifetime.ending.child_token(), ..Health::default() };
+        Self { launch, health: Arc::new(health), program: None, peer: None }
+    }
+
+    pub(super) async fn open(&mut self) -> Result<(), String> {
+        if self.health.over.is_cancelled() {
+            return Err(self.ending().await);
+        }
+        if let Some(url) = &self.launch.config.url {
+            let transport = http::transport(url, &self.launch.config).await?;
+            return self.shake_hands(transport).await;
+        }
+        let (program, pipes) = Program::start(&self.launch, &self.health)?;
+        self.program = Some(program);
+        self.shake_hands(pipes).await
+    }
+
+    async fn shake_hands(
+        &mut self,
+        transport: impl Transport<RoleClient> + 'static,
+    ) -> Result<(), String> {
+        let client = Implementation::new("tackroom", env!("CARGO_PKG_VERSION"));
+        let client = ClientConfig::new(Default::default(), client)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        let transport = Watched::new(transport, Arc::clone(&self.health));
+        let service = match client.serve_with_ct(transport, self.health.over.clone()).await {
+            Ok(service) => service,
+            Err(ClientInitializeError::TransportError { error, .. }) if self.program.is_none() => {
+                return Err(http::describe(&error));
+            }
+            Err(_) if self.health.over.is_cancelled() => return Err(self.ending().await),
+            Err(error) => return Err(self.with_remarks(format!("its handshake failed: {error}"))),
+        };
+        self.peer = Some(service.peer().clone());
+        self.launch.lifetime.keepers.spawn(service.waiting());
+        Ok(())
+    }
+
+    /// Whether the session lives, and its last list of tools still holds.
+    pub(super) fn is_current(&self) -> bool {
+        !self.health.over.is_cancelled() && !self.health.stale.load(Ordering::Relaxed)
+    }
+
+    /// Has the server list its tools before its next use, which shows whether it still works.
+    pub(super) fn doubt(&self) {
+        self.health.stale.store(true, Ordering::Relaxed);
+    }
+
+    /// Says that the tools are about to be listed.
+    pub(super) fn settle(&self) {
+        self.health.stale.store(false, Ordering::Relaxed);
+    }
+
+    /// The result as plain JSON, so that one malformed part does not cost the others. Dropping the
+    /// future cancels the request.
+    pub(super) async fn request(&self, method: &str, params: Value) -> Result<Value, Unanswered> {
+        let answer = tokio::select! {
+            biased;
+            answer = self.exchange(CustomRequest::new(method, Some(params))) => answer,
+            () = self.health.over.cancelled() => Err(ServiceError::TransportClosed),
+        };
+        let (why, refused) = match answer.map(serde_json::to_value) {
+            Ok(Ok(result)) => return Ok(result),
+            Ok(Err(error)) => (error.to_string(), false),
+            Err(ServiceError::McpError(error)) => {
+                (format!("{} (error {})", error.message, error.code.0), true)
+            }
+            Err(ServiceError::TransportSend(error)) if self.program.is_none() => {
+                (http::describe(&error), false)
+            }
+            Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
+                (self.ending().await, false)
+            }
+            Err(error) => (error.to_string(), false),
+        };
+        // Over HTTP, an error is the only sign that the server has gone or lost the session.
+        if self.program.is_none() {
+            self.doubt();
+        }
+        Err(Unanswered { why, refused })
+    }
+
+    async fn exchange(&self, request: CustomRequest) -> Result<ServerResult, ServiceError> {
+        /// A request that is cancelled if nobody waits for its answer any more.
+        struct Open<'a>(Option<RequestHandle<RoleClient>>, &'a Launch);
+        impl Drop for Open<'_> {
+            fn drop(&mut self) {
+                if let (Some(request), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
+                    self.1.lifetime.notices.spawn_on(request.cancel(None), &runtime);
+                }
+            }
+        }
+
+        let peer = self.peer.as_ref().filter(|_| !self.health.over.is_cancelled());
+        let peer = peer.ok_or(ServiceError::TransportClosed)?;
+        let (request, options) =
+            (ClientRequest::CustomRequest(request), PeerRequestOptions::no_options());
+        let mut open = Open(None, &self.launch);
+        let sent = open.0.insert(peer.send_cancellable_request(request, options).await?);
+        let answer = (&mut sent.rx).await;
+        open.0 = None;
+        answer.unwrap_or(Err(ServiceError::TransportClosed))
+    }
+
+    async fn ending(&self) -> String {
+        self.with_remarks(match (self.health.fault.get(), &self.program) {
+            _ if self.launch.lifetime.ending.is_cancelled() => return "the host shut down".into(),
+            (Some(fault), _) => fault.clone(),
+            (None, Some(program)) => program.exit().await,
+            (None, None) => "it closed the connection".to_owned(),
+        })
+    }
+
+    /// Adds the last that the program wrote for people.
+    pub(super) fn with_remarks(&self, why: String) -> String {
+        match self.program.as_ref().map(Program::remarks).filter(|text| !text.is_empty()) {
+            Some(remarks) => format!("{why}; it last said: {remarks}"),
+            None => why,
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.health.over.cancel();
+    }
+}

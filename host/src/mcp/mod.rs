@@ -1,0 +1,194 @@
+//! MCP servers as sources of tools.
+
+mod catalogue;
+mod connection;
+mod content;
+mod http;
+mod server;
+mod stdio;
+mod watched;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::server::Server;
+use crate::config::{Loaded, McpServer};
+use crate::tools::{Definition, Secrets, denies_all_under};
+
+/// The largest message from a server, in bytes. Images travel inside messages.
+const MAX_MESSAGE: usize = 64 << 20;
+/// How long each step of a shutdown may take.
+const PARTING: Duration = Duration::from_secs(3);
+/// How many losses a turn logs one by one.
+const MAX_LOGGED: usize = 20;
+
+/// What the servers give one turn.
+#[derive(Default)]
+pub(crate) struct McpTools {
+    /// By server name, then in the server's order. They stay the same `Arc`s until it lists anew.
+    pub(crate) tools: Vec<Arc<Definition>>,
+    pub(crate) lost: Vec<Lost>,
+}
+
+/// A tool that is left out, or all of a server's.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct Lost {
+    pub(crate) server: String,
+    /// The tool's full name; `None` for the whole server.
+    pub(crate) tool: Option<String>,
+    /// A clause that holds no key.
+    pub(crate) reason: String,
+    /// Whether the operator wants it so.
+    pub(crate) by_policy: bool,
+}
+
+impl fmt::Display for Lost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { server, reason, .. } = self;
+        match &self.tool {
+            Some(tool) => write!(f, "the tool {tool:?} of the MCP server {server:?} is")?,
+            None => write!(f, "the tools of the MCP server {server:?} are")?,
+        }
+        write!(f, " left out: {reason}")
+    }
+}
+
+impl McpTools {
+    /// What went wrong, as opposed to what the policy left out.
+    pub(crate) fn faults(&self) -> impl Iterator<Item = &Lost> {
+        self.lost.iter().filter(|lost| !lost.by_policy)
+    }
+
+    pub(crate) fn log_faults(&self) {
+        let mut faults = self.faults();
+        faults.by_ref().take(MAX_LOGGED).for_each(|lost| tracing::warn!(target: "mcp", "{lost}"));
+        if let more @ 1.. = faults.count() {
+            tracing::warn!(target: "mcp", "{more} more are left out; `tackroom doctor` lists them");
+        }
+    }
+}
+
+/// The servers of one configuration. Each runs from its first use until the last configuration
+/// that has it is dropped.
+#[derive(Default)]
+pub(crate) struct Servers {
+    servers: Vec<Arc<Server>>,
+    denied: Vec<Lost>,
+    lifetime: Lifetime,
+}
+
+/// What a host's servers share across reloads, so that a shutdown reaches retired ones too.
+#[derive(Clone, Default)]
+struct Lifetime {
+    ending: CancellationToken,
+    /// Cancellations on their way to a server.
+    notices: TaskTracker,
+    /// Tasks that end once a program or a session has.
+    keepers: TaskTracker,
+}
+
+/// All that it takes to reach one server.
+struct Launch {
+    name: String,
+    config: McpServer,
+    secrets: Secrets,
+    lifetime: Lifetime,
+}
+
+impl Servers {
+    /// The servers of `loaded`, sharing with these the ones that have not changed. It starts none.
+    pub(crate) fn next(&self, loaded: &Loaded) -> Self {
+        let mut next = Self { lifetime: self.lifetime.clone(), ..Self::default() };
+        for (name, config) in &loaded.config.mcp.servers {
+            if denies_all_under(&loaded.config.tools, &full_name(name, "")) {
+                let reason = "the tool policy allows none of them".to_owned();
+                next.denied.push(Lost {
+                    server: name.clone(),
+                    tool: None,
+                    reason,
+                    by_policy: true,
+                });
+                continue;
+            }
+            let kept = (self.servers.iter())
+                .find(|server| server.launch.name == *name && server.launch.config == *config);
+            next.servers.push(kept.cloned().unwrap_or_else(|| {
+                Server::new(Launch {
+                    name: name.clone(),
+                    config: config.clone(),
+                    secrets: Secrets::new(loaded.secrets().values.iter().map(|key| key.expose())),
+                    lifetime: self.lifetime.clone(),
+                })
+            }));
+        }
+        next
+    }
+
+    /// Starts the servers that do not run, side by side, and waits `patience` at most.
+    pub(crate) async fn tools(&self, patience: Duration) -> McpTools {
+        let asked = self.servers.iter().map(|server| timeout(patience, server.ready()));
+        let answers = join_all(asked).await;
+        let mut found = McpTools { tools: Vec::new(), lost: self.denied.clone() };
+        // The server `a` with the tool `b__c` and the server `a__b` with `c` arrive at one name.
+        let mut names = HashSet::new();
+        for (server, answer) in self.servers.iter().zip(&answers) {
+            let launch = &server.launch;
+            match answer {
+                Ok(Ok(ready)) => {
+                    found.lost.extend_from_slice(&ready.catalogue.lost);
+                    for tool in &ready.catalogue.tools {
+                        let name = &tool.spec.name;
+                        if names.insert(name) {
+                            found.tools.push(Arc::clone(tool));
+                        } else {
+                            found
+                                .lost
+                                .push(launch.lost(Some(name), "an earlier tool has its name"));
+                        }
+                    }
+                }
+                Ok(Err(reason)) => found.lost.push(launch.lost(None, reason)),
+                Err(_) => {
+                    let reason = "it was still starting when half of the turn's time had passed";
+                    found.lost.push(launch.lost(None, reason));
+                }
+            }
+        }
+        found
+    }
+
+    /// Ends every server of this host, and waits for that.
+    pub(crate) async fn shutdown(&self) {
+        let Lifetime { ending, notices, keepers } = &self.lifetime;
+        notices.close();
+        let _ = timeout(PARTING, notices.wait()).await;
+        ending.cancel();
+        keepers.close();
+        let _ = timeout(PARTING, keepers.wait()).await;
+    }
+}
+
+impl Launch {
+    fn lost(&self, tool: Option<&str>, reason: &str) -> Lost {
+        let (tool, reason) = (tool.map(|name| self.shown(name)), self.shown(reason));
+        Lost { server: self.name.clone(), tool, reason, by_policy: false }
+    }
+
+    /// Text that may quote the server, fit for a log: without keys, on one line, and short.
+    fn shown(&self, text: &str) -> String {
+        let text = self.secrets.scrub(text).replace(char::is_control, " ");
+        crate::tools::excerpt(&text, 4096)
+    }
+}
+
+fn full_name(server: &str, tool: &str) -> String {
+    format!("{server}__{tool}")
+}

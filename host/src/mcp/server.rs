@@ -1,0 +1,175 @@
+//! When a server starts, who waits for it, and what follows a failure.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt as _;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tackroom_plugin_api::ToolResult;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::catalogue::{self, Catalogue};
+use super::connection::Connection;
+use super::{Launch, content};
+
+const START_SECONDS: u64 = 15;
+const CALL_SECONDS: u64 = 120;
+/// After a start that took longer than this to fail, no turn waits for the next one.
+const SLOW_FAILURE: Duration = Duration::from_secs(3);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+pub(super) struct Server {
+    pub(super) launch: Arc<Launch>,
+    state: Mutex<State>,
+}
+
+/// A server that answers, with its tools.
+#[derive(Clone)]
+pub(super) struct Ready {
+    connection: Arc<Connection>,
+    pub(super) catalogue: Arc<Catalogue>,
+}
+
+#[derive(Default)]
+struct State {
+    ready: Option<Ready>,
+    /// A task of its own, which outlives a turn that stops waiting.
+    starting: Option<Shared<BoxFuture<'static, Result<Ready, String>>>>,
+    setback: Option<Setback>,
+}
+
+/// The last start, which failed.
+struct Setback {
+    reason: String,
+    slow: bool,
+    /// How many failed before it, in a row.
+    repeats: u32,
+    at: Instant,
+}
+
+impl Setback {
+    fn pause(&self) -> Duration {
+        Duration::from_secs(2u64.saturating_pow(self.repeats) - 1).min(MAX_PAUSE)
+    }
+}
+
+impl Server {
+    pub(super) fn new(launch: Launch) -> Arc<Self> {
+        Arc::new(Self { launch: Arc::new(launch), state: Mutex::default() })
+    }
+
+    /// Starts the server or lists its tools again, if either is due. The error is a clause.
+    pub(super) async fn ready(self: &Arc<Self>) -> Result<Ready, String> {
+        let starting = {
+            let State { ready, starting, setback } = &mut *self.state.lock();
+            if let Some(ready) = ready.as_ref().filter(|ready| ready.connection.is_current()) {
+                return Ok(ready.clone());
+            }
+            if let Some(setback) = setback.as_ref().filter(|it| it.at.elapsed() < it.pause()) {
+                return Err(setback.reason.clone());
+            }
+            let starting = starting.get_or_insert_with(|| {
+                let old = ready.take().map(|ready| ready.connection);
+                let renewal = renew(Arc::downgrade(self), Arc::clone(&self.launch), old);
+                let task = AbortOnDropHandle::new(tokio::spawn(renewal));
+                task.map(|ended| ended.map_err(|error| error.to_string())?).boxed().shared()
+            });
+            if let Some(setback) = setback.as_ref().filter(|setback| setback.slow) {
+                return Err(setback.reason.clone());
+            }
+            starting.clone()
+        };
+        starting.await
+    }
+
+    /// Sends one call, once. Dropping the future tells the server to stop.
+    pub(super) async fn call(self: &Arc<Self>, tool: &str, args: &Value) -> ToolResult {
+        let Launch { name, config, .. } = &*self.launch;
+        let failed = |what: &str, why: &str| {
+            ToolResult::error(format!("The MCP server `{name}` {what}: {}", self.launch.shown(why)))
+        };
+        let connection = match self.ready().await {
+            Ok(ready) => ready.connection,
+            Err(why) => return failed("is not available, so the tool did not run", &why),
+        };
+        let seconds = config.timeout_seconds.unwrap_or(CALL_SECONDS);
+        let call = connection.request("tools/call", json!({ "name": tool, "arguments": args }));
+        let why = match timeout(Duration::from_secs(seconds), call).await {
+            Ok(Ok(result)) => return content::tool_result(result),
+            Ok(Err(unanswered)) if unanswered.refused => {
+                return failed("refused the call", &unanswered.why);
+            }
+            Ok(Err(unanswered)) => unanswered.why,
+            Err(_) => {
+                connection.doubt();
+                format!("it did not answer within {seconds} s (`timeoutSeconds`)")
+            }
+        };
+        failed("gave no result, and the call may or may not have taken effect", &why)
+    }
+}
+
+async fn renew(
+    server: Weak<Server>,
+    launch: Arc<Launch>,
+    old: Option<Arc<Connection>>,
+) -> Result<Ready, String> {
+    let began = Instant::now();
+    let outcome = match connect(&launch, old).await {
+        Ok((connection, listed)) => {
+            let server = server.clone();
+            let build = move || Arc::new(Catalogue::new(&launch, &server, listed));
+            let built = tokio::task::spawn_blocking(build).await;
+            built.map(|catalogue| Ready { connection, catalogue }).map_err(|it| it.to_string())
+        }
+        Err(reason) => Err(reason),
+    };
+    if let Some(server) = server.upgrade() {
+        let limit = server.launch.start_limit();
+        let mut state = server.state.lock();
+        let setback = outcome.as_ref().err().map(|reason| Setback {
+            reason: reason.clone(),
+            slow: began.elapsed() >= SLOW_FAILURE.min(limit),
+            repeats: state.setback.as_ref().map_or(0, |last| last.repeats.saturating_add(1)),
+            at: Instant::now(),
+        });
+        *state = State { ready: outcome.clone().ok(), starting: None, setback };
+    }
+    outcome
+}
+
+/// Lists the tools on the old connection if that still works, and else on a new one.
+async fn connect(
+    launch: &Arc<Launch>,
+    old: Option<Arc<Connection>>,
+) -> Result<(Arc<Connection>, Vec<Value>), String> {
+    let limit = launch.start_limit();
+    let deadline = Instant::now() + limit;
+    let late = || format!("it did not list its tools within {limit:?} (`startTimeoutSeconds`)");
+    if let Some(old) = old {
+        match timeout_at(deadline, catalogue::list(&old)).await.map_err(|_| late())? {
+            Ok(listed) => return Ok((old, listed)),
+            Err(why) => {
+                let (server, why) = (&launch.name, launch.shown(&why));
+                tracing::warn!(target: "mcp", "the MCP server {server:?} is started again: {why}");
+            }
+        }
+    }
+    let mut connection = Connection::new(Arc::clone(launch));
+    let listed = async {
+        connection.open().await?;
+        catalogue::list(&connection).await
+    };
+    let listed = timeout_at(deadline, listed).await;
+    let listed = listed.map_err(|_| connection.with_remarks(late()))??;
+    Ok((Arc::new(connection), listed))
+}
+
+impl Launch {
+    fn start_limit(&self) -> Duration {
+        Duration::from_secs(self.config.start_timeout_seconds.unwrap_or(START_SECONDS))
+    }
+}

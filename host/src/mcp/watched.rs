@@ -1,0 +1,78 @@
+//! Looks at all that a server sends, on any transport.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use rmcp::RoleClient;
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage, ServerNotification};
+use rmcp::transport::Transport;
+use tokio_util::sync::CancellationToken;
+
+/// The most messages beyond answers that a server may send within [`WINDOW`].
+const MAX_UNASKED: u32 = 20_000;
+const WINDOW: Duration = Duration::from_secs(10);
+
+/// What is known of one session.
+#[derive(Default)]
+pub(super) struct Health {
+    /// Cancelled when the session has ended, or is to end.
+    pub(super) over: CancellationToken,
+    /// What the server did to be cut off.
+    pub(super) fault: OnceLock<String>,
+    /// Whether its tools must be listed again.
+    pub(super) stale: AtomicBool,
+}
+
+/// A transport that notes changed lists, and ends at a flood.
+pub(super) struct Watched<T> {
+    transport: T,
+    health: Arc<Health>,
+    since: Instant,
+    unasked: u32,
+}
+
+impl<T> Watched<T> {
+    pub(super) fn new(transport: T, health: Arc<Health>) -> Self {
+        Self { transport, health, since: Instant::now(), unasked: 0 }
+    }
+}
+
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Watched<T> {
+    type Error = T::Error;
+
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        if matches!(message, JsonRpcMessage::Request(_)) {
+            self.unasked = self.unasked.saturating_sub(1);
+        }
+        self.transport.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        while let Some(message) = self.transport.receive().await {
+            if self.since.elapsed() > WINDOW {
+                (self.since, self.unasked) = (Instant::now(), 0);
+            }
+            self.unasked += 1;
+            if self.unasked > MAX_UNASKED {
+                let flood = format!("it sent over {MAX_UNASKED} unasked messages in {WINDOW:?}");
+                let _ = self.health.fault.set(flood);
+                break;
+            }
+            let JsonRpcMessage::Notification(notice) = &message else { return Some(message) };
+            // Noted here and not in a handler's task, so that it is known before a later answer.
+            if matches!(notice.notification, ServerNotification::ToolListChangedNotification(_)) {
+                self.health.stale.store(true, Ordering::Relaxed);
+            }
+        }
+        self.health.over.cancel();
+        None
+    }
+
+    async fn close(&mut self) -> Result<(), T::Error> {
+        self.transport.close().await
+    }
+}
