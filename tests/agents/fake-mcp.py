@@ -71,7 +71,7 @@ def made_up(index: int) -> Json:
     }
     return {
         "name": f"{verb}_{noun}_{index}",
-        "description": f"Use this to {verb} a {noun} of project {index}. It returns the record.",
+        "description": f"Use this to {verb} one {noun} of project {index}. It returns the record.",
         "inputSchema": {"type": "object", "properties": properties, "required": ["id"]},
         "annotations": {"readOnlyHint": verb in ("list", "search")},
     }
@@ -84,6 +84,10 @@ def plain(name: str, schema: Any = None) -> Json:
 class Drills:
     def answer(self, args: Json) -> Json:
         return args
+
+    def chatter(self, _: Json) -> Json:
+        print("a line for people", flush=True)
+        return text("chattered")
 
     def crash(self, _: Json) -> Json:
         print("out of luck", file=sys.stderr, flush=True)
@@ -101,9 +105,13 @@ class Drills:
         time.sleep(600)
         return text("late")
 
-    def pids(self, _: Json) -> Json:
+    def nest(self, _: Json) -> Json:
+        return {"structuredContent": json.loads("[" * 200 + "]" * 200)}
+
+    def fork(self, _: Json) -> Json:
         child = subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL)
-        return text(f"{os.getpid()} {child.pid}")
+        log(f"child {child.pid}")
+        return text("forked")
 
     def refuse(self, _: Json) -> Json:
         raise ValueError("no such record")

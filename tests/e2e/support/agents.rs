@@ -27,6 +27,12 @@ pub fn claude_config(command: &Path, home: &Path) -> Value {
     json!({ "command": command, "env": env })
 }
 
+/// The script of the MCP reference server.
+pub fn mcp_everything() -> PathBuf {
+    let package = "node_modules/@modelcontextprotocol/server-everything";
+    find([format!("server-everything-2026.8.31/{package}/dist/index.js")])
+}
+
 fn find(patterns: impl IntoIterator<Item = String>) -> PathBuf {
     let tools = glob::Pattern::escape(checkout().join(".tools").to_str().unwrap());
     let found = |pattern| glob::glob(&format!("{tools}/{pattern}")).unwrap().flatten().next();

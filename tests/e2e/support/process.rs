@@ -68,6 +68,13 @@ impl Running {
         });
     }
 
+    /// Waits for a line of standard output that ends in `end`, and returns its start.
+    #[track_caller]
+    pub fn line_ending_in(&self, end: &str) -> String {
+        self.expect(end);
+        self.stdout.text().lines().find_map(|line| line.strip_suffix(end)).unwrap().to_owned()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
