@@ -102,5 +102,6 @@ pub fn blames_the_caller(code: &str) -> bool {
             | "no_model"
             | "unknown_agent"
             | "unknown_provider"
+            | "unsafe_workspace"
     )
 }

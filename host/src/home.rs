@@ -53,6 +53,16 @@ impl Home {
         self.0.join("media")
     }
 
+    /// The token that `serve` generates.
+    pub fn token_file(&self) -> PathBuf {
+        self.0.join("token")
+    }
+
+    /// Where the turns of `serve` work unless told otherwise.
+    pub fn workspace(&self) -> PathBuf {
+        self.0.join("workspace")
+    }
+
     /// The session store and its locks.
     pub fn sessions(&self) -> PathBuf {
         self.0.join("sessions")

@@ -44,6 +44,7 @@ pub struct HostBuilder {
     linked: Vec<Bundled>,
     placement: Placement,
     own: Registry,
+    secrets: Vec<String>,
 }
 
 impl HostBuilder {
@@ -82,6 +83,13 @@ impl HostBuilder {
     /// Whether installed plugins run in workers unless their `isolation` says otherwise.
     pub fn isolate_installed(mut self, isolate: bool) -> Self {
         self.placement.isolate_installed = isolate;
+        self
+    }
+
+    /// Treats a secret of the program like a provider's key: it is masked in replies, tool results
+    /// and the transcript.
+    pub fn secret(mut self, value: impl Into<String>) -> Self {
+        self.secrets.push(value.into());
         self
     }
 
@@ -127,8 +135,8 @@ impl HostBuilder {
         let home = home.map_err(|error| Error::Usage(error.to_string()))?;
         self.linked.extend(bundled());
         self.own.harnesses.push(crate::builtin::entry());
-        let Self { config, plugin_dirs, linked, placement, own, .. } = self;
-        let recipe = Recipe { home, config, plugin_dirs, linked, placement, own };
+        let Self { config, plugin_dirs, linked, placement, own, secrets, .. } = self;
+        let recipe = Recipe { home, config, plugin_dirs, linked, placement, own, secrets };
         Ok(Host(Arc::new(Shared {
             setup: RwLock::new(Arc::new(recipe.first()?)),
             recipe: Mutex::new(recipe),
@@ -215,7 +223,9 @@ impl Host {
     }
 
     pub(crate) fn replace_setup(&self, setup: Arc<Setup>) {
-        *self.0.setup.write() = setup;
+        // The old one may end plugins as it goes, which must not happen under the lock.
+        let old = std::mem::replace(&mut *self.0.setup.write(), setup);
+        drop(old);
     }
 
     pub(crate) fn recipe(&self) -> &Mutex<Recipe> {

@@ -47,6 +47,8 @@ mod reload;
 mod scaffold;
 #[doc(hidden)]
 pub mod selection;
+#[cfg(feature = "server")]
+mod server;
 pub mod sessions;
 mod setup;
 mod status;

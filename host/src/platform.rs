@@ -56,6 +56,46 @@ pub(crate) fn take_stdin() -> io::Result<File> {
     Ok(original.into())
 }
 
+/// Takes a variable out of the environment, so that no child inherits it, and on Unix wipes it from
+/// the block that other processes can read.
+///
+/// # Safety
+///
+/// The process must have no other thread.
+#[cfg(feature = "server")]
+#[allow(unsafe_code)]
+pub(crate) unsafe fn take_variable(name: &std::ffi::CStr) -> Option<std::ffi::OsString> {
+    let key = name.to_str().ok()?;
+    let value = std::env::var_os(key)?;
+    // SAFETY: the variable exists, so `getenv` points at that many writable bytes, and nothing
+    // else uses the environment meanwhile.
+    unsafe {
+        #[cfg(unix)]
+        libc::getenv(name.as_ptr()).write_bytes(0, value.len());
+        std::env::remove_var(key);
+    }
+    Some(value)
+}
+
+/// Raises the soft limit on open files to `wanted`, or as near as the hard limit allows, and says
+/// whether it got there.
+#[cfg(all(feature = "server", unix))]
+pub(crate) fn allow_open_files(wanted: u64) -> bool {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let most = wanted.min(maximum.unwrap_or(wanted));
+    current.is_none_or(|current| current >= wanted)
+        || setrlimit(Resource::Nofile, Rlimit { current: Some(most), maximum }).is_ok()
+            && most == wanted
+}
+
+/// Windows has no such limit on handles.
+#[cfg(all(feature = "server", windows))]
+pub(crate) fn allow_open_files(_: u64) -> bool {
+    true
+}
+
 /// Ends the process as a success without running any destructor of a library, which could wait
 /// for ever on a plugin that is stuck.
 #[allow(unsafe_code)]

@@ -14,6 +14,9 @@ use crate::setup::Setup;
 /// How often files are looked at. Polling sees what change notices miss: a swapped link, a folder
 /// that did not exist, a network file system.
 const POLL: Duration = Duration::from_millis(250);
+/// How many looks a change waits for the files to be still. One that never is must not keep the
+/// others from taking effect, and whatever is half-written is refused.
+const MOST_RESTLESS: u32 = 4;
 
 /// All that a [`Setup`] is made from, apart from the files.
 pub(crate) struct Recipe {
@@ -23,6 +26,7 @@ pub(crate) struct Recipe {
     pub(crate) linked: Vec<Bundled>,
     pub(crate) placement: Placement,
     pub(crate) own: Registry,
+    pub(crate) secrets: Vec<String>,
 }
 
 #[derive(Default)]
@@ -37,7 +41,13 @@ impl Recipe {
     pub(crate) fn first(&self) -> Result<Setup, ConfigError> {
         let loaded = self.load()?;
         let plugins = self.plugins(&loaded);
-        Ok(Setup::new(self.home.clone(), loaded, plugins))
+        Ok(self.setup(loaded, plugins))
+    }
+
+    fn setup(&self, loaded: Loaded, plugins: Plugins) -> Setup {
+        let mut setup = Setup::new(self.home.clone(), loaded, plugins);
+        setup.own_secrets.clone_from(&self.secrets);
+        setup
     }
 
     /// Blocks while it starts the plugins that have changed.
@@ -54,8 +64,8 @@ impl Recipe {
         let rejected_config = loaded.as_ref().err().map(ToString::to_string);
         let loaded = loaded.unwrap_or_else(|_| old.loaded.clone());
         let plugins = self.plugins(&loaded).succeeding(&old.plugins, &loaded.config.plugins);
-        let mut setup = Setup::new(self.home.clone(), loaded, plugins);
-        setup.rejected_config = rejected_config;
+        let mut setup = self.setup(loaded, plugins);
+        (setup.rejected_config, setup.generation) = (rejected_config, old.generation + 1);
         setup.mcp = old.mcp.next(&setup.loaded);
         setup
     }
@@ -89,29 +99,35 @@ impl Host {
             let old = host.setup();
             let new = Arc::new(recipe.next(&old));
             host.replace_setup(Arc::clone(&new));
-            let (known, problems) = (old.problems(), new.problems());
-            for problem in problems.iter().filter(|problem| !known.contains(problem)) {
-                tracing::warn!(target: "reload", "{problem}");
+            let known = if old.generation == 0 { Vec::new() } else { old.remarks() };
+            for remark in new.remarks().iter().filter(|remark| !known.contains(remark)) {
+                tracing::warn!(target: "reload", "{remark}");
             }
+            let problems = new.problems();
             tracing::info!(target: "reload", problems = problems.len(), "configuration and plugins loaded");
             problems
         };
         self.setup().blocking(reload).await
     }
 
-    /// Reloads once, and then whenever the files have changed and been still for a quarter of a
-    /// second. It never returns; drop it to stop.
-    pub async fn watch(&self) {
-        let (mut seen, mut applied) = (self.fingerprint().await, None);
-        loop {
-            let now = self.fingerprint().await;
-            if now == seen && applied != Some(now) {
-                self.reload().await;
-                // If the reload changed where to look, the next round reloads again, harmlessly.
-                applied = Some(now);
+    /// Reloads, and gives a future that reloads again whenever the files have changed since and
+    /// been still for a quarter of a second. That one never ends; drop it to stop.
+    pub async fn watch(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (host, mut applied) = (self.clone(), self.fingerprint().await);
+        self.reload().await;
+        async move {
+            let (mut seen, mut restless) = (applied, 0);
+            loop {
+                tokio::time::sleep(POLL).await;
+                let now = host.fingerprint().await;
+                restless = if now == applied { 0 } else { restless + 1 };
+                if now != applied && (now == seen || restless > MOST_RESTLESS) {
+                    host.reload().await;
+                    // If the reload changed where to look, a later round reloads again, harmlessly.
+                    (applied, restless) = (now, 0);
+                }
+                seen = now;
             }
-            seen = now;
-            tokio::time::sleep(POLL).await;
         }
     }
 
@@ -127,5 +143,9 @@ impl Setup {
         (config.map(|error| format!("the earlier configuration stays in force: {error}")))
             .chain(self.plugins.refusals().iter().map(ToString::to_string))
             .collect()
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        self.loaded.warnings.iter().map(ToString::to_string).chain(self.problems()).collect()
     }
 }

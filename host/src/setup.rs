@@ -1,6 +1,6 @@
 //! One configuration with its plugins, and the way from a request to a harness under it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -26,7 +26,12 @@ pub(crate) struct Setup {
     pub(crate) mcp: Servers,
     /// What is wrong with the file, if `loaded` is an earlier state of it.
     pub(crate) rejected_config: Option<String>,
+    /// How many came before it in this host.
+    pub(crate) generation: u64,
+    /// Secrets of the program that the configuration does not hold.
+    pub(crate) own_secrets: Vec<String>,
     protected: OnceLock<Vec<PathBuf>>,
+    own_places: OnceLock<Vec<PathBuf>>,
 }
 
 /// A model with the harness that would run it.
@@ -43,7 +48,17 @@ pub(crate) struct Route {
 impl Setup {
     pub(crate) fn new(home: Home, loaded: Loaded, plugins: Plugins) -> Self {
         let mcp = Servers::default().next(&loaded);
-        Self { home, loaded, plugins, mcp, rejected_config: None, protected: OnceLock::new() }
+        Self {
+            home,
+            loaded,
+            plugins,
+            mcp,
+            rejected_config: None,
+            generation: 0,
+            own_secrets: Vec::new(),
+            protected: OnceLock::new(),
+            own_places: OnceLock::new(),
+        }
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -61,6 +76,31 @@ impl Setup {
     /// run, and waits for each up to its own limit, or `patience` if that is less.
     pub(crate) async fn mcp_tools(&self, patience: Duration) -> McpTools {
         self.mcp.tools(patience).await
+    }
+
+    /// Refuses a workspace, given by its real path, that holds or lies in Tackroom's own files.
+    pub(crate) fn require_apart(&self, workspace: &Path) -> Result<(), Error> {
+        let places = self.own_places.get_or_init(|| {
+            let home = &self.home;
+            let own = [home.token_file(), home.sessions(), home.plugin_data(""), home.media()];
+            // A link counts both where it lies and where it leads.
+            let real = |path: PathBuf| {
+                let path = std::path::absolute(&path).unwrap_or(path);
+                let folder = path.parent().and_then(|folder| dunce::canonicalize(folder).ok());
+                let place = folder.zip(path.file_name()).map(|(folder, name)| folder.join(name));
+                [place, dunce::canonicalize(&path).ok()]
+            };
+            self.protected_paths().into_iter().chain(own).flat_map(real).flatten().collect()
+        });
+        let overlaps = |own: &&PathBuf| own.starts_with(workspace) || workspace.starts_with(own);
+        places.iter().find(overlaps).map_or(Ok(()), |own| {
+            let (workspace, own) = (workspace.display(), own.display());
+            let problem = format!(
+                "the workspace {workspace} overlaps {own}, which is Tackroom's own; a server's \
+                 workspace must be a folder apart from its configuration, token, plugins and store"
+            );
+            Err(Error::other("unsafe_workspace", problem))
+        })
     }
 
     /// The registrations that `provider` needs, or all of them.
@@ -178,7 +218,8 @@ impl Setup {
     pub(crate) fn secrets(&self, catalog: &Catalog) -> Secrets {
         let mut secrets = self.loaded.secrets().clone();
         catalog.key_variables().for_each(|name| secrets.add_variable(name, &process_env));
-        Secrets::new(secrets.values.iter().map(|value| value.expose()))
+        let own = self.own_secrets.iter().map(String::as_str);
+        Secrets::new(secrets.values.iter().map(|value| value.expose()).chain(own))
             .with_variables(secrets.variables)
     }
 

@@ -24,6 +24,7 @@ Environment:
   TACKROOM_ISOLATION  Where installed plugins run unless configured: `worker` or `in-process`
   TACKROOM_HOME       Holds tackroom.json, plugins/ and the sessions [default: ~/.tackroom]
   TACKROOM_LOG        Filters the log on standard error, such as `debug` or `agents/harness=debug`
+  TACKROOM_TOKEN      What `serve` wants as the bearer token [default: generated into a file]
 
 Exit status: 0 success, 1 failure, 2 bad usage or configuration, 130 cancelled";
 
@@ -47,6 +48,9 @@ pub(super) enum Command {
     Run(run::Options),
     /// Talk to an agent, turn by turn
     Chat(chat::Options),
+    /// Serve turns over HTTP, and take up new plugins and settings while running
+    #[cfg(feature = "server")]
+    Serve(crate::server::Options),
     /// Show which harness a turn would get, and why
     Status(status::Options),
     /// List providers and models with their auth state and harness

@@ -1,25 +1,48 @@
 //! The log on standard error.
 
 use tracing::Level;
-use tracing_subscriber::filter::{Targets, filter_fn};
+use tracing_subscriber::filter::{ParseError, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use super::terminal;
 
+/// Lines for people.
 pub(super) fn start() {
-    let quiet = || Targets::new().with_default(Level::WARN);
-    let asked = std::env::var("TACKROOM_LOG").ok().filter(|filter| !filter.trim().is_empty());
-    let filter = match asked.map(|filter| filter.trim().parse::<Targets>()) {
-        Some(Ok(filter)) if filter.default_level().is_some() => filter,
-        Some(Ok(filter)) => filter.with_default(Level::WARN),
-        Some(Err(error)) => {
-            terminal::complain("warning", format_args!("TACKROOM_LOG is ignored: {error}"));
-            quiet()
-        }
-        None => quiet(),
-    };
+    let (filter, ignored) = filter(Targets::new());
+    if let Some(error) = ignored {
+        terminal::complain("warning", format_args!("TACKROOM_LOG is ignored: {error}"));
+    }
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    // The MCP library logs what servers send, keys included.
-    let own = filter_fn(|event| !event.target().starts_with("rmcp"));
-    tracing_subscriber::registry().with(lines).with(own).with(filter).init();
+    tracing_subscriber::registry().with(lines).with(filter_fn(is_safe)).with(filter).init();
+}
+
+/// JSON lines, from a thread of their own. A collector that stalls loses lines, and stops no turn.
+/// Dropping the result writes those that wait.
+#[cfg(feature = "server")]
+pub(super) fn start_json() -> impl Sized {
+    let queue = tracing_appender::non_blocking::NonBlockingBuilder::default();
+    let (writer, flush) = queue.buffered_lines_limit(8192).finish(std::io::stderr());
+    let usual = Targets::new().with_targets([("serve", Level::INFO), ("reload", Level::INFO)]);
+    let (filter, ignored) = filter(usual);
+    let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_writer(writer);
+    tracing_subscriber::registry().with(lines).with(filter_fn(is_safe)).with(filter).init();
+    if let Some(error) = ignored {
+        tracing::warn!(target: "serve", "TACKROOM_LOG is ignored: {error}");
+    }
+    flush
+}
+
+/// The MCP library logs what servers send, keys included.
+fn is_safe(event: &tracing::Metadata<'_>) -> bool {
+    !event.target().starts_with("rmcp")
+}
+
+/// What `TACKROOM_LOG` asks for, or else `usual`, and warnings from all that neither names.
+fn filter(usual: Targets) -> (Targets, Option<ParseError>) {
+    let asked = std::env::var("TACKROOM_LOG").ok().filter(|filter| !filter.trim().is_empty());
+    match asked.map(|filter| filter.trim().parse::<Targets>()) {
+        Some(Ok(filter)) if filter.default_level().is_some() => (filter, None),
+        Some(Ok(filter)) => (usual.with_targets(filter).with_default(Level::WARN), None),
+        other => (usual.with_default(Level::WARN), other.and_then(Result::err)),
+    }
 }

@@ -16,6 +16,8 @@ mod output;
 mod plugins;
 mod reply;
 mod run;
+#[cfg(feature = "server")]
+mod serve;
 mod sessions;
 mod signals;
 mod status;
@@ -25,7 +27,7 @@ mod workers;
 use std::process::ExitCode;
 
 use crate::boundary::worker;
-use crate::{Error, Host};
+use crate::{Error, Host, HostBuilder};
 use args::{Arguments, Command, Globals};
 use output::Output;
 
@@ -41,7 +43,6 @@ pub fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return args::report(&error),
     };
-    logging::start();
     let output = match Output::take_stdout(arguments.globals.json) {
         Ok(output) => output,
         Err(error) => {
@@ -49,6 +50,12 @@ pub fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
+    #[cfg(feature = "server")]
+    if let Command::Serve(options) = arguments.command {
+        let served = serve::serve(options, &arguments.globals, &output);
+        return served.unwrap_or_else(|error| output.fail(error));
+    }
+    logging::start();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let ended = runtime.map_err(|error| Error::other("host_failure", error)).and_then(|runtime| {
@@ -93,6 +100,8 @@ async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Err
         Command::Models(models) => models::models(&host, models, output).await,
         Command::Sessions(command) => sessions::sessions(&host, command, output).await,
         Command::Plugins(command) => plugins::plugins(&host, command, output).await,
+        #[cfg(feature = "server")]
+        Command::Serve(_) => unreachable!("it has a runtime of its own"),
         Command::Completions { .. } | Command::Man { .. } => unreachable!("answered above"),
     };
     host.shutdown().await;
@@ -100,12 +109,16 @@ async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Err
 }
 
 fn open(globals: &Globals) -> Result<Host, Error> {
+    workers::place(builder(globals), false)?.build()
+}
+
+fn builder(globals: &Globals) -> HostBuilder {
     let mut builder =
         globals.plugin_dir.iter().fold(Host::builder(), |builder, dir| builder.plugin_dir(dir));
     if let Some(file) = &globals.config {
         builder = builder.config_file(file);
     }
-    workers::place(builder, false)?.build()
+    builder
 }
 
 /// Names the plugins that were refused, which may be why something else goes wrong.

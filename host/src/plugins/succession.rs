@@ -129,6 +129,14 @@ impl Plugins {
         hasher.finish()
     }
 
+    /// The ids with `enabled: true` that do not run, once every plugin has been started.
+    pub fn wanting(&self) -> Vec<String> {
+        let runs = |id: &String| {
+            self.plugins.iter().any(|it| it.id.as_ref() == Some(id) && it.refusal().is_none())
+        };
+        self.required.iter().filter(|id| !runs(id)).cloned().collect()
+    }
+
     /// How often the worker of each plugin that has one has been started again.
     pub fn restarts(&self) -> Vec<(String, u64)> {
         let running = self.plugins.iter().filter_map(Plugin::running);

@@ -32,6 +32,8 @@ pub struct NewTurn {
     pub images: Vec<Media>,
     /// Whether the prompt is a command for the host, which people see and models do not.
     pub aside: bool,
+    /// Messages that come before the prompt, and count as the history of the turn.
+    pub history: Vec<Message>,
     /// When the session is due for deletion. Each turn replaces this.
     pub expires: Option<Timestamp>,
 }
@@ -81,6 +83,9 @@ impl Store {
         let first = author.clone();
         let begin = move |db: &Connection| {
             let mut place = turn_rows::begin(db, &key, &turn)?;
+            for message in &turn.history {
+                turn_rows::append(db, place, &first, message, false)?;
+            }
             let cursor = turn_rows::last_message(db, place)?;
             let prompt = Message { images: turn.images, ..Message::new(Role::User, turn.prompt) };
             place.prompt = turn_rows::append(db, place, &first, &prompt, turn.aside)?;

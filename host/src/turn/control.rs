@@ -50,7 +50,7 @@ impl TurnControl {
         Ok(())
     }
 
-    pub(super) fn stop(&self, code: &str, message: String) {
+    pub(crate) fn stop(&self, code: &str, message: String) {
         self.0.reason.get_or_init(|| TurnError { code: code.to_owned(), message });
         self.0.stop.cancel();
     }

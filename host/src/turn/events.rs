@@ -66,7 +66,7 @@ impl TurnEvent {
 
 /// Events on their way to one reader.
 #[derive(Default)]
-pub(super) struct EventQueue {
+pub(crate) struct EventQueue {
     state: Mutex<State>,
     changed: Notify,
 }
@@ -80,7 +80,7 @@ struct State {
 
 impl EventQueue {
     /// Adds an event without waiting. False if the reader is too far behind.
-    pub(super) fn push(&self, event: TurnEvent) -> bool {
+    pub(crate) fn push(&self, event: TurnEvent) -> bool {
         use TurnEvent::{Plan, Reasoning, Text};
         let mut state = self.state.lock();
         if state.closed {
@@ -105,7 +105,7 @@ impl EventQueue {
     }
 
     /// Says that no more will come.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.state.lock().closed = true;
         self.changed.notify_one();
     }
@@ -115,7 +115,7 @@ impl EventQueue {
         *self.state.lock() = State { closed: true, ..State::default() };
     }
 
-    pub(super) async fn next(&self) -> Option<TurnEvent> {
+    pub(crate) async fn next(&self) -> Option<TurnEvent> {
         loop {
             {
                 let mut state = self.state.lock();

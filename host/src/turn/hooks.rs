@@ -21,7 +21,10 @@ impl Hooks {
         for HookEntry { plugin, hook } in hooks {
             let (plugin, give_up) = (plugin.clone(), self.give_up.clone());
             let call = tokio::time::timeout(HOOK_LIMIT, hook(end));
+            let hook = hook.clone();
             self.running.spawn(async move {
+                // It keeps a plugin that has been replaced running until the call has ended.
+                let _hook = hook;
                 match give_up.run_until_cancelled(call).await {
                     Some(Ok(Ok(()))) => {}
                     Some(Ok(Err(failure))) => {

@@ -23,6 +23,8 @@ pub use events::TurnEvent;
 pub(crate) use hooks::Hooks;
 pub use request::{MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, SessionChoice, TurnRequest};
 pub use result::{AttemptRecord, TurnResult};
+#[cfg(feature = "server")]
+pub(crate) use {events::EventQueue, request::Remote};
 
 use crate::Host;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tackroom_plugin_api::{Media, Sampling, ThinkingLevel};
+use tackroom_plugin_api::{Media, Message, Sampling, ThinkingLevel};
 
 use crate::Error;
 use crate::ask::Asker;
@@ -43,6 +43,21 @@ pub struct TurnRequest {
     pub pre_approved: bool,
     /// Who answers approvals and questions. Without one, whatever needs a yes is denied.
     pub asker: Option<Arc<dyn Asker>>,
+    /// Messages to store before the prompt, for a caller that keeps the conversation itself.
+    pub history: Vec<Message>,
+    /// How long from now the session is due for deletion; never by default.
+    pub expires_after: Option<Duration>,
+    pub(crate) remote: Option<Remote>,
+}
+
+/// Marks a turn whose caller is not the operator. It cannot raise the agent's time limit, nor work
+/// in a folder that holds Tackroom's own files.
+#[derive(Clone)]
+pub(crate) struct Remote {
+    /// The turn's id, which the caller was given while the turn waited.
+    pub(crate) run: String,
+    /// Stands in for the working directory.
+    pub(crate) workspace: PathBuf,
 }
 
 /// The session that a turn belongs to.
@@ -75,7 +90,7 @@ impl TurnRequest {
         self
     }
 
-    pub(super) fn check(&self, task: super::Task) -> Result<(), Error> {
+    pub(crate) fn check(&self, task: super::Task) -> Result<(), Error> {
         let image_bytes: usize = self.images.iter().map(|image| image.data.len()).sum();
         let empty = self.prompt.trim().is_empty() && self.images.is_empty();
         let problem = if empty && task == super::Task::Answer {

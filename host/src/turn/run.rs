@@ -39,7 +39,9 @@ pub(super) async fn run(
     }
 
     let _closing = Closing(control.clone());
-    let result = TurnResult { run: uuid::Uuid::now_v7().to_string(), ..TurnResult::default() };
+    let run = request.remote.as_ref().map(|remote| remote.run.clone());
+    let run = run.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+    let result = TurnResult { run, ..TurnResult::default() };
     let (started, started_ms) = (Instant::now(), jiff::Timestamp::now().as_millisecond() as u64);
     let mut turn =
         Run { setup: host.setup(), host, task, request, control, result, started, started_ms };
@@ -67,7 +69,8 @@ impl Run {
         let (key, session) = self.find_session(&store).await?;
         let agent = self.setup.agent(self.request.agent.as_deref(), session.as_ref())?;
         let workspace = self.workspace(&agent)?;
-        let timeout = self.request.timeout.unwrap_or(agent.timeout).min(MAX_TIMEOUT);
+        let most = if self.request.remote.is_some() { agent.timeout } else { MAX_TIMEOUT };
+        let timeout = self.request.timeout.unwrap_or(agent.timeout).min(most).min(MAX_TIMEOUT);
         let _deadline = self.stop_after(timeout);
 
         // Nothing is stored until the turn has a harness that may run it.
@@ -149,12 +152,15 @@ impl Run {
     }
 
     fn workspace(&self, agent: &Agent) -> Result<PathBuf, Error> {
-        let named = self.request.workspace.as_ref().or(agent.workspace.as_ref());
+        let remote = self.request.remote.as_ref().map(|remote| &remote.workspace);
+        let named = self.request.workspace.as_ref().or(agent.workspace.as_ref()).or(remote);
         let path = named.cloned().unwrap_or_else(|| ".".into());
         let folder = dunce::canonicalize(&path).and_then(|real| {
             if real.is_dir() { Ok(real) } else { Err(std::io::ErrorKind::NotADirectory.into()) }
         });
-        folder.map_err(|cause| Error::Path { what: "the workspace", path, cause })
+        let folder = folder.map_err(|cause| Error::Path { what: "the workspace", path, cause })?;
+        remote.map(|_| self.setup.require_apart(&folder)).transpose()?;
+        Ok(folder)
     }
 
     fn stop_after(&self, timeout: Duration) -> AbortOnDropHandle<()> {
@@ -169,7 +175,10 @@ impl Run {
         }))
     }
 
-    fn new_turn(&self, agent: &Agent, route: &Route) -> NewTurn {
+    fn new_turn(&mut self, agent: &Agent, route: &Route) -> NewTurn {
+        let mut history = std::mem::take(&mut self.request.history);
+        history.iter_mut().for_each(|message| route.secrets.scrub_in_place(&mut message.text));
+        let expiry = |after| jiff::Timestamp::now().checked_add(after).ok();
         let prompt = route.secrets.scrub(&self.request.prompt);
         let aside = self.task == Task::Compact;
         NewTurn {
@@ -184,7 +193,8 @@ impl Run {
             },
             aside,
             images: self.request.images.clone(),
-            expires: None,
+            history,
+            expires: self.request.expires_after.and_then(expiry),
         }
     }
 

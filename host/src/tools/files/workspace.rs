@@ -30,6 +30,7 @@ impl Workspace {
             home.plugin_cache(),
             home.plugin_data(""),
             home.sessions(),
+            home.token_file(),
         ]);
         Self { root, home: home.root().to_owned(), protected }
     }

@@ -1,0 +1,49 @@
+//! What the operator decides about a server.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::value_parser;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Listen on HOST:PORT, or on loopback if only a port is given; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8737")]
+    pub(super) listen: String,
+    /// Where agents without a workspace of their own work [default: workspace/ in the home]
+    #[arg(long, value_name = "DIR")]
+    pub(super) workspace: Option<PathBuf>,
+    /// Let native clients choose this folder, or one in it, as a workspace; may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub(super) allow_workspace: Vec<PathBuf>,
+    /// Let native clients approve all of a turn's actions in advance
+    #[arg(long)]
+    pub(super) allow_yes: bool,
+    /// The most turns that run at once
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    pub(super) max_running: u32,
+    /// The most turns that wait for their session or for a place among the running
+    #[arg(long, value_name = "N", default_value_t = 1024)]
+    pub(super) max_queued: u32,
+    /// The most open connections; further ones wait to be accepted
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    pub(super) max_connections: u32,
+    /// The largest request body
+    #[arg(long, value_name = "MIB", default_value_t = 16, value_parser = value_parser!(u32).range(1..=128))]
+    pub(super) max_body: u32,
+    /// How long a client may idle, take to send a body, or leave output unread
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds::<1>)]
+    pub(super) client_timeout: Duration,
+    /// How long the record and native thread of a request without a session are kept
+    #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = seconds::<1>)]
+    pub(super) expire_after: Duration,
+    /// How long turns may go on after SIGTERM
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds::<0>)]
+    pub(super) drain: Duration,
+}
+
+fn seconds<const LEAST: u32>(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse::<u32>().ok().filter(|seconds| *seconds >= LEAST);
+    let seconds = seconds.ok_or_else(|| format!("expected a whole number, at least {LEAST}"))?;
+    Ok(Duration::from_secs(seconds.into()))
+}
