@@ -11,6 +11,9 @@ mod codex;
 mod extism;
 mod first_token;
 mod history;
+#[path = "../tests/e2e/support/http.rs"]
+#[allow(dead_code, reason = "tests and benchmarks each use a part")]
+mod http;
 mod measure;
 mod middleware;
 #[path = "../tests/e2e/support/model/mod.rs"]
@@ -18,6 +21,8 @@ mod model;
 mod one_shot;
 mod processes;
 mod room;
+mod serve;
+mod soak;
 mod workers;
 
 const GROUPS: &[(&str, fn())] = &[
@@ -29,6 +34,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("workers", workers::run),
     ("codex", codex::run),
     ("claude", claude::run),
+    ("serve", serve::run),
+    ("soak", soak::run),
 ];
 
 fn checkout() -> &'static std::path::Path {

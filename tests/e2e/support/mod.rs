@@ -3,10 +3,12 @@
 pub mod agents;
 pub mod codex;
 mod fixtures;
+pub mod http;
 mod libraries;
 pub mod model;
 mod process;
 pub mod projects;
+pub mod server;
 mod terminal;
 
 use std::fs;

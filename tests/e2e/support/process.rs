@@ -75,6 +75,15 @@ impl Running {
         self.stdout.text().lines().find_map(|line| line.strip_suffix(end)).unwrap().to_owned()
     }
 
+    /// Standard output so far.
+    pub fn stdout(&self) -> String {
+        self.stdout.text()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

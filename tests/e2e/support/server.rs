@@ -1,0 +1,112 @@
+//! `tackroom serve` in a room.
+
+use rustix::process::Signal;
+
+use super::http::{Connection, Response, TOKEN};
+use super::{Ran, Room, Running, Value, json, wait_until};
+
+pub const COMPLETIONS: &str = "POST /v1/chat/completions";
+
+pub struct Server {
+    pub process: Running,
+    pub address: String,
+}
+
+impl Room {
+    /// A server with the tests' token that works in the room's workspace.
+    pub fn serve(&self, options: &[&str]) -> Server {
+        let usual = ["serve", "--listen", "0", "--workspace", self.workspace.to_str().unwrap()];
+        let mut command = self.command(&[&usual, options].concat());
+        command.env("TACKROOM_TOKEN", TOKEN).env_remove("TACKROOM_ISOLATION");
+        Server::ready(Running::start(command))
+    }
+}
+
+/// A chat completion request with one message, which may be a script.
+pub fn completion(model: &str, prompt: impl ToString) -> Value {
+    json!({ "model": model, "messages": [{ "role": "user", "content": prompt.to_string() }] })
+}
+
+/// `base` with more fields.
+pub fn with(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+impl Server {
+    pub fn ready(process: Running) -> Self {
+        process.expect("\n");
+        let address =
+            process.stdout().trim_end().strip_prefix("listening on http://").unwrap().to_owned();
+        Self { process, address }
+    }
+
+    pub fn connect(&self) -> Connection {
+        Connection::open(&self.address)
+    }
+
+    pub fn get(&self, path: &str) -> Response {
+        self.connect().call(&format!("GET {path}"), &[], "")
+    }
+
+    pub fn post(&self, path: &str, body: Value) -> Response {
+        self.connect().call(&format!("POST {path}"), &[], &body.to_string())
+    }
+
+    pub fn complete(&self, request: Value) -> Response {
+        self.post("/v1/chat/completions", request)
+    }
+
+    /// A turn of the OpenAI API on any model of `provider`.
+    pub fn say(&self, provider: &str, prompt: impl ToString) -> Response {
+        self.complete(completion(&format!("{provider}/any"), prompt))
+    }
+
+    /// The same on the script harness, in a stored session.
+    pub fn say_in(&self, session: &str, prompt: impl ToString) -> Response {
+        let request = completion("script/any", prompt).to_string();
+        self.connect().call(COMPLETIONS, &[&format!("x-tackroom-session: {session}")], &request)
+    }
+
+    /// A completion's stream, whose head has come.
+    pub fn stream(&self, request: Value) -> Connection {
+        let (mut connection, request) = (self.connect(), with(request, json!({ "stream": true })));
+        connection.call(COMPLETIONS, &[], &request.to_string()).is(200);
+        connection
+    }
+
+    /// Starts a native turn, and gives its path.
+    #[track_caller]
+    pub fn start(&self, provider: &str, session: &str, prompt: impl ToString) -> String {
+        let model = format!("{provider}/any");
+        self.start_with(
+            json!({ "model": model, "session": session, "message": prompt.to_string() }),
+        )
+    }
+
+    #[track_caller]
+    pub fn start_with(&self, request: Value) -> String {
+        format!("/api/turns/{}", self.post("/api/turns", request).is(202)["id"].as_str().unwrap())
+    }
+
+    pub fn follow(&self, turn: &str) -> Connection {
+        let mut connection = self.connect();
+        connection.call(&format!("GET {turn}/events"), &[], "").is(200);
+        connection
+    }
+
+    pub fn result(&self, turn: &str) -> Value {
+        self.follow(turn).until("result")
+    }
+
+    /// Waits until `/metrics` has this line.
+    #[track_caller]
+    pub fn counts(&self, line: &str) {
+        wait_until(line, || self.get("/metrics").body.lines().any(|found| found == line));
+    }
+
+    pub fn stop(self) -> Ran {
+        self.process.signal(Signal::TERM);
+        self.process.wait().ok()
+    }
+}
