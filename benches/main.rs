@@ -23,6 +23,7 @@ mod processes;
 mod room;
 mod serve;
 mod soak;
+mod tools;
 mod workers;
 
 const GROUPS: &[(&str, fn())] = &[
@@ -31,6 +32,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("extism", extism::run),
     ("first-token", first_token::run),
     ("history", history::run),
+    ("tools", tools::run),
     ("workers", workers::run),
     ("codex", codex::run),
     ("claude", claude::run),

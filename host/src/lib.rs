@@ -53,6 +53,8 @@ pub mod sessions;
 mod setup;
 mod status;
 #[doc(hidden)]
+pub mod surface;
+#[doc(hidden)]
 pub mod tools;
 mod turn;
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 use serde_json::json;
 
-use super::{chat, doctor, models, plugins, run, sessions, status, terminal};
+use super::{chat, doctor, models, plugins, run, sessions, status, terminal, tools};
 
 /// A host for agent harnesses that ship as native libraries.
 #[derive(Parser)]
@@ -61,6 +61,9 @@ pub(super) enum Command {
     /// Look at plugins
     #[command(subcommand)]
     Plugins(plugins::Command),
+    /// Look at the tools that a model gets
+    #[command(subcommand)]
+    Tools(tools::Command),
     /// Find what would make a turn fail or surprise you
     Doctor(doctor::Options),
     /// Print a shell's completion script

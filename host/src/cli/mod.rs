@@ -22,6 +22,7 @@ mod sessions;
 mod signals;
 mod status;
 mod terminal;
+mod tools;
 mod workers;
 
 use std::process::ExitCode;
@@ -98,6 +99,7 @@ async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Err
         Command::Run(run) => Ok(run::run(&host, run, output).await),
         Command::Status(status) => status::status(&host, status, output).await,
         Command::Models(models) => models::models(&host, models, output).await,
+        Command::Tools(command) => tools::tools(&host, command, output).await,
         Command::Sessions(command) => sessions::sessions(&host, command, output).await,
         Command::Plugins(command) => plugins::plugins(&host, command, output).await,
         #[cfg(feature = "server")]

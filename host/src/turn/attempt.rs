@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use tackroom_plugin_api::{
     Attempt, CANCEL_GRACE, Failure, FailureKind, NativeTools, Outcome, TerminalOutcome,
-    TerminalState, ToolPolicy, ToolSpec, Turn, TurnError, TurnStatus,
+    TerminalState, ToolPolicy, Turn, TurnError, TurnStatus,
 };
 
 use super::Task;
 use super::control::TurnControl;
 use super::events::TurnEvent;
 use super::mirror::Record;
-use super::offer::Offer;
 use super::request::TurnRequest;
 use super::services::{Context, Services};
 use crate::config::Agent;
@@ -61,9 +60,8 @@ impl Ground<'_> {
 
         let gateway = self.gateway(route);
         let plan = Plan::new(&route.model, &harness);
-        let (offer, tools) = Offer::new(&gateway, &plan);
-        let mut attempt =
-            Attempt { fallbacks: fallbacks as u32, ..self.prepare(route, &gateway, tools) };
+        let mut attempt = Attempt { fallbacks: fallbacks as u32, ..self.prepare(route, &gateway) };
+        let surface = self.offer(&mut attempt, &gateway, &plan).await;
         if attempt.tool_policy.native_tools && entry.info.native_tools != NativeTools::None {
             attempt.tool_policy.protected_paths = gateway.protected_paths();
         }
@@ -77,7 +75,7 @@ impl Ground<'_> {
             model,
             harness,
             plan,
-            offer,
+            surface,
             native_tools: attempt.tool_policy.native_tools,
         });
         *self.control.0.attempt.lock() = Some((entry.clone(), Arc::clone(&services)));
@@ -137,7 +135,7 @@ impl Ground<'_> {
         })
     }
 
-    fn prepare(&self, route: &Route, gateway: &Gateway, tools: Vec<ToolSpec>) -> Attempt {
+    fn prepare(&self, route: &Route, gateway: &Gateway) -> Attempt {
         let Self { request, agent, log, .. } = self;
         let instructions =
             [agent.instructions.as_str(), request.instructions.as_deref().unwrap_or_default()];
@@ -163,7 +161,7 @@ impl Ground<'_> {
             max_tokens: route.model.max_tokens,
             sampling: request.sampling.clone(),
             sandbox: agent.sandbox,
-            tools,
+            tools: Vec::new(),
             tool_policy: ToolPolicy {
                 native_tools: route.restriction.is_none(),
                 pre_approved: gateway.is_pre_approved(),

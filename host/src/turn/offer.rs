@@ -1,33 +1,43 @@
 //! The tools that one attempt's model is shown.
 
-use std::collections::BTreeMap;
+use tackroom_plugin_api::{Attempt, HistoryQuery, Role, ToolDiagnostic};
 
-use tackroom_plugin_api::{NormalizedTools, ToolDiagnostic, ToolSpec};
-
+use super::attempt::Ground;
+use crate::config::ToolSearchMode;
 use crate::plan::Plan;
+use crate::surface::{Shape, Surface};
 use crate::tools::Gateway;
 
-/// The tools that the model knows by another name than the host does, by that other name.
-pub(super) struct Offer(BTreeMap<String, String>);
-
-impl Offer {
-    /// Fits the gateway's tools to the model, and logs those that are left out.
-    pub(super) fn new(gateway: &Gateway, plan: &Plan) -> (Self, Vec<ToolSpec>) {
-        let NormalizedTools { tools, renamed, diagnostics } = plan.normalize_tools(gateway.specs());
-        diagnostics
-            .iter()
-            .for_each(|left_out| log_left_out(left_out, gateway.source(&left_out.tool)));
-        (Self(renamed), tools)
+impl Ground<'_> {
+    /// Gives an attempt its tools, and logs those that are left out.
+    pub(super) async fn offer(
+        &self,
+        attempt: &mut Attempt,
+        gateway: &Gateway,
+        plan: &Plan,
+    ) -> Surface {
+        let shape = Shape::new(&self.setup.config().tools, self.agent);
+        // A native thread is seeded again whenever its tools change, so it keeps the first ones.
+        let keeps = shape.mode == Some(ToolSearchMode::Directory) && attempt.binding.is_some();
+        let first = if keeps { self.first_prompt().await } else { None };
+        let prompt = first.as_ref().unwrap_or(&attempt.prompt);
+        let (surface, view) = Surface::new(gateway, plan, shape, prompt);
+        for left_out in &surface.left_out {
+            log_left_out(left_out, gateway.source(&left_out.tool));
+        }
+        attempt.tools = view.tools;
+        if !attempt.instructions.is_empty() && !view.directory.is_empty() {
+            attempt.instructions.push_str("\n\n");
+        }
+        attempt.instructions.push_str(&view.directory);
+        surface
     }
 
-    /// Turns the name in a model's call into the tool's own.
-    pub(super) fn restore_name(&self, name: &mut String) {
-        self.0.get(name).inspect(|own| name.clone_from(own));
-    }
-
-    /// The model's name for a tool, if that is not the tool's own.
-    pub(super) fn wire_name(&self, own: &str) -> Option<String> {
-        self.0.iter().find(|(_, name)| *name == own).map(|(wire, _)| wire.clone())
+    /// A store that cannot be read fails the turn where the history is needed, not here.
+    async fn first_prompt(&self) -> Option<String> {
+        let query = HistoryQuery { raw: true, ..HistoryQuery::default() };
+        let messages = self.log.history(&query, "").await.ok()?.messages;
+        messages.into_iter().find(|message| message.role == Role::User).map(|first| first.text)
     }
 }
 

@@ -1,6 +1,8 @@
 //! What a harness reaches through its [`Turn`](tackroom_plugin_api::Turn): the host's side of one
 //! attempt.
 
+mod calls;
+
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -14,17 +16,17 @@ use tackroom_abi::{TACKROOM_GONE, TACKROOM_INVALID};
 use tackroom_plugin_api::bridge::{Reply, Service, TurnHost};
 use tackroom_plugin_api::{
     Answers, ApprovalRequest, CancellationToken, Event, Failure, HistoryQuery, Message, Question,
-    ToolCall, ToolResult,
+    ToolResult,
 };
 
 use super::control::TurnControl;
 use super::events::TurnEvent;
 use super::mirror::{Mirror, Record, Sink};
-use super::offer::Offer;
 use crate::ask::Asker;
 use crate::plan::Plan;
 use crate::sessions::{StoreError, TurnLog};
-use crate::tools::{Gateway, Secrets, message_text};
+use crate::surface::Surface;
+use crate::tools::{Gateway, Secrets};
 
 /// The most bytes that one attempt may emit.
 const MAX_EMITTED: usize = 64 << 20;
@@ -44,7 +46,7 @@ pub(super) struct Context {
     pub(super) model: String,
     pub(super) harness: String,
     pub(super) plan: Plan,
-    pub(super) offer: Offer,
+    pub(super) surface: Surface,
     pub(super) native_tools: bool,
 }
 
@@ -52,7 +54,9 @@ pub(super) struct Services {
     me: Weak<Self>,
     pub(super) context: Context,
     /// `None` once the attempt is over.
-    mirror: Mutex<Option<Mirror<Outputs>>>,
+    mirrors: Mutex<Option<Mirrors>>,
+    /// Held by the script that runs.
+    script: tokio::sync::Mutex<()>,
     /// Fires when the turn is stopped, the harness breaks a rule, or the attempt is over.
     pub(super) over: CancellationToken,
     /// The first rule that the harness broke.
@@ -62,28 +66,44 @@ pub(super) struct Services {
     media: AtomicUsize,
 }
 
-struct Outputs(TurnControl, Arc<TurnLog>);
+struct Mirrors {
+    model: Mirror<Outputs>,
+    /// For the calls that scripts make. People see those in the transcript, and models do not: they
+    /// never made them, and a script is there to keep the results out of the context.
+    scripts: Mirror<Outputs>,
+}
+
+struct Outputs {
+    control: TurnControl,
+    log: Arc<TurnLog>,
+    for_models: bool,
+}
 
 impl Sink for Outputs {
     fn send(&self, event: TurnEvent) {
-        self.0.send(event);
+        self.control.send(event);
     }
 
     fn store(&self, message: Message) {
-        self.1.append(message);
+        if self.for_models { self.log.append(message) } else { self.store_partial(message) }
     }
 
     fn store_partial(&self, message: Message) {
-        self.1.append_partial(message);
+        self.log.append_partial(message);
     }
 }
 
 impl Services {
     pub(super) fn new(context: Context) -> Arc<Self> {
-        let outputs = Outputs(context.control.clone(), Arc::clone(&context.log));
+        let mirror = |for_models| {
+            let (control, log) = (context.control.clone(), Arc::clone(&context.log));
+            Mirror::new(Outputs { control, log, for_models }, context.secrets.clone())
+        };
+        let mirrors = Mirrors { model: mirror(true), scripts: mirror(false) };
         Arc::new_cyclic(|me| Self {
             me: me.clone(),
-            mirror: Mutex::new(Some(Mirror::new(outputs, context.secrets.clone()))),
+            mirrors: Mutex::new(Some(mirrors)),
+            script: tokio::sync::Mutex::default(),
             over: context.control.0.stop.child_token(),
             fault: OnceLock::new(),
             saved_binding: AtomicBool::new(false),
@@ -111,9 +131,11 @@ impl Services {
 
     /// Ends the attempt: whatever the harness sends from now on is ignored.
     pub(super) fn close(&self, completed: bool) -> Record {
-        let mirror = self.mirror.lock().take();
+        let mirrors = self.mirrors.lock().take();
         self.over.cancel();
-        mirror.map(|mirror| mirror.finish(completed)).unwrap_or_default()
+        let Some(Mirrors { model, scripts }) = mirrors else { return Record::default() };
+        scripts.finish(completed);
+        model.finish(completed)
     }
 
     pub(super) fn saved_binding(&self) -> bool {
@@ -125,7 +147,11 @@ impl Services {
     }
 
     fn mirror<T>(&self, write: impl FnOnce(&mut Mirror<Outputs>) -> T) -> Option<T> {
-        self.mirror.lock().as_mut().filter(|_| self.fault.get().is_none()).map(write)
+        self.mirrors(|mirrors| write(&mut mirrors.model))
+    }
+
+    fn mirrors<T>(&self, write: impl FnOnce(&mut Mirrors) -> T) -> Option<T> {
+        self.mirrors.lock().as_mut().filter(|_| self.fault.get().is_none()).map(write)
     }
 
     fn fail(&self, message: impl std::fmt::Display) {
@@ -149,40 +175,6 @@ impl Services {
             let message = format!("tools returned more than {} MiB of files", MAX_MEDIA >> 20);
             self.context.control.stop("output_limit", message);
         }
-    }
-
-    fn call_tool(self: Arc<Self>, mut call: ToolCall) -> BoxFuture<'static, Reply> {
-        /// Records a call that is dropped before it has a result.
-        struct Open(Arc<Services>, String);
-        impl Drop for Open {
-            fn drop(&mut self) {
-                self.0.mirror(|mirror| mirror.end_call(&self.1, None));
-            }
-        }
-
-        self.context.offer.restore_name(&mut call.name);
-        let Some(id) = self.mirror(|mirror| mirror.start_call(&call, false)) else {
-            return ready(Reply::status(TACKROOM_GONE)).boxed();
-        };
-        call.id.clone_from(&id);
-        let message = message_text(&call);
-        let log = Arc::clone(&self.context.log);
-        let recorded = async move { log.sync().await.map_err(|error| error.to_string()) };
-        let result = self.context.gateway.call(call, recorded.boxed());
-        let open = Open(Arc::clone(&self), id);
-        self.while_running(async move {
-            let mut result = result.await;
-            open.0.count_media(&result);
-            open.0.mirror(|mirror| {
-                mirror.end_call(&open.1, Some(&result));
-                message.as_ref().filter(|_| !result.is_error).inspect(|text| mirror.deliver(text));
-            });
-            // The files are the user's now, and may be of a kind or size that no model takes.
-            if message.is_some() {
-                result.media.clear();
-            }
-            result.into()
-        })
     }
 
     fn end_native_call(&self, native_id: &str, mut result: ToolResult) {
@@ -222,9 +214,10 @@ impl Services {
         let history = self.context.log.history(&query, &self.context.model);
         Box::pin(async move {
             self.stored(history.await.map(|mut history| {
-                let Context { plan, offer, .. } = &self.context;
+                let Context { plan, surface, .. } = &self.context;
                 if !query.raw {
-                    plan.clean_history(&mut history.messages, |name| offer.wire_name(name));
+                    surface.wrap_hidden_calls(&mut history.messages);
+                    plan.clean_history(&mut history.messages, |name| surface.wire_name(name));
                 }
                 Reply::json(&history)
             }))

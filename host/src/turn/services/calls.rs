@@ -1,0 +1,140 @@
+//! The calls of host tools in one attempt: the model's own, and those of its scripts.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt as _;
+use futures_util::future::{BoxFuture, ready};
+use tackroom_abi::TACKROOM_GONE;
+use tackroom_plugin_api::bridge::Reply;
+use tackroom_plugin_api::{Media, ToolCall, ToolResult};
+
+use super::{Outputs, Services};
+use crate::surface::Action;
+use crate::surface::script::{Limits, Script};
+use crate::tools::message_text;
+use crate::turn::mirror::Mirror;
+
+/// The most images from a script's calls that the model gets to look at.
+const MAX_SCRIPT_IMAGES: usize = 8;
+
+/// Who made a call.
+#[derive(Clone, Copy)]
+enum Caller {
+    Model,
+    Script,
+}
+
+/// A call that has been recorded. It is recorded as given up if it is dropped without a result.
+struct Open {
+    services: Arc<Services>,
+    caller: Caller,
+    id: String,
+}
+
+impl Open {
+    fn end(&self, result: Option<&ToolResult>) {
+        self.services.record(self.caller, |mirror| mirror.end_call(&self.id, result));
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.end(None);
+    }
+}
+
+impl Services {
+    pub(super) fn call_tool(self: Arc<Self>, mut call: ToolCall) -> BoxFuture<'static, Reply> {
+        let action = self.context.surface.route(&mut call);
+        match self.start(Caller::Model, call, action) {
+            Some(result) => self.while_running(result.map(Reply::from)),
+            None => ready(Reply::status(TACKROOM_GONE)).boxed(),
+        }
+    }
+
+    /// Records a call and gives it its place in line; `None` if the attempt is over.
+    fn start(
+        self: &Arc<Self>,
+        caller: Caller,
+        mut call: ToolCall,
+        action: Action,
+    ) -> Option<BoxFuture<'static, ToolResult>> {
+        call.id = self.record(caller, |mirror| mirror.start_call(&call, false))?;
+        let open = Open { services: Arc::clone(self), caller, id: call.id.clone() };
+        Some(match action {
+            Action::Run => self.run_tool(call, open).boxed(),
+            Action::Answer(result) => result.map(move |result| answer(&open, result)).boxed(),
+            Action::Script(code) => run_script(code, open).boxed(),
+        })
+    }
+
+    fn run_tool(&self, call: ToolCall, open: Open) -> impl Future<Output = ToolResult> + use<> {
+        let message = message_text(&call);
+        let log = Arc::clone(&self.context.log);
+        let recorded = async move { log.sync().await.map_err(|error| error.to_string()) };
+        self.context.gateway.call(call, recorded.boxed()).map(move |mut result| {
+            open.services.count_media(&result);
+            open.end(Some(&result));
+            if let Some(text) = message {
+                if !result.is_error {
+                    open.services.mirror(|mirror| mirror.deliver(&text));
+                }
+                // The files are the user's now, and may be of a kind or size that no model takes.
+                result.media.clear();
+            }
+            result
+        })
+    }
+
+    /// Writes to the mirror for this caller's calls. What a script's calls add to the attempt's
+    /// record is moved there at once, so that it keeps its order.
+    fn record<T>(
+        &self,
+        caller: Caller,
+        write: impl FnOnce(&mut Mirror<Outputs>) -> T,
+    ) -> Option<T> {
+        self.mirrors(|mirrors| match caller {
+            Caller::Model => write(&mut mirrors.model),
+            Caller::Script => {
+                let written = write(&mut mirrors.scripts);
+                mirrors.model.record.tools.append(&mut mirrors.scripts.record.tools);
+                mirrors.model.record.media.append(&mut mirrors.scripts.record.media);
+                written
+            }
+        })
+    }
+}
+
+/// Ends a call with a result of the host's own. Middleware has no part in it: whatever it holds of
+/// a tool's output has passed there already.
+fn answer(open: &Open, mut result: ToolResult) -> ToolResult {
+    open.services.context.gateway.admit_native(&mut result);
+    open.end(Some(&result));
+    result
+}
+
+async fn run_script(code: String, open: Open) -> ToolResult {
+    let services = &open.services;
+    let _one_at_a_time = services.script.lock().await;
+    let surface = &services.context.surface;
+    let (catalogue, hits) = (Arc::clone(&surface.catalogue), surface.hits());
+    let images = Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let call = |mut call: ToolCall| {
+        let action = surface.route_to_tool(&mut call);
+        let Some(result) = services.start(Caller::Script, call, action) else {
+            return ready(ToolResult::error("The turn has ended.")).boxed();
+        };
+        let images = Arc::clone(&images);
+        Box::pin(result.map(move |mut result| {
+            let mut images = images.lock();
+            images.extend(result.media.drain(..).filter(Media::is_image));
+            images.truncate(MAX_SCRIPT_IMAGES);
+            result
+        }))
+    };
+    let result = Script { code, catalogue, hits, limits: Limits::DEFAULT }.run(call).await;
+    // The images join after the record is made, which has them under the calls that they came from.
+    let result = answer(&open, result);
+    let media = std::mem::take(&mut *images.lock());
+    ToolResult { media, ..result }
+}

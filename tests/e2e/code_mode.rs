@@ -1,0 +1,78 @@
+//! Scripts that call tools, on every runtime.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+use crate::surface_rig::*;
+
+on_every_runtime!(each_call_of_a_script_passes_the_gateway_and_is_recorded_but_not_replayed);
+
+fn each_call_of_a_script_passes_the_gateway_and_is_recorded_but_not_replayed(runtime: Runtime) {
+    let rig = Rig::new(runtime, "code", &["200"]).set("tools.deny", json!(["exec"]));
+    rig.write("big", "bulky hunter2");
+    let code = "
+        const [{ id }] = await tools.search('list issues of project 170');
+        const [a, b] = await Promise.all([tools.call(id, { id: 'x' }), tools.call('read', { path: 'big' })]);
+        const denied = await tools.call('exec', { command: 'touch made' }).catch(error => error.message);
+        await tools.call('message', { text: 'Halfway.' });
+        return [a.text.split(' ')[0], b.text.split(' ')[1], denied].join('|');";
+    let ran = rig.turn("Go", &[("tool_search_code", json!({ "code": code }))]);
+    assert_eq!(rig.offered(), ["message", "tool_search_code"]);
+    assert_eq!(started(&ran), ["tool_search_code", "s__list_issue_170", "read", "exec", "message"]);
+    assert_eq!(ran.lines().pop().unwrap()["text"], "Halfway.\n\nDone.");
+    assert_eq!((rig.filtered(), rig.read("made")), (3, None));
+    assert!(rig.transcript("s").contains(&"tool: bulky ***".to_owned()));
+
+    rig.turn("Again", &[]);
+    let expected = "list_issue_170|***|`exec` was denied: the tool policy does not allow it.";
+    assert_eq!(rig.heard("result"), [expected]);
+    assert!(!rig.last_request().mentions("bulky"));
+}
+
+fn room() -> Room {
+    let room = Room::scripted();
+    room.configure(json!({ "tools": { "toolSearch": { "mode": "code" } } }));
+    room
+}
+
+fn script(code: &str) -> Value {
+    json!([{ "tool": "tool_search_code", "args": { "code": code } }])
+}
+
+#[test]
+fn a_change_from_a_script_needs_a_yes() {
+    let (room, write) = (room(), script("await tools.call('write', { path: 'a', content: 'b' })"));
+    assert!(room.play(write.clone(), &[]).text().contains("nobody to ask"));
+    assert_eq!(room.read("a"), None);
+    room.play(write, &["--yes"]).ok();
+    assert_eq!(room.read("a").unwrap(), "b");
+}
+
+#[test]
+fn files_that_a_script_sends_are_delivered_once() {
+    let room = room();
+    room.write("a.txt", "content");
+    let result = room.play(script("tools.call('message', { media: ['a.txt'] })"), &[]).ok().json();
+    assert_eq!(result["media"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_script_that_loops_or_allocates_without_end_is_stopped_and_the_turn_goes_on() {
+    let steps =
+        ["for (;;) {}", "const a = []; for (;;) a.push('x'.repeat(1e6) + a.length)", "6 * 7"];
+    let text = room().play(steps.map(|code| script(code)[0].take()).into(), &[]).text();
+    assert!(text.contains("time limit") && text.contains("memory limit"), "{text}");
+    assert!(text.ends_with("42"));
+}
+
+#[test]
+fn a_script_ends_with_its_turn_and_leaves_every_call_a_result() {
+    let room = room();
+    let code = "tools.call('exec', { command: 'touch begun; sleep 600' }); await 0";
+    let running = room.start(script(code), &["--yes", "--session", "s"]);
+    wait_until("the command runs", || room.read("begun").is_some());
+    running.signal(Signal::INT);
+    running.wait().exits(130);
+    let unfinished = |line: &&String| line.starts_with("tool: The turn ended before");
+    assert_eq!(room.transcript("s").iter().filter(unfinished).count(), 2);
+}
