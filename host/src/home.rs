@@ -43,6 +43,11 @@ impl Home {
         self.0.join("cache").join("plugins")
     }
 
+    /// Which MCP servers hung lately. It may be deleted.
+    pub fn mcp_cache(&self) -> PathBuf {
+        self.0.join("cache").join("mcp")
+    }
+
     /// A plugin's own files.
     pub fn plugin_data(&self, plugin: &str) -> PathBuf {
         self.0.join("data").join(plugin)

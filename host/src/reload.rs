@@ -66,7 +66,7 @@ impl Recipe {
         let plugins = self.plugins(&loaded).succeeding(&old.plugins, &loaded.config.plugins);
         let mut setup = self.setup(loaded, plugins);
         (setup.rejected_config, setup.generation) = (rejected_config, old.generation + 1);
-        setup.mcp = old.mcp.next(&setup.loaded);
+        setup.mcp = old.mcp.next(&self.home, &setup.loaded);
         setup
     }
 

@@ -47,7 +47,7 @@ pub(crate) struct Route {
 
 impl Setup {
     pub(crate) fn new(home: Home, loaded: Loaded, plugins: Plugins) -> Self {
-        let mcp = Servers::default().next(&loaded);
+        let mcp = Servers::default().next(&home, &loaded);
         Self {
             home,
             loaded,

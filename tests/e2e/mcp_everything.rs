@@ -105,6 +105,21 @@ fn an_http_server_that_was_restarted_gets_a_new_session() {
 
 #[test]
 #[ignore = "needs scripts/install-agents"]
+fn a_call_fails_before_its_time_limit_when_its_http_server_dies() {
+    let (server, port) = over_http("0");
+    let room = Room::scripted();
+    room.configure(allowing(json!({ "e": at(&port) })));
+    let slow = call("e__trigger-long-running-operation", json!({ "duration": 600 }));
+    let running = room.start(slow, &[]);
+    // The handshake takes two requests and the list one; the fourth is the call.
+    wait_until("the call arrives", || server.stdout().matches("MCP POST request").count() >= 4);
+    drop(server);
+    let told = running.wait().ok().stdout;
+    assert!(told.contains("gave no result") && !told.contains("did not answer"), "{told}");
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
 fn codex_calls_a_servers_tool_through_the_host() {
     let script = [Reply::call("e__get-sum", json!({ "a": 2, "b": 40 })), Reply::text("Done.")];
     let mut room = CodexRoom::new(NEWEST, script);

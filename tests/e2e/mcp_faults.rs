@@ -74,6 +74,18 @@ fn later_turns_do_not_wait_for_a_server_that_hung_and_get_its_tools_once_it_reco
 }
 
 #[test]
+fn later_processes_wait_only_briefly_for_a_server_that_hung() {
+    let room = Room::scripted();
+    let mut server = fake(&room, "a", &["--fault", "hang"]);
+    server["startTimeoutSeconds"] = 6.into();
+    room.configure(allowing(json!({ "a": server })));
+    let said = || room.play(json!([{ "text": "Hi" }]), &[]).ok().stderr;
+    assert!(said().contains("within 6s"));
+    assert!(said().contains("it hung lately"));
+    assert!(room.tackroom(&["doctor"]).stdout.contains("within 6s"));
+}
+
+#[test]
 fn a_server_starts_again_after_a_crash_and_no_call_is_replayed() {
     let room = drilled();
     let told = room.play(json!([{ "tool": "a__crash" }, { "tool": "a__shout" }]), &[]).text();

@@ -7,7 +7,7 @@ use crate::config::key_path;
 use crate::mcp::Lost;
 use crate::setup::Setup;
 
-/// Starts every server that a turn would.
+/// Starts every server that a turn would, and gives each its full time.
 pub(super) async fn examine(setup: &Setup) -> Vec<Finding> {
     let finding = |lost: &Lost| {
         let (code, remedy) = match lost.tool {
@@ -17,5 +17,6 @@ pub(super) async fn examine(setup: &Setup) -> Vec<Finding> {
         Finding::new(Severity::Warning, code, lost, remedy)
             .at_key(setup, &key_path!("mcp", "servers", &lost.server))
     };
+    setup.mcp.forget_hangs();
     setup.mcp_tools(Duration::MAX).await.faults().map(finding).collect()
 }

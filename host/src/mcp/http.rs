@@ -1,9 +1,11 @@
 //! A server that speaks streamable HTTP.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Client, StatusCode, Url, redirect};
+use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransportConfig, StreamableHttpError,
 };
@@ -14,6 +16,8 @@ use crate::builtin::{causes, http_client};
 use crate::config::McpServer;
 
 const MAX_REDIRECTS: usize = 5;
+/// How often in a row a broken stream of events is asked to go on.
+const MAX_RESUMPTIONS: usize = 3;
 
 pub(super) async fn transport(
     url: &str,
@@ -37,10 +41,14 @@ pub(super) async fn transport(
         if follows { step.follow() } else { step.stop() }
     });
     let client = http_client(&address, redirects).await.map_err(|failure| failure.message)?;
-    let settings = StreamableHttpClientTransportConfig::with_uri(url)
+    let mut settings = StreamableHttpClientTransportConfig::with_uri(url)
         .custom_headers(headers)
         .max_sse_event_size(MAX_MESSAGE)
         .max_json_response_size(MAX_MESSAGE);
+    // Without a bound, a call whose server has died waits out its whole time limit.
+    let mut resumption = ExponentialBackoff::default();
+    resumption.max_times = Some(MAX_RESUMPTIONS);
+    settings.retry_config = Arc::new(resumption);
     Ok(StreamableHttpClientTransport::with_client(client, settings))
 }
 

@@ -3,6 +3,7 @@
 mod catalogue;
 mod connection;
 mod content;
+mod hang;
 mod http;
 mod server;
 mod stdio;
@@ -19,8 +20,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::hang::HangMark;
 use self::server::Server;
 use crate::config::{Loaded, McpServer};
+use crate::home::Home;
 use crate::tools::{Definition, Secrets, denies_all_under};
 
 /// The largest message from a server, in bytes. Images travel inside messages.
@@ -100,12 +103,13 @@ struct Launch {
     name: String,
     config: McpServer,
     secrets: Secrets,
+    hang: HangMark,
     lifetime: Lifetime,
 }
 
 impl Servers {
     /// The servers of `loaded`, sharing with these the ones that have not changed. It starts none.
-    pub(crate) fn next(&self, loaded: &Loaded) -> Self {
+    pub(crate) fn next(&self, home: &Home, loaded: &Loaded) -> Self {
         let mut next = Self { lifetime: self.lifetime.clone(), ..Self::default() };
         for (name, config) in &loaded.config.mcp.servers {
             if denies_all_under(&loaded.config.tools, &full_name(name, "")) {
@@ -124,6 +128,7 @@ impl Servers {
                 Server::new(Launch {
                     name: name.clone(),
                     config: config.clone(),
+                    hang: HangMark::new(home, name, config),
                     secrets: Secrets::new(loaded.secrets().values.iter().map(|key| key.expose())),
                     lifetime: self.lifetime.clone(),
                 })
@@ -134,7 +139,7 @@ impl Servers {
 
     /// Starts the servers that do not run, side by side, and waits `patience` at most.
     pub(crate) async fn tools(&self, patience: Duration) -> McpTools {
-        let asked = self.servers.iter().map(|server| timeout(patience, server.ready()));
+        let asked = self.servers.iter().map(|server| server.ready_within(patience));
         let answers = join_all(asked).await;
         let mut found = McpTools { tools: Vec::new(), lost: self.denied.clone() };
         // The server `a` with the tool `b__c` and the server `a__b` with `c` arrive at one name.
@@ -142,7 +147,7 @@ impl Servers {
         for (server, answer) in self.servers.iter().zip(&answers) {
             let launch = &server.launch;
             match answer {
-                Ok(Ok(ready)) => {
+                Ok(ready) => {
                     found.lost.extend_from_slice(&ready.catalogue.lost);
                     for tool in &ready.catalogue.tools {
                         let name = &tool.spec.name;
@@ -155,14 +160,15 @@ impl Servers {
                         }
                     }
                 }
-                Ok(Err(reason)) => found.lost.push(launch.lost(None, reason)),
-                Err(_) => {
-                    let reason = "it was still starting when half of the turn's time had passed";
-                    found.lost.push(launch.lost(None, reason));
-                }
+                Err(reason) => found.lost.push(launch.lost(None, reason)),
             }
         }
         found
+    }
+
+    /// Gives the servers that hung in an earlier process their full time again.
+    pub(crate) fn forget_hangs(&self) {
+        self.servers.iter().for_each(|server| server.launch.hang.set(false));
     }
 
     /// Ends every server of this host, and waits for that.

@@ -19,6 +19,8 @@ const START_SECONDS: u64 = 15;
 const CALL_SECONDS: u64 = 120;
 /// After a start that took longer than this to fail, no turn waits for the next one.
 const SLOW_FAILURE: Duration = Duration::from_secs(3);
+/// How long a turn waits for a server that hung in an earlier process.
+const SECOND_CHANCE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) struct Server {
@@ -61,8 +63,28 @@ impl Server {
         Arc::new(Self { launch: Arc::new(launch), state: Mutex::default() })
     }
 
+    /// Like [`ready`](Self::ready), for a turn that can go on without it.
+    pub(super) async fn ready_within(
+        self: &Arc<Self>,
+        patience: Duration,
+    ) -> Result<Ready, String> {
+        let distrust = async {
+            tokio::time::sleep(SECOND_CHANCE).await;
+            self.launch.hang.is_recent()
+        };
+        tokio::select! {
+            ready = timeout(patience, self.ready()) => ready.unwrap_or_else(|_| {
+                Err("it was still starting when half of the turn's time had passed".to_owned())
+            }),
+            true = distrust => Err(format!(
+                "it hung lately, and now did not start within {SECOND_CHANCE:?}; \
+                 `tackroom doctor` gives it its full time"
+            )),
+        }
+    }
+
     /// Starts the server or lists its tools again, if either is due. The error is a clause.
-    pub(super) async fn ready(self: &Arc<Self>) -> Result<Ready, String> {
+    async fn ready(self: &Arc<Self>) -> Result<Ready, String> {
         let starting = {
             let State { ready, starting, setback } = &mut *self.state.lock();
             if let Some(ready) = ready.as_ref().filter(|ready| ready.connection.is_current()) {
@@ -128,11 +150,12 @@ async fn renew(
         Err(reason) => Err(reason),
     };
     if let Some(server) = server.upgrade() {
-        let limit = server.launch.start_limit();
+        let slow = began.elapsed() >= SLOW_FAILURE.min(server.launch.start_limit());
+        server.launch.hang.set(slow && outcome.is_err());
         let mut state = server.state.lock();
         let setback = outcome.as_ref().err().map(|reason| Setback {
             reason: reason.clone(),
-            slow: began.elapsed() >= SLOW_FAILURE.min(limit),
+            slow,
             repeats: state.setback.as_ref().map_or(0, |last| last.repeats.saturating_add(1)),
             at: Instant::now(),
         });

@@ -64,3 +64,32 @@ pub fn restriction(registry: &Registry, runtime: &str, config: &ToolsConfig) -> 
     reasons.extend((!config.deny.is_empty()).then(|| "tools.deny is set".to_owned()));
     (!reasons.is_empty()).then(|| reasons.join(" and "))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const GLOB: &str = r"(a|A|b|_|__|\*|\?|\[ab\]|\{a,b__\}){1,4}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn no_name_is_permitted_under_a_prefix_that_counts_as_wholly_denied(
+            allow in proptest::option::of(vec(GLOB, 0..3)),
+            deny in vec(GLOB, 0..3),
+            rests in vec("[ab_]{1,3}", 16),
+        ) {
+            let config = ToolsConfig { allow, deny, ..ToolsConfig::default() };
+            let policy = Policy::new(&config);
+            let permitted = rests.iter().any(|rest| policy.permits(&["a__", rest].concat()));
+            prop_assert!(!(permitted && denies_all_under(&config, "a__")));
+        }
+    }
+}
