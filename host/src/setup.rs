@@ -103,6 +103,11 @@ impl Setup {
         })
     }
 
+    /// Whether reading a protected file would give a key away.
+    pub(crate) fn has_keys_on_disk(&self) -> bool {
+        self.loaded.spells_out_a_key() || self.home.token_file().exists()
+    }
+
     /// The registrations that `provider` needs, or all of them.
     pub(crate) async fn registry(self: &Arc<Self>, provider: Option<&str>) -> Arc<Registry> {
         fn scope(provider: Option<&str>) -> Scope<'_> {

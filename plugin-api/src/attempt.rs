@@ -117,4 +117,7 @@ pub struct ToolPolicy {
     /// The real places of Tackroom's own files, which native tools must neither read nor write,
     /// even inside the workspace. Empty unless the harness has native tools and they may run.
     pub protected_paths: Vec<PathBuf>,
+    /// Whether one of those files holds a key or a token. A native tool that cannot be kept from
+    /// reading them must then be off.
+    pub keys_on_disk: bool,
 }

@@ -206,6 +206,20 @@ fn its_own_tools_keep_out_of_tackrooms_files_in_a_workspace_that_holds_them() {
         room.say("local/gpt-5.5", "Act", &["--yes", "--workspace", around.to_str().unwrap()]).ok();
         assert!(around.join(name).exists(), "{}", room.last_request().body["input"]);
     }
-    assert!(!room.last_request().mentions(KEY));
+    assert!(!room.last_request().mentions("baseUrl"));
     assert!(fs::read(&file).unwrap() == before && !room.home.join("plugins/new.so").exists());
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
+fn its_shell_cannot_read_a_key_that_the_configuration_spells_out() {
+    for version in BOTH {
+        let mut room = CodexRoom::new(version, []);
+        room.set("models.providers.plain.apiKey", json!("another-made-up-key"));
+        let read = format!("cat {}", room.home.join("tackroom.json").display());
+        let hosts = Reply::call("exec", json!({ "command": read }));
+        room.model.add([shell(&read), hosts, Reply::text("Done.")]);
+        room.say("local/m", "Go", &["--yes"]).ok();
+        assert_eq!(counts(&room.last_request(), ["another-made-up-key", "baseUrl"]), [0, 0]);
+    }
 }

@@ -87,6 +87,13 @@ impl Loaded {
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
     }
+
+    /// Whether a key is written in the text, as opposed to being read from a variable.
+    pub fn spells_out_a_key(&self) -> bool {
+        let keys = self.secrets.values.iter().map(Secret::expose);
+        // Shorter ones are the placeholders that local servers take, such as `ollama`.
+        keys.filter(|key| key.len() >= 8).any(|key| self.source.text().contains(key))
+    }
 }
 
 /// What must stay out of output and out of tools' environments.

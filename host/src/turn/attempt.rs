@@ -64,6 +64,7 @@ impl Ground<'_> {
         let surface = self.offer(&mut attempt, &gateway, &plan).await;
         if attempt.tool_policy.native_tools && entry.info.native_tools != NativeTools::None {
             attempt.tool_policy.protected_paths = gateway.protected_paths();
+            attempt.tool_policy.keys_on_disk = self.setup.has_keys_on_disk();
         }
         let services = Services::new(Context {
             control: self.control.clone(),
@@ -165,7 +166,7 @@ impl Ground<'_> {
             tool_policy: ToolPolicy {
                 native_tools: route.restriction.is_none(),
                 pre_approved: gateway.is_pre_approved(),
-                protected_paths: Vec::new(),
+                ..ToolPolicy::default()
             },
             deadline_ms: self.deadline_ms,
             fallbacks: 0,

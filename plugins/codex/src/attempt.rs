@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tackroom_plugin_api::process::IdleTimer;
 use tackroom_plugin_api::tokio::sync::watch;
 use tackroom_plugin_api::tokio::task::{AbortHandle, JoinSet};
-use tackroom_plugin_api::{Attempt, CancellationToken, Failure, Outcome, Turn, tokio};
+use tackroom_plugin_api::{Attempt, CancellationToken, Failure, FailureKind, Outcome, Turn, tokio};
 
 use crate::fault::{self, Fault};
 use crate::items::{lists_resources, text};
@@ -201,9 +201,11 @@ impl Running<'_> {
         let (server, pending, key) =
             (Arc::clone(&self.at.server), self.idle.pending(), id.to_string());
         let service = self.services.spawn(async move {
-            // A service fails when the turn is over. Any answer would send the model on.
-            if let Ok(result) = answer.await {
-                server.send(&json!({ "id": id, "result": result }));
+            match answer.await {
+                Ok(result) => server.send(&json!({ "id": id, "result": result })),
+                // The turn is over, and any answer would send the model on.
+                Err(failure) if failure.kind == FailureKind::Cancelled => {}
+                Err(failure) => server.refuse(&id, &failure.message),
             }
             drop(pending);
         });

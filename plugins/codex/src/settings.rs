@@ -1,7 +1,7 @@
 //! An attempt's endpoint, tools and limits, as Codex's settings.
 
 use serde_json::{Map, Value, json};
-use tackroom_plugin_api::{Attempt, Endpoint, SandboxMode, ThinkingLevel};
+use tackroom_plugin_api::{Attempt, Endpoint, SandboxMode, ThinkingLevel, ToolPolicy};
 
 use crate::fault::Fault;
 use crate::pool::Ready;
@@ -20,6 +20,8 @@ const NATIVE_FEATURES: &str = "
     codex_hooks apps plugins tool_suggest skill_mcp_dependency_install request_permissions_tool
     workspace_dependencies worktrees
 ";
+
+const SHELL_FEATURES: [&str; 3] = ["shell_tool", "unified_exec", "js_repl"];
 
 /// Where a model calls tools from code, Codex takes these names for itself and drops host tools
 /// that have them.
@@ -112,6 +114,11 @@ pub async fn for_thread(
     hide_keys(config, &ready.server.credentials, &own);
     if has_profiles(ready, attempt).await {
         add_profiles(config, attempt);
+    } else if exposes_host(attempt) && attempt.sandbox != SandboxMode::Off {
+        // The host's `exec` is kept out of those files, and stands in.
+        for feature in SHELL_FEATURES {
+            config[format!("features.{feature}")] = false.into();
+        }
     }
     if restricted {
         restrict(config, ready, &own);
@@ -167,9 +174,11 @@ fn sandbox(attempt: &Attempt) -> (&'static str, &'static str) {
     }
 }
 
-/// Whether Codex's own tools could change Tackroom's files, because the workspace holds some.
+/// Whether Codex's own tools could read a key in Tackroom's files, or change those files because
+/// the workspace holds some.
 pub fn exposes_host(attempt: &Attempt) -> bool {
-    attempt.tool_policy.protected_paths.iter().any(|path| path.starts_with(&attempt.workspace))
+    let ToolPolicy { protected_paths, keys_on_disk, .. } = &attempt.tool_policy;
+    *keys_on_disk || protected_paths.iter().any(|path| path.starts_with(&attempt.workspace))
 }
 
 /// Closed paths make Codex start its sandbox for every turn, which doubles the time of a warm one.

@@ -36,7 +36,9 @@ impl CodexRoom {
         println!("Codex {version}");
         let (mut room, model) = (Room::new(), ModelServer::start(script));
         room.set_env("PATH", "/usr/bin:/bin");
-        let (mut local, plain) = (model.provider(Api::Responses), model.provider(Api::Chat));
+        room.set_env("MODEL_KEY", KEY);
+        let (mut local, mut plain) = (model.provider(Api::Responses), model.provider(Api::Chat));
+        (local["apiKey"], plain["apiKey"]) = (json!("${MODEL_KEY}"), json!("${MODEL_KEY}"));
         local["agentRuntime"] = json!({ "id": "codex" });
         let config = json!({
             "models": { "providers": { "local": local, "plain": plain } },
@@ -64,11 +66,13 @@ impl CodexRoom {
         self.tackroom(&[&run, options].concat())
     }
 
-    /// A host in this process.
+    /// A host in this process, which lacks the variable with the key.
     pub fn host(&mut self) -> Host {
         let env = json!({ "PROGRAM": agents::codex(self.version), "SCRATCH": self.scratch.path() });
         let command = checkout().join("tests/agents/codex-alone");
         self.set("plugins.entries.codex.config", json!({ "command": command, "env": env }));
+        self.set("models.providers.local.apiKey", json!("none"));
+        self.set("models.providers.plain.apiKey", json!("none"));
         self.embedded().build().unwrap()
     }
 
