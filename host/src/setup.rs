@@ -223,6 +223,8 @@ impl Setup {
     pub(crate) fn secrets(&self, catalog: &Catalog) -> Secrets {
         let mut secrets = self.loaded.secrets().clone();
         catalog.key_variables().for_each(|name| secrets.add_variable(name, &process_env));
+        // A command may run in a shell that has a server's token.
+        secrets.add_variable("TACKROOM_TOKEN", &process_env);
         let own = self.own_secrets.iter().map(String::as_str);
         Secrets::new(secrets.values.iter().map(|value| value.expose()).chain(own))
             .with_variables(secrets.variables)

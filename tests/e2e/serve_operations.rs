@@ -32,6 +32,8 @@ fn by_default_it_generates_a_private_token_and_works_in_a_folder_of_its_own() {
     play(&server, json!([{ "tool": "write", "args": { "path": "a", "content": "x" } }]));
     assert!(room.home.join("workspace/a").exists());
     assert_eq!(play(&server, json!([{ "text": token }])), "[REDACTED]");
+    play(&server, exec("/bin/cat ../token > copy"));
+    assert!(!fs::read_to_string(room.home.join("workspace/copy")).unwrap().contains(&token));
     let ran = server.stop();
     assert!(!ran.stderr.contains(&token) && !ran.stdout.contains(&token));
     assert_eq!(play(&Server::ready(start()), json!([{ "text": "same token" }])), "same token");
@@ -59,6 +61,10 @@ fn the_token_is_in_no_environment_and_the_log_is_json() {
     let mut lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     assert!(lines.any(|line| line["message"] == "turn ended" && line["harness"] == "script"));
     lines.for_each(drop);
+
+    room.set_env("TACKROOM_TOKEN", TOKEN);
+    room.play(exec("/usr/bin/env > by-run"), &[]).ok();
+    assert!(!room.read("by-run").unwrap().contains(TOKEN));
 }
 
 #[test]
@@ -126,6 +132,16 @@ fn a_client_that_does_not_read_holds_no_slot_and_idle_ones_are_closed() {
     assert_eq!(server.say("script", "hi").text(), "hi");
     half.response().fails(408, "request_timeout");
     assert_eq!(idle.closed(), 0);
+}
+
+#[test]
+fn a_client_that_stops_reading_loses_its_connection_to_one_that_waits() {
+    let room = Room::scripted();
+    let server = room.serve(&["--max-connections", "1", "--client-timeout", "2"]);
+    let size = 12 << 20;
+    let mut deaf = server.stream(completion("script/any", "word ".repeat(size / 5)));
+    server.get("/healthz").is(200);
+    assert!(deaf.closed() < size as u64 - 100, "the whole reply was sent");
 }
 
 #[test]
