@@ -108,6 +108,23 @@ fn the_directory_fills_in_likely_tools_and_a_native_thread_keeps_them(runtime: R
 }
 
 #[test]
+#[ignore = "needs scripts/install-agents"]
+fn the_search_reaches_models_for_which_codex_has_a_tool_search_of_its_own() {
+    let from_code = r#"text(await tools.tool_search({ query: "read" }))"#;
+    for (version, model, call) in [
+        (codex::OLDEST, "local/gpt-5.5", Reply::call("tool_search", search("read").1)),
+        (codex::NEWEST, "local/gpt-5.5", Reply::call("host_tool_search", search("read").1)),
+        (codex::NEWEST, "local/gpt-6.3-astra", codex::freeform("exec", from_code)),
+    ] {
+        let mut room = codex::CodexRoom::new(version, [call, Reply::text("Done.")]);
+        room.set("tools.toolSearch", json!({ "mode": "tools" }));
+        let result = room.say(model, "Go", &[]).ok().json();
+        assert!(room.model.requests()[0].mentions("Find tools by keywords"), "{model}");
+        assert!(room.transcript("s").iter().any(|it| it.contains(r#"{"id":"read""#)), "{result}");
+    }
+}
+
+#[test]
 fn a_plugin_harness_gets_the_surface_with_no_work_and_changes_still_need_a_yes() {
     let room = Room::scripted();
     room.configure(json!({ "tools": { "toolSearch": { "mode": "directory" } } }));

@@ -24,8 +24,8 @@ const NATIVE_FEATURES: &str = "
 const SHELL_FEATURES: [&str; 3] = ["shell_tool", "unified_exec", "js_repl"];
 
 /// Where a model calls tools from code, Codex takes these names for itself and drops host tools
-/// that have them.
-const TAKEN_NAMES: [&str; 2] = ["exec", "wait"];
+/// that have them. It takes the last for models that can search its own tools.
+const TAKEN_NAMES: [&str; 3] = ["exec", "wait", "tool_search"];
 const ALIAS_PREFIX: &str = "host_";
 
 /// Whether a provider is OpenAI's own service, which Codex's login is good for.
