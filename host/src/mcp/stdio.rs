@@ -102,7 +102,7 @@ impl Program {
             while let Some(Ok(piece)) = pieces.next().await {
                 said.add(&scrubber.push(&secrets, &String::from_utf8_lossy(&piece)));
             }
-            said.add(&scrubber.finish());
+            said.add(&scrubber.finish(&secrets));
         });
         draining.close();
 

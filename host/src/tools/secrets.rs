@@ -50,17 +50,23 @@ impl Secrets {
             || self.values.read().iter().any(|key| value.contains(key.as_str()))
     }
 
-    /// The text with `[REDACTED]` in place of each key; borrowed if it holds none.
-    pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    /// Where each key starts and ends in the text, in order of start. Keys may overlap.
+    fn find(&self, text: &str) -> Vec<(usize, usize)> {
         let mut found: Vec<_> = (self.values.read().iter())
             .filter(|key| text.contains(key.as_str()))
             .flat_map(|key| text.match_indices(key.as_str()))
             .map(|(start, key)| (start, start + key.len()))
             .collect();
+        found.sort_unstable();
+        found
+    }
+
+    /// The text with `[REDACTED]` in place of each key; borrowed if it holds none.
+    pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let found = self.find(text);
         if found.is_empty() {
             return Cow::Borrowed(text);
         }
-        found.sort_unstable();
         let (mut clean, mut done) = (String::with_capacity(text.len()), 0);
         for (start, end) in found {
             if start >= done {
@@ -119,19 +125,22 @@ impl Scrubber {
     pub fn push(&mut self, secrets: &Secrets, piece: &str) -> String {
         self.held.push_str(piece);
         let mut text = mem::take(&mut self.held);
-        secrets.scrub_in_place(&mut text);
         let opening = |key: &String| {
-            let mut starts = text.len().saturating_sub(key.len())..text.len();
+            let mut starts = (text.len() + 1).saturating_sub(key.len())..text.len();
             starts.find(|&start| text.get(start..).is_some_and(|end| key.starts_with(end)))
         };
-        self.held = text.split_off(
-            secrets.values.read().iter().filter_map(opening).min().unwrap_or(text.len()),
-        );
+        let cut = secrets.values.read().iter().filter_map(opening).min();
+        // A whole key waits too while it overlaps what may become another.
+        let before = |cut, &(start, end): &_| if (start..end).contains(&cut) { start } else { cut };
+        let cut = cut.map(|cut| secrets.find(&text).iter().rfold(cut, before));
+        self.held = text.split_off(cut.unwrap_or(text.len()));
+        secrets.scrub_in_place(&mut text);
         text
     }
 
-    /// Releases the rest, which was only the start of a key.
-    pub fn finish(self) -> String {
+    /// Releases the rest.
+    pub fn finish(mut self, secrets: &Secrets) -> String {
+        secrets.scrub_in_place(&mut self.held);
         self.held
     }
 }
@@ -139,5 +148,26 @@ impl Scrubber {
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Secrets({} values)", self.values.read().len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_overlap_are_hidden_wherever_the_stream_is_split() {
+        let secrets = Secrets::new(["sk-first", "sk-first-and-more", "more-of-it"]);
+        for (text, clean) in [
+            ("a sk-first-and-more b", "a [REDACTED] b"),
+            ("sk-first-and-more-of-it", "[REDACTED]"),
+            ("sk-first-an", "[REDACTED]-an"),
+        ] {
+            for at in 0..text.len() {
+                let mut scrubber = Scrubber::default();
+                let released = [&text[..at], &text[at..]].map(|it| scrubber.push(&secrets, it));
+                assert_eq!(released.concat() + &scrubber.finish(&secrets), clean, "split at {at}");
+            }
+        }
     }
 }

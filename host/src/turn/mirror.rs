@@ -221,7 +221,7 @@ impl<S: Sink> Mirror<S> {
     /// Releases all that the filters hold of the draft, and ends it.
     fn take_draft(&mut self) -> Message {
         self.end_asides();
-        let rest = mem::take(&mut self.draft.scrubber).finish();
+        let rest = mem::take(&mut self.draft.scrubber).finish(&self.secrets);
         let filtered = self.draft.filter.push(&rest);
         self.release(filtered);
         let (filtered, silent) = mem::take(&mut self.draft.filter).finish();
@@ -254,9 +254,9 @@ impl<S: Sink> Mirror<S> {
 
     /// Releases what the reasoning and the plan hold back, now that something else follows.
     fn end_asides(&mut self) {
-        let reasoning = mem::take(&mut self.reasoning).finish();
+        let reasoning = mem::take(&mut self.reasoning).finish(&self.secrets);
         self.send_text(reasoning, |text| TurnEvent::Reasoning { text });
-        let plan = mem::take(&mut self.plan).finish();
+        let plan = mem::take(&mut self.plan).finish(&self.secrets);
         self.send_text(plan, |text| TurnEvent::Plan { text });
     }
 
