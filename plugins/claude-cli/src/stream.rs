@@ -96,8 +96,10 @@ impl<'a> Stream<'a> {
     /// Reports what no stream has shown, such as the cost of a compaction.
     pub fn count_usage(&mut self, result: &Value) {
         let models = result["model_usage_since_last_result"].as_object();
-        let sum =
-            |name: &str| models.into_iter().flatten().filter_map(|(_, it)| it[name].as_u64()).sum();
+        let sum = |name: &str| {
+            let counts = models.into_iter().flatten().filter_map(|(_, it)| it[name].as_u64());
+            counts.fold(0, u64::saturating_add)
+        };
         let total = match models {
             Some(_) => usage(
                 ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"]
@@ -263,5 +265,46 @@ fn combine(a: Usage, b: Usage, by: fn(u64, u64) -> u64) -> Usage {
         input_tokens: by(a.input_tokens, b.input_tokens),
         cached_input_tokens: by(a.cached_input_tokens, b.cached_input_tokens),
         output_tokens: by(a.output_tokens, b.output_tokens),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+    use std::sync::{Arc, mpsc};
+    use std::time::Duration;
+
+    use serde_json::json;
+    use tackroom_plugin_api::bridge::{self, Service, TurnHost};
+    use tackroom_plugin_api::{CancellationToken, tokio};
+
+    use super::*;
+
+    struct Events(mpsc::Sender<Event>);
+
+    impl TurnHost for Events {
+        fn emit(&self, event: Event) {
+            let _ = self.0.send(event);
+        }
+
+        fn emit_text(&self, _: &str) {}
+
+        fn request(
+            &self,
+            _: Service,
+            _: &str,
+        ) -> Pin<Box<dyn Future<Output = bridge::Reply> + Send>> {
+            Box::pin(std::future::pending())
+        }
+    }
+
+    #[tokio::test]
+    async fn token_counts_of_several_models_never_overflow() {
+        let (sender, events) = mpsc::channel();
+        let turn = Turn::new(Arc::new(Events(sender)), CancellationToken::new());
+        let models = json!({ "a": { "inputTokens": u64::MAX }, "b": { "inputTokens": 1 } });
+        Stream::new(&turn, Vec::new(), IdleTimer::new(Duration::from_secs(1)))
+            .count_usage(&json!({ "model_usage_since_last_result": models }));
+        assert_eq!(events.try_recv(), Ok(Event::Usage(usage([u64::MAX, 0, 0, 0]))));
     }
 }
