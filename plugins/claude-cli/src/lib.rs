@@ -3,6 +3,8 @@
 mod attempt;
 mod exchange;
 mod fault;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod harness;
 mod launch;
 mod native;

@@ -2,6 +2,8 @@
 
 mod attempt;
 mod fault;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod harness;
 mod items;
 mod pool;

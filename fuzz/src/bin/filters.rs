@@ -1,0 +1,62 @@
+//! The filters on a stream of text, which must not care where it is split. An input is
+//! `key;key;text`, and `|` splits the text.
+
+#![no_main]
+
+#[path = "../../../host/src/delivery"]
+mod delivery {
+    pub mod filter;
+    pub mod irrevocable;
+    pub mod silence;
+}
+#[path = "../../../host/src/tools/secrets.rs"]
+mod secrets;
+
+use delivery::filter::ReplyFilter;
+use delivery::irrevocable::Irrevocable;
+use secrets::{Scrubber, Secrets};
+
+fn filter(pieces: &[&str]) -> ((String, String), bool) {
+    let mut filter = ReplyFilter::default();
+    let released: Vec<_> = pieces.iter().map(|piece| filter.push(piece)).collect();
+    let (rest, silent) = filter.finish();
+    (released.into_iter().chain([rest]).map(|it| (it.text, it.reasoning)).unzip(), silent)
+}
+
+fn scrub(secrets: &Secrets, pieces: &[&str]) -> String {
+    let mut scrubber = Scrubber::default();
+    let released: String = pieces.iter().map(|piece| scrubber.push(secrets, piece)).collect();
+    released + &scrubber.finish(secrets)
+}
+
+/// Withdraws every third piece. What goes out is the reply, unless the output says that it is not.
+fn deliver(pieces: &[&str]) {
+    let (mut output, mut sent, mut reply) = (Irrevocable::default(), String::new(), String::new());
+    for (at, piece) in pieces.iter().enumerate() {
+        sent += output.push(piece);
+        if at % 3 == 0 {
+            output.withdraw(piece)
+        } else {
+            reply += piece
+        }
+        assert!(!output.is_true() || sent == reply);
+        assert!(output.has_diverged() || sent.starts_with(&reply));
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|input: &str| {
+    let (keys, text) = input.rsplit_once(';').unwrap_or(("", input));
+    let pieces: Vec<_> = text.split('|').collect();
+    let whole = pieces.concat();
+
+    let filtered = filter(&[&whole]);
+    assert_eq!(filter(&pieces), filtered);
+    let ((reply, _), silent) = filtered;
+    assert!(whole.contains(&reply) && (!silent || reply.is_empty()));
+
+    deliver(&pieces);
+
+    let secrets = Secrets::default();
+    keys.split(';').take(4).for_each(|key| secrets.add_answer(key));
+    assert_eq!(scrub(&secrets, &pieces), secrets.scrub(&whole));
+});
