@@ -9,22 +9,26 @@
  *
  * The host reads the manifest from the file, before any of the library's code runs. Its fields are
  * `abi`, `id`, `name`, `version`, `description` and, optionally, `host`, `harnesses`, `providers`,
- * `configSchema` and `contracts.agentToolResultMiddleware`.
+ * `anyProviderWhenNamed`, `configSchema` and `contracts.agentToolResultMiddleware`.
  *
  * These rules hold for every function.
  *
  * Tables.   Each side fetches the other's function tables by name. A released table never changes;
  *           a new ability is a new table, and null means that the other side does not have it.
+ * Structs.  None ever gains a field. What a later version adds comes in JSON or in a new table.
  * Memory.   Nothing changes owner. Whoever receives a pointer copies what it wants to keep.
  * Text.     UTF-8 with a length, not NUL-terminated. Structure is JSON, in which both sides ignore
- *           fields that they do not know.
+ *           fields that they do not know. Its spacing, escapes and order of fields may change, so
+ *           read it with a parser.
  * Calls.    The host gives each call into the plugin an id that is never used again. The plugin
  *           either returns a final status other than TACKROOM_OK, or returns TACKROOM_OK and calls
  *           `complete` exactly once: before it returns or later, on any thread. A second
- *           completion, or any use of the id after it, does nothing and gets TACKROOM_GONE.
+ *           completion, or any use of the id after it, does nothing and gets TACKROOM_GONE. A status
+ *           that is returned has no payload: to say why a call failed, complete it.
  * Threads.  The host calls on any thread, concurrently, and holds no lock while it does. A plugin
  *           may call the host from any thread, inside a call or not.
- * Cancel.   A request: the host stops waiting 2 seconds later, whatever the plugin does.
+ * Cancel.   A request: the plugin winds down and completes the call as TACKROOM_CANCELLED. The
+ *           host stops waiting 2 seconds later, whatever the plugin does.
  * Faults.   No exception or panic may cross the boundary. The host checks for null pointers and
  *           for text that is not UTF-8, and fails the one call. A crash ends the process that the
  *           plugin runs in.
@@ -289,8 +293,8 @@ typedef struct tackroom_completion {
   /**
    * Takes the answer. If this is null, the service runs and its answer is dropped.
    *
-   * Thread:    any, perhaps inside the function that started the service. It should return
-   *            soon, and may call the host.
+   * Thread:    any, perhaps inside the function that started the service. So hold no lock that
+   *            this takes while you start one. It should return soon, and may call the host.
    * Ownership: `payload` is never null and is borrowed for this call.
    * Lifetime:  called exactly once per service, also when the attempt has ended meanwhile, so
    *            this is the place to free `ctx`. Open services complete before `shutdown`.
@@ -319,7 +323,7 @@ typedef struct tackroom_attempt_table {
   /**
    * Reports any other event. `json` has a `type`, and unknown types are ignored:
    * `supersede`, `message_end`, `reasoning {text}`, `plan {text}`, `progress {text}`,
-   * `tool_start {id, name, args}`, `tool_end {id, result: {text, isError}}`,
+   * `tool_start {id, name, args}`, `tool_end {id, result: {text, isError, details, media}}`,
    * `usage {inputTokens, cachedInputTokens, outputTokens}`, `compaction {summary, through}`,
    * `provider_state {state}`.
    *
@@ -382,7 +386,7 @@ typedef struct tackroom_attempt_table {
   /**
    * Stores any JSON value as this harness's binding for the session; `null` clears it. Save it
    * in every attempt whose prompt reached the native thread: that moves its cursor past this
-   * turn. The payload is empty.
+   * turn. The payload is empty; wait for it before you complete the attempt.
    *
    * Thread:    any. Never blocks.
    * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
@@ -541,7 +545,8 @@ typedef struct tackroom_harness_table {
 typedef struct tackroom_reset_table {
   /**
    * Starts a call that forgets a session, `{"session", "binding", "delete"}`, along with any
-   * native thread. With `delete`, nothing of it should stay on disk.
+   * native thread. `binding` is the value that was saved, or null. With `delete`, nothing of the
+   * session should stay on disk.
    *
    * Thread:    any, and concurrently with any other call, an attempt of that session included.
    * Ownership: `json` is the host's.

@@ -7,6 +7,7 @@ use crate::{Message, Usage};
 /// How a turn ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum TurnStatus {
     /// It was answered.
     Ok,

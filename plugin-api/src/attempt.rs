@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::{Endpoint, Media, Sampling, Secret, ThinkingLevel, ToolSpec};
@@ -46,7 +46,8 @@ pub struct Attempt {
     /// Whether that key merely lay in the provider's usual variable, and the configuration does
     /// not name it. A runtime with a login of its own should then keep to the login.
     pub api_key_is_ambient: bool,
-    /// Absent when the runtime's own default applies.
+    /// Absent when the runtime's own default applies, as for a level that this SDK does not know.
+    #[serde(deserialize_with = "known_level")]
     pub thinking: Option<ThinkingLevel>,
     /// The model's context window in tokens.
     pub context_window: u64,
@@ -78,6 +79,10 @@ impl Attempt {
     }
 }
 
+fn known_level<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ThinkingLevel>, D::Error> {
+    Ok(ThinkingLevel::deserialize(Value::deserialize(from)?).ok())
+}
+
 /// A harness's own state for a session, such as a native thread id.
 ///
 /// It is a cache: a harness that finds none, or finds its thread gone, starts again from
@@ -94,6 +99,7 @@ pub struct Binding {
 /// What commands may change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum SandboxMode {
     /// Anything the user could.
     Off,
@@ -120,4 +126,19 @@ pub struct ToolPolicy {
     /// Whether one of those files holds a key or a token. A native tool that cannot be kept from
     /// reading them must then be off.
     pub keys_on_disk: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attempt_from_a_later_host_is_read_with_safe_values() {
+        let read = |json| serde_json::from_str::<Attempt>(json).unwrap();
+        let later =
+            read(r#"{"thinking": "max", "sandbox": "vm", "endpoint": {"api": "x"}, "y": 1}"#);
+        assert_eq!((later.thinking, later.sandbox), (None, SandboxMode::ReadOnly));
+        assert_eq!(later.endpoint.api, Some(crate::ModelApi::Unknown));
+        assert_eq!(read(r#"{"thinking": "xhigh"}"#).thinking, Some(ThinkingLevel::XHigh));
+    }
 }

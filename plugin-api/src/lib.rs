@@ -39,7 +39,14 @@
 //! Each instance has a tokio runtime of its own, so timers, tasks, processes and sockets work as
 //! in any program, and `tracing` events go to the host's log.
 //!
-//! Structs gain fields over time: build them with `..Default::default()`.
+//! # What later versions may change
+//!
+//! - Structs gain fields. Build one with its constructor, or end the literal in
+//!   `..Default::default()`, and end a pattern in `..`.
+//! - An enum that is `#[non_exhaustive]` gains variants. Any other never does, and no variant
+//!   gains a field.
+//! - Traits gain only methods that have a default.
+//! - [`bridge`], and whatever is marked "for hosts", may change in any way.
 
 mod agent_end;
 mod ask;

@@ -30,6 +30,7 @@ impl fmt::Debug for Secret {
 
 /// The wire protocol of a model endpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum ModelApi {
     /// OpenAI Chat Completions, which most local servers speak too.
     #[serde(rename = "openai-completions")]
@@ -83,6 +84,7 @@ pub struct ModelQuery {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "the names are the levels")]
+#[non_exhaustive]
 pub enum ThinkingLevel {
     Off,
     Minimal,
@@ -93,7 +95,7 @@ pub enum ThinkingLevel {
 }
 
 impl ThinkingLevel {
-    /// Every level, from the least thinking to the most.
+    /// For hosts: every level, from the least thinking to the most.
     pub const ALL: [Self; 6] =
         [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh];
 

@@ -20,6 +20,17 @@ pub struct ToolSpec {
     pub read_only: bool,
 }
 
+impl ToolSpec {
+    /// A tool that needs approval.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), input_schema, read_only: false }
+    }
+}
+
 /// A model's request to run a tool.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

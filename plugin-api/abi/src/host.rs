@@ -104,8 +104,8 @@ pub struct Completion {
     pub ctx: *mut c_void,
     /// Takes the answer. If this is null, the service runs and its answer is dropped.
     ///
-    /// Thread:    any, perhaps inside the function that started the service. It should return
-    ///            soon, and may call the host.
+    /// Thread:    any, perhaps inside the function that started the service. So hold no lock that
+    ///            this takes while you start one. It should return soon, and may call the host.
     /// Ownership: `payload` is never null and is borrowed for this call.
     /// Lifetime:  called exactly once per service, also when the attempt has ended meanwhile, so
     ///            this is the place to free `ctx`. Open services complete before `shutdown`.
@@ -131,7 +131,7 @@ pub struct AttemptTable {
     pub emit_text: unsafe extern "C" fn(host: *mut c_void, attempt: u64, text: Str) -> Status,
     /// Reports any other event. `json` has a `type`, and unknown types are ignored:
     /// `supersede`, `message_end`, `reasoning {text}`, `plan {text}`, `progress {text}`,
-    /// `tool_start {id, name, args}`, `tool_end {id, result: {text, isError}}`,
+    /// `tool_start {id, name, args}`, `tool_end {id, result: {text, isError, details, media}}`,
     /// `usage {inputTokens, cachedInputTokens, outputTokens}`, `compaction {summary, through}`,
     /// `provider_state {state}`.
     ///
@@ -176,7 +176,7 @@ pub struct AttemptTable {
         unsafe extern "C" fn(host: *mut c_void, attempt: u64, json: Str, completion: Completion),
     /// Stores any JSON value as this harness's binding for the session; `null` clears it. Save it
     /// in every attempt whose prompt reached the native thread: that moves its cursor past this
-    /// turn. The payload is empty.
+    /// turn. The payload is empty; wait for it before you complete the attempt.
     ///
     /// Thread:    any. Never blocks.
     /// Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.

@@ -42,7 +42,8 @@ pub struct HarnessTable {
 #[derive(Debug, Clone, Copy, StableAbi)]
 pub struct ResetTable {
     /// Starts a call that forgets a session, `{"session", "binding", "delete"}`, along with any
-    /// native thread. With `delete`, nothing of it should stay on disk.
+    /// native thread. `binding` is the value that was saved, or null. With `delete`, nothing of the
+    /// session should stay on disk.
     ///
     /// Thread:    any, and concurrently with any other call, an attempt of that session included.
     /// Ownership: `json` is the host's.

@@ -36,6 +36,7 @@ const UNLIMITED: [&str; 3] =
 
 /// All that a process cannot change once it has started.
 #[derive(PartialEq)]
+#[cfg_attr(feature = "fuzzing", derive(Default))]
 pub struct Launch {
     path: PathBuf,
     workspace: PathBuf,
@@ -76,7 +77,7 @@ impl Launch {
                 ThinkingLevel::Low => (Some("low"), 4096),
                 ThinkingLevel::Medium => (Some("medium"), 10_240),
                 ThinkingLevel::High => (Some("high"), 20_480),
-                ThinkingLevel::XHigh => (Some("xhigh"), 31_999),
+                _ => (Some("xhigh"), 31_999),
             };
             arguments.extend(effort.into_iter().flat_map(|it| ["--effort", it]).map(str::to_owned));
             set(&mut env, "MAX_THINKING_TOKENS", budget);

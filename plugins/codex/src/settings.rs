@@ -170,7 +170,7 @@ fn sandbox(attempt: &Attempt) -> (&'static str, &'static str) {
     match attempt.sandbox {
         SandboxMode::Off => ("danger-full-access", "dangerFullAccess"),
         SandboxMode::WorkspaceWrite => ("workspace-write", "workspaceWrite"),
-        SandboxMode::ReadOnly => ("read-only", "readOnly"),
+        _ => ("read-only", "readOnly"),
     }
 }
 

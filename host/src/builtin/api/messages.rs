@@ -61,7 +61,7 @@ fn set_thinking(body: &mut Value, request: &Request<'_>) {
         Some(ThinkingLevel::Low) => ("low", 2048),
         Some(ThinkingLevel::Medium) => ("medium", 8192),
         Some(ThinkingLevel::High) => ("high", 16_384),
-        Some(ThinkingLevel::XHigh) => ("xhigh", 23_808),
+        Some(_) => ("xhigh", 23_808),
     };
     let adaptive = is_adaptive(&request.attempt.model);
     let usual = if adaptive { 32_000 } else { 8192 + budget };

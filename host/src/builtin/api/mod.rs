@@ -26,7 +26,7 @@ impl Api {
             ModelApi::OpenAiCompletions => Some(Self::Chat),
             ModelApi::OpenAiResponses => Some(Self::Responses),
             ModelApi::AnthropicMessages => Some(Self::Messages),
-            ModelApi::Unknown => None,
+            _ => None,
         }
     }
 

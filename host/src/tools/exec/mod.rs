@@ -37,7 +37,7 @@ pub(super) fn spec(mode: SandboxMode) -> ToolSpec {
     let bounds = match mode {
         SandboxMode::Off => "",
         SandboxMode::WorkspaceWrite => " It may write only in the workspace and in $TMPDIR.",
-        SandboxMode::ReadOnly => " It may read files and not write any.",
+        _ => " It may read files and not write any.",
     };
     ToolSpec {
         name: NAME.to_owned(),
