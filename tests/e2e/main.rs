@@ -27,6 +27,8 @@ mod embedding;
 mod exec;
 mod fallback;
 mod forgetting;
+mod frozen_abi;
+mod frozen_files;
 mod guide;
 mod handover;
 mod install;

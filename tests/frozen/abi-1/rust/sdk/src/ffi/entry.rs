@@ -1,0 +1,160 @@
+use std::any::Any;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, join_all};
+use serde_json::json;
+use tackroom_abi::{self as abi, Status};
+use tokio::runtime::Runtime;
+
+use super::calls::Calls;
+use super::host::HostLink;
+use super::tables::{Object, get_table};
+use super::view::{lend, text};
+use crate::{Failure, PluginApi, Register};
+
+const SHUTDOWN_WORK: Duration = Duration::from_secs(2);
+const SHUTDOWN_THREADS: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub struct LinkedPlugin {
+    manifest: &'static str,
+    entry: abi::Entry,
+}
+
+impl LinkedPlugin {
+    #[doc(hidden)]
+    pub const fn new(manifest: &'static [u8], entry: abi::Entry) -> Self {
+        match std::str::from_utf8(manifest.split_at(manifest.len() - 1).0) {
+            Ok(manifest) => Self { manifest, entry },
+            Err(_) => panic!("the manifest is not UTF-8"),
+        }
+    }
+
+    pub fn manifest(&self) -> &'static str {
+        self.manifest
+    }
+
+    pub fn entry(&self) -> abi::Entry {
+        super::log::share_the_hosts_tracing();
+        self.entry
+    }
+}
+
+pub(super) struct Instance {
+    pub(super) calls: Arc<Calls>,
+    objects: Vec<Arc<dyn Any + Send + Sync>>,
+    shutdown: Vec<BoxFuture<'static, ()>>,
+    runtime: Runtime,
+}
+
+#[doc(hidden)]
+pub unsafe fn enter(
+    host: *const abi::Host,
+    plugin: *mut abi::Plugin,
+    register: Register,
+) -> Status {
+    // SAFETY: the caller's promise; `info` is used only until the entry returns.
+    let (link, info) = unsafe { (HostLink::new(&*host), text((*host).info)) };
+    let Some(link) = link else { return abi::TACKROOM_UNSUPPORTED };
+    // Starting the runtime panics where the system has no thread to spare.
+    let started = catch_unwind(AssertUnwindSafe(|| Instance::start(link, info, register)));
+    match started.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic))) {
+        Ok(instance) => {
+            let ctx = Box::into_raw(Box::new(instance)).cast();
+            let filled = abi::Plugin { ctx, get_table: Some(get_table), shutdown: Some(shutdown) };
+            // SAFETY: the host lends `plugin` to be filled in.
+            unsafe { plugin.write(filled) };
+            abi::TACKROOM_OK
+        }
+        // SAFETY: the reason is lent for the length of the call.
+        Err(failure) => unsafe { (link.registry.refuse)(link.ctx(), lend(&failure.message)) },
+    }
+}
+
+impl Instance {
+    fn start(link: HostLink, info: &str, register: Register) -> Result<Self, Failure> {
+        super::log::forward_tracing(link);
+        // At least two threads, so that one task that never yields does not stop all the others.
+        let threads = std::thread::available_parallelism().map_or(2, |n| n.get().clamp(2, 4));
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .max_blocking_threads(1 << 16)
+            .thread_name("tackroom-plugin")
+            .enable_all()
+            .build()?;
+        let calls = Calls::new(link, runtime.handle().clone());
+        let mut instance = Self { calls, objects: Vec::new(), shutdown: Vec::new(), runtime };
+        let registered = catch_unwind(AssertUnwindSafe(|| {
+            let handle = instance.runtime.handle().clone();
+            let _runtime = handle.enter();
+            let mut api = PluginApi::new(serde_json::from_str(info)?);
+            register(&mut api)?;
+            instance.announce(link, api);
+            Ok(())
+        }));
+        match registered.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic))) {
+            Ok(()) => Ok(instance),
+            Err(failure) => {
+                instance.runtime.shutdown_background();
+                Err(failure)
+            }
+        }
+    }
+
+    fn announce(&mut self, link: HostLink, api: PluginApi) {
+        let (table, host) = (link.registry, link.ctx());
+        // SAFETY: each text is lent for its call, and each object lives as long as the instance.
+        unsafe {
+            for provider in api.providers {
+                (table.register_provider)(host, lend(&json!(provider).to_string()));
+            }
+            for harness in api.harnesses {
+                let json = json!(harness.info()).to_string();
+                (table.register_agent_harness)(host, self.keep(harness), lend(&json));
+            }
+            for middleware in api.middleware {
+                let json = json!({ "tools": middleware.tools() }).to_string();
+                let object = self.keep(middleware);
+                (table.register_agent_tool_result_middleware)(host, object, lend(&json));
+            }
+            for tool in api.tools {
+                let json = json!(tool.spec()).to_string();
+                (table.register_tool)(host, self.keep(tool), lend(&json));
+            }
+            for hook in api.hooks {
+                (table.on_agent_end)(host, self.keep(hook));
+            }
+        }
+        self.shutdown = api.shutdown;
+    }
+
+    fn keep<T: ?Sized + Send + Sync + 'static>(&mut self, value: Arc<T>) -> *mut c_void {
+        let object = Arc::new(Object { calls: Arc::clone(&self.calls), value });
+        let address = ptr::from_ref(&*object).cast_mut().cast();
+        self.objects.push(object);
+        address
+    }
+
+    fn end(self) {
+        let Self { objects, shutdown, runtime, .. } = self;
+        runtime.block_on(async move {
+            // Each in a task, so that one that panics or blocks does not cost the others their turn.
+            let work = join_all(shutdown.into_iter().map(tokio::spawn));
+            let _ = tokio::time::timeout(SHUTDOWN_WORK, work).await;
+            drop(objects);
+        });
+        runtime.shutdown_timeout(SHUTDOWN_THREADS);
+    }
+}
+
+unsafe extern "C" fn shutdown(ctx: *mut c_void) {
+    // SAFETY: `ctx` is the box that the entry made, and the host shuts an instance down once,
+    // while none of its other functions runs.
+    let instance = unsafe { Box::from_raw(ctx.cast::<Instance>()) };
+    // A panic has been printed by now, and there is nobody else to tell.
+    let _ = catch_unwind(AssertUnwindSafe(|| instance.end()));
+}

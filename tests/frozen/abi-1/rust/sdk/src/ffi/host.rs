@@ -1,0 +1,155 @@
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tackroom_abi::{self as abi, Status, Table};
+use tokio::sync::oneshot;
+
+use super::view::{self, lend};
+use crate::Event;
+use crate::bridge::{Reply, Service, TurnHost};
+
+#[derive(Clone, Copy)]
+pub(super) struct HostLink {
+    ctx: *mut c_void,
+    pub(super) registry: &'static abi::RegistryTable,
+    pub(super) log: &'static abi::LogTable,
+    call: &'static abi::CallTable,
+    attempt: &'static abi::AttemptTable,
+    plan: &'static abi::PlanTable,
+}
+
+// SAFETY: `ctx` is opaque, and every host function may be called from any thread.
+unsafe impl Send for HostLink {}
+// SAFETY: as above.
+unsafe impl Sync for HostLink {}
+
+impl HostLink {
+    pub(super) unsafe fn new(host: &abi::Host) -> Option<Self> {
+        unsafe fn table<T: Table>(host: &abi::Host) -> Option<&'static T> {
+            // SAFETY: a table's name fixes its type, and the host's tables live for ever.
+            unsafe { (host.get_table)(host.ctx, T::NAME.as_ptr()).cast::<T>().as_ref() }
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            Some(Self {
+                ctx: host.ctx,
+                registry: table(host)?,
+                log: table(host)?,
+                call: table(host)?,
+                attempt: table(host)?,
+                plan: table(host)?,
+            })
+        }
+    }
+
+    pub(super) fn ctx(&self) -> *mut c_void {
+        self.ctx
+    }
+
+    pub(super) fn complete(&self, call: u64, reply: &Reply) {
+        // SAFETY: the payload is lent for the length of the call.
+        view::with_payload(reply, |payload| unsafe {
+            (self.call.complete)(self.ctx, call, reply.status, payload)
+        });
+    }
+
+    pub(super) fn should_stop(&self, call: u64) -> bool {
+        // SAFETY: `state` takes any id at any time.
+        unsafe { (self.call.state)(self.ctx, call) != abi::TACKROOM_OK }
+    }
+}
+
+pub(super) struct AttemptLink {
+    pub(super) host: HostLink,
+    pub(super) attempt: u64,
+}
+
+impl TurnHost for AttemptLink {
+    fn emit(&self, event: Event) {
+        if let Event::Text { text } = &event {
+            return self.emit_text(text);
+        }
+        let json = serde_json::json!(event).to_string();
+        // SAFETY: the text is lent for the length of the call.
+        unsafe { (self.host.attempt.emit)(self.host.ctx, self.attempt, lend(&json)) };
+    }
+
+    fn emit_text(&self, text: &str) {
+        // SAFETY: the text is lent for the length of the call.
+        unsafe { (self.host.attempt.emit_text)(self.host.ctx, self.attempt, lend(text)) };
+    }
+
+    fn request(&self, service: Service, json: &str) -> BoxFuture<'static, Reply> {
+        let (table, plan) = (self.host.attempt, self.host.plan);
+        let start = match service {
+            Service::CallTool => table.call_tool,
+            Service::RequestApproval => table.request_approval,
+            Service::AskUser => table.ask_user,
+            Service::ReadHistory => table.read_history,
+            Service::SaveBinding => table.save_binding,
+            Service::NormalizeTools => plan.normalize_tools,
+            Service::LogToolDiagnostics => plan.log_tool_diagnostics,
+            Service::ResolveTranscriptPolicy => plan.resolve_transcript_policy,
+            Service::IsSilentPayload => plan.is_silent_payload,
+            Service::ClassifyRunResult => plan.classify_run_result,
+            Service::Observability => plan.observability,
+        };
+        let (sender, receiver) = oneshot::channel();
+        let ticket = NEXT_TICKET.fetch_add(1, Ordering::Relaxed);
+        WAITING.lock().insert(ticket, sender);
+        let open = OpenService { host: self.host, attempt: self.attempt, ticket };
+        let completion = abi::Completion { ctx: open.ctx(), done: Some(done) };
+        // SAFETY: the text is lent for the length of the call, and `ctx` is only a number.
+        unsafe { start(self.host.ctx, self.attempt, lend(json), completion) };
+        Box::pin(async move {
+            let _open = open;
+            receiver.await.unwrap_or_else(|_| Reply::status(abi::TACKROOM_GONE))
+        })
+    }
+}
+
+static WAITING: Mutex<BTreeMap<usize, oneshot::Sender<Reply>>> = Mutex::new(BTreeMap::new());
+static NEXT_TICKET: AtomicUsize = AtomicUsize::new(1);
+
+struct OpenService {
+    host: HostLink,
+    attempt: u64,
+    ticket: usize,
+}
+
+impl OpenService {
+    fn ctx(&self) -> *mut c_void {
+        std::ptr::without_provenance_mut(self.ticket)
+    }
+}
+
+impl Drop for OpenService {
+    fn drop(&mut self) {
+        let unanswered = WAITING.lock().remove(&self.ticket);
+        if unanswered.is_some() {
+            // SAFETY: `withdraw` only compares its arguments.
+            unsafe { (self.host.attempt.withdraw)(self.host.ctx, self.attempt, self.ctx()) };
+        }
+    }
+}
+
+unsafe extern "C" fn done(ctx: *mut c_void, status: Status, payload: *const abi::Payload) {
+    let Some(sender) = WAITING.lock().remove(&ctx.addr()) else { return };
+    // SAFETY: the host lends a valid payload for this call, and all of it is copied.
+    let reply = unsafe {
+        let payload = &*payload;
+        Reply {
+            status,
+            text: view::text(payload.text).to_owned(),
+            json: view::text(payload.json).to_owned(),
+            media: view::copy_media(payload.media, payload.media_len),
+        }
+    };
+    // Sending runs a waker, which an author may have written. The receiver is gone if its future
+    // was dropped a moment ago.
+    let _ = catch_unwind(AssertUnwindSafe(|| sender.send(reply)));
+}
