@@ -32,6 +32,7 @@ mod forget;
 #[doc(hidden)]
 pub mod home;
 mod host;
+mod http_client;
 mod mcp;
 #[doc(hidden)]
 pub mod models;

@@ -35,6 +35,7 @@ mod install;
 mod languages;
 mod linked;
 mod loading;
+mod manual;
 mod mcp;
 mod mcp_everything;
 mod mcp_faults;

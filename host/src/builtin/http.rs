@@ -1,8 +1,6 @@
 //! Posts a request to a model endpoint, and reads the events that come back.
 
-use std::error::Error;
 use std::io;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use eventsource_stream::{EventStreamError, Eventsource as _};
@@ -18,9 +16,9 @@ use tokio_util::io::StreamReader;
 
 use super::api::Api;
 use super::fault::Fault;
-use crate::models::OFFICIAL;
+use crate::config::OFFICIAL;
+use crate::http_client::{causes, http_client, is_local};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 const MAX_ERROR_BODY: u64 = 64 << 10;
 const MAX_EVENT: usize = 16 << 20;
 
@@ -38,30 +36,6 @@ impl Clients {
         // A redirect would carry keys in custom headers to another host.
         pool.get_or_try_init(|| http_client(url, redirect::Policy::none())).await
     }
-}
-
-fn is_local(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost"
-        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
-}
-
-/// A client for addresses like this one.
-pub(crate) async fn http_client(url: &Url, redirects: redirect::Policy) -> Result<Client, Failure> {
-    // An embedder may have chosen a provider already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    drop(rustls::crypto::ring::default_provider().install_default());
-    let builder = Client::builder()
-        .user_agent(concat!("tackroom/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_LIMIT)
-        .redirect(redirects);
-    let builder = if is_local(url) { builder.no_proxy() } else { builder };
-    let built = if url.scheme() == "https" {
-        tokio::task::spawn_blocking(|| builder.build()).await.map_err(Failure::harness)?
-    } else {
-        builder.tls_certs_only([]).build()
-    };
-    built.map_err(|error| Failure::harness(causes(&error)))
 }
 
 /// Where an attempt's requests go, and how they prove who sends them.
@@ -177,9 +151,4 @@ fn events(response: Response) -> Events {
         _ => Fault::new(FailureKind::ModelError, "sent something other than an event stream"),
     });
     events.boxed()
-}
-
-pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

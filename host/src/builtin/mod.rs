@@ -21,7 +21,6 @@ use tackroom_plugin_api::{
 
 use crate::registry::{BUILTIN, HarnessEntry};
 use context::Context;
-pub(crate) use http::{causes, http_client};
 use model::Model;
 
 /// The runtime, as the registry holds it.

@@ -130,7 +130,9 @@ fn message(stored: &StoredMessage) -> String {
     let message = &stored.message;
     let speaker = match message.role {
         Role::User => "user".to_owned(),
-        Role::Assistant if stored.partial => "assistant (unfinished)".to_owned(),
+        Role::Assistant if stored.partial && message.tool_calls.is_empty() => {
+            "assistant (unfinished)".to_owned()
+        }
         Role::Assistant => "assistant".to_owned(),
         Role::Tool => format!("tool {}", message.tool_name.as_deref().unwrap_or_default()),
     };

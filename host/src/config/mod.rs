@@ -10,6 +10,7 @@ mod expand;
 mod mcp;
 mod place;
 mod problem;
+mod providers;
 mod rules;
 mod schema;
 mod shape;
@@ -31,6 +32,7 @@ pub use place::{KeyPath, Place, Step};
 use problem::Report;
 pub(crate) use problem::nearest;
 pub use problem::{ConfigError, Problem};
+pub(crate) use providers::{OFFICIAL, split_reference};
 pub use schema::*;
 
 /// The largest configuration file, in bytes.
@@ -149,7 +151,7 @@ impl Config {
         let source = Source::new(path, text.strip_prefix('\u{feff}').unwrap_or(text));
         let mut report = Report::new(&source);
         let mut secrets = Secrets::default();
-        for provider in crate::models::OFFICIAL {
+        for provider in OFFICIAL {
             secrets.add_variable(provider.key_variable, env);
         }
 

@@ -8,7 +8,6 @@ use tackroom_plugin_api::Secret;
 use super::place::Source;
 use super::problem::Report;
 use super::*;
-use crate::models::ModelRef;
 
 /// Checks `config` and brings it into its one spelling.
 pub(super) fn apply(config: &mut Config, file: &Path, env: Env<'_>, report: &mut Report) {
@@ -155,7 +154,7 @@ impl Rules<'_, '_> {
 
     /// Checks the form alone: which providers exist is known once the plugins have loaded.
     fn model(&mut self, text: &str, key: &KeyPath) {
-        if ModelRef::split(text).is_err() {
+        if super::split_reference(text).is_none() {
             let message = format!("{text:?} is not a model reference");
             self.report.add(key, message, "Write it as `provider/model`");
         }

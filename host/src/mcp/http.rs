@@ -12,8 +12,8 @@ use rmcp::transport::streamable_http_client::{
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 
 use super::MAX_MESSAGE;
-use crate::builtin::{causes, http_client};
 use crate::config::McpServer;
+use crate::http_client::{causes, http_client};
 
 const MAX_REDIRECTS: usize = 5;
 /// How often in a row a broken stream of events is asked to go on.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use tackroom_plugin_api::{Endpoint, ModelApi, Secret};
 
-use super::{Auth, DEFAULT_CONTEXT_WINDOW, ModelError, ModelRef, OFFICIAL, ResolvedModel};
+use super::{Auth, DEFAULT_CONTEXT_WINDOW, ModelError, ModelRef, ResolvedModel};
+use crate::config::OFFICIAL;
 use crate::config::{Agent, Config, Env, ModelConfig, ProviderConfig, fold_id, nearest};
 use crate::registry::{ProviderEntry, runtime_id};
 

@@ -14,40 +14,10 @@ use tackroom_plugin_api::{Endpoint, ModelApi, ModelQuery, Secret};
 pub use catalog::Catalog;
 pub use listing::{Listing, ModelListing, ProviderListing};
 
-use crate::config::{Cost, InputKind, fold_id};
+use crate::config::{Cost, InputKind, split_reference};
 
 /// The context window of a model for which nothing states one.
 pub const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;
-
-/// A provider that exists without configuration.
-pub(crate) struct Official {
-    pub id: &'static str,
-    label: &'static str,
-    base_url: &'static str,
-    api: ModelApi,
-    /// What stand-ins at another address usually speak.
-    custom_api: ModelApi,
-    pub key_variable: &'static str,
-}
-
-pub(crate) const OFFICIAL: [Official; 2] = [
-    Official {
-        id: "anthropic",
-        label: "Anthropic",
-        base_url: "https://api.anthropic.com",
-        api: ModelApi::AnthropicMessages,
-        custom_api: ModelApi::AnthropicMessages,
-        key_variable: "ANTHROPIC_API_KEY",
-    },
-    Official {
-        id: "openai",
-        label: "OpenAI",
-        base_url: "https://api.openai.com/v1",
-        api: ModelApi::OpenAiResponses,
-        custom_api: ModelApi::OpenAiCompletions,
-        key_variable: "OPENAI_API_KEY",
-    },
-];
 
 /// `provider/model`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,15 +31,7 @@ pub struct ModelRef {
 impl ModelRef {
     /// The provider, if `text` names one, and the model id.
     pub(crate) fn split(text: &str) -> Result<(Option<String>, &str), ModelError> {
-        let (provider, model) = match text.split_once('/') {
-            Some((provider, model)) => (Some(fold_id(provider)), model.trim()),
-            None => (None, text.trim()),
-        };
-        let blank = provider.as_deref() == Some("") || matches!(model, "" | "*");
-        if blank || text.trim().contains(char::is_control) {
-            return Err(ModelError::Invalid(text.to_owned()));
-        }
-        Ok((provider, model))
+        split_reference(text).ok_or_else(|| ModelError::Invalid(text.to_owned()))
     }
 }
 

@@ -9,8 +9,9 @@ use crate::boundary::watch::Function;
 use crate::check::Job;
 use crate::check::stage::Target;
 use crate::check::subject::{Pending, Step, Subject, each, fail, judge, non_ascii, skip, written};
+use crate::config::OFFICIAL;
 use crate::config::{Config, process_env};
-use crate::models::{Catalog, ModelRef, OFFICIAL, ResolvedModel};
+use crate::models::{Catalog, ModelRef, ResolvedModel};
 
 const LIMIT: Duration = Duration::from_secs(5);
 const NO_HARNESS: &str = "it registers no harness";
