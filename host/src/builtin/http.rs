@@ -1,7 +1,6 @@
 //! Posts a request to a model endpoint, and reads the events that come back.
 
 use std::io;
-use std::time::Duration;
 
 use eventsource_stream::{EventStreamError, Eventsource as _};
 use futures_util::stream::{self, BoxStream};

@@ -9,7 +9,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
-use tackroom_plugin_api::{Endpoint, ModelApi, ModelQuery, Secret};
+use tackroom_plugin_api::{Endpoint, ModelQuery, Secret};
 
 pub use catalog::Catalog;
 pub use listing::{Listing, ModelListing, ProviderListing};
