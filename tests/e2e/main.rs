@@ -7,6 +7,8 @@ mod boundary;
 mod builtin;
 mod builtin_context;
 mod builtin_faults;
+#[cfg(target_os = "linux")]
+mod campaign;
 mod chat;
 mod check;
 mod check_agents;

@@ -1,0 +1,212 @@
+//! One home, the hosts on it, and their processes.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::load::{self, Load, Outcome, PROVIDERS};
+use crate::support::http::TOKEN;
+use crate::support::model::{Api, ModelServer};
+use crate::support::server::Server;
+use crate::support::{Ran, Room, Running, built, json, wait_until};
+
+const KEY: &str = "made-up-model-key";
+const PASSWORD: &str = "made-up-9f8e7d6c5b4a";
+/// The host masks the first two because it knows them, and `redact` the third by its look.
+pub const SECRETS: [&str; 3] = [KEY, TOKEN, PASSWORD];
+
+pub struct Site {
+    pub load: Load,
+    servers: BTreeMap<usize, Server>,
+    pub model: ModelServer,
+    /// All that ended processes have printed.
+    pub log: String,
+    /// A command line that every host is started through.
+    wrapper: &'static [&'static str],
+    pub room: Room,
+}
+
+impl Site {
+    /// A site whose clients wait for `hosts` hosts to be started.
+    pub fn new(mut room: Room, hosts: usize, wrapper: &'static [&'static str]) -> Self {
+        let model = ModelServer::answering(load::model);
+        let providers = PROVIDERS.into_iter().zip(Api::ALL.map(|api| model.provider(api)));
+        assert_eq!(model.provider(Api::Chat)["apiKey"], KEY);
+        room.configure(json!({
+            "models": { "providers": providers.collect::<BTreeMap<_, _>>() },
+            "tools": { "approval": "allow" },
+            "plugins": { "entries": { "redact": { "enabled": true } } },
+        }));
+        room.write("secrets", format!("{KEY}\n{TOKEN}\nDATABASE_PASSWORD={PASSWORD}\n"));
+        room.write("effects", "");
+        // A killed host leaves the temporary folders of its running commands.
+        let temporary = room.scratch.path().join("tmp");
+        fs::create_dir(&temporary).unwrap();
+        room.set_env("TMPDIR", temporary.to_str().unwrap());
+        room.set_env("PATH", "/usr/bin:/bin");
+        room.set_env("TACKROOM_TOKEN", TOKEN);
+        room.set_env("TACKROOM_ISOLATION", "worker");
+        let (load, servers) = (Load::start(hosts), BTreeMap::new());
+        let site = Self { load, servers, model, log: String::new(), wrapper, room };
+        let mut strip = Command::new("strip");
+        assert!(
+            strip.arg(built("script")).arg("-o").arg(site.plugin()).status().unwrap().success()
+        );
+        site
+    }
+
+    pub fn plugin(&self) -> PathBuf {
+        self.room.home.join("plugins/script.so")
+    }
+
+    fn launch(&self, arguments: &[&str]) -> Running {
+        let plain = self.room.command(arguments);
+        let mut command = Command::new("/usr/bin/env");
+        command.args(self.wrapper).arg(plain.get_program()).args(arguments).env_clear();
+        command.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.current_dir(&self.room.workspace);
+        Running::start(command)
+    }
+
+    fn collect(&mut self, process: Running) -> Ran {
+        let ran = process.wait();
+        self.log.extend([ran.stdout.as_str(), &ran.stderr]);
+        ran
+    }
+
+    pub fn run(&mut self, arguments: &[&str]) -> Ran {
+        self.collect(self.launch(arguments))
+    }
+
+    pub fn spawn(&self) -> Running {
+        let workspace = self.room.workspace.to_str().unwrap();
+        self.launch(&["serve", "--listen", "0", "--workspace", workspace])
+    }
+
+    pub fn start(&mut self, host: usize) {
+        let server = Server::ready(self.spawn());
+        self.load.ledger.lock().addresses.insert(host, server.address.clone());
+        self.servers.insert(host, server);
+    }
+
+    /// Starts a host that may refuse to, and says whether it finished a turn.
+    pub fn tries_to_serve(&mut self) -> bool {
+        let process = self.spawn();
+        let is_zombie =
+            || fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap().contains(") Z ");
+        wait_until("it listens or ends", || process.stdout().contains('\n') || is_zombie());
+        if is_zombie() {
+            let ran = self.collect(process);
+            assert!(matches!(ran.code, Some(1..100)) && !ran.stderr.is_empty(), "{ran:#?}");
+            return false;
+        }
+        let server = Server::ready(process);
+        let socket = TcpStream::connect(&server.address).unwrap();
+        let id = format!("trial{}", self.log.len());
+        let outcome = load::take_turn(socket, 1, usize::MAX / 2, &id);
+        assert_ne!(outcome, Outcome::Cut);
+        self.bury(server.process);
+        outcome == Outcome::Finished
+    }
+
+    pub fn server(&self, host: usize) -> &Server {
+        &self.servers[&host]
+    }
+
+    pub fn pid(&self, host: usize) -> Pid {
+        Pid::from_raw(self.server(host).process.id() as i32).unwrap()
+    }
+
+    fn withdraw(&mut self, host: usize) -> Running {
+        self.load.ledger.lock().addresses.remove(&host);
+        self.servers.remove(&host).unwrap().process
+    }
+
+    pub fn bury(&mut self, process: Running) {
+        process.signal(Signal::KILL);
+        let ran = self.collect(process);
+        assert_eq!(ran.code, None, "it had ended by itself: {ran:#?}");
+    }
+
+    pub fn kill(&mut self, host: usize) {
+        let process = self.withdraw(host);
+        self.bury(process);
+    }
+
+    pub fn kill_all(&mut self) {
+        while let Some(&host) = self.servers.keys().next() {
+            self.kill(host);
+        }
+    }
+
+    /// Stops a host in good order once its clients have their answers.
+    pub fn stop(&mut self, host: usize) {
+        let process = self.withdraw(host);
+        wait_until("the turns end", || !self.load.waiting(|_| true));
+        process.signal(Signal::TERM);
+        self.collect(process).ok();
+    }
+
+    /// The living workers among a host's children.
+    pub fn workers(&self, host: usize) -> Vec<Pid> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.server(host).process.id()));
+        let read = |path: PathBuf| fs::read_to_string(path).unwrap_or_default();
+        let children: String =
+            threads.unwrap().flatten().map(|it| read(it.path().join("children"))).collect();
+        let is_worker = |id: &&str| read(format!("/proc/{id}/cmdline").into()).contains("__worker");
+        let workers = children.split_whitespace().filter(is_worker);
+        workers.filter_map(|id| Pid::from_raw(id.parse().unwrap())).collect()
+    }
+
+    pub fn kill_workers(&self, host: usize) {
+        let mut killed = Vec::new();
+        wait_until("a worker is killed", || {
+            killed = self.workers(host);
+            killed.retain(|&worker| kill_process(worker, Signal::KILL).is_ok());
+            !killed.is_empty()
+        });
+        wait_until("it has died", || !self.workers(host).iter().any(|it| killed.contains(it)));
+    }
+
+    /// Every process that works in the room, whoever its parent is by now.
+    pub fn processes(&self) -> Vec<Pid> {
+        let root = self.room.workspace.parent().unwrap();
+        let all = fs::read_dir("/proc").unwrap().flatten();
+        all.filter(|it| fs::read_link(it.path().join("cwd")).is_ok_and(|cwd| cwd.starts_with(root)))
+            .filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?))
+            .collect()
+    }
+
+    /// The id of a turn for each time that its command ran.
+    pub fn effects(&self) -> Vec<String> {
+        self.room.read("effects").unwrap().lines().map(str::to_owned).collect()
+    }
+
+    /// Grows by one when a command runs, and when a turn ends.
+    pub fn progress(&self) -> u64 {
+        let effects = fs::metadata(self.room.workspace.join("effects")).unwrap().len();
+        effects / "turn000000\n".len() as u64 + self.load.ended()
+    }
+
+    /// Waits until every session has taken its next turn.
+    #[track_caller]
+    pub fn recovers(&self) {
+        let first = self.load.ledger.lock().turns.len();
+        wait_until("every session takes its next turn", || self.load.all_finished_after(first));
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.load.ledger.lock().addresses.clear();
+        if std::thread::panicking() {
+            for turn in self.load.ledger.lock().turns.iter().rev().take(12) {
+                eprintln!("{} in {}-{}: {:?}", turn.id, turn.lane, turn.session, turn.outcome);
+            }
+        }
+    }
+}
