@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use serde_json::json;
-use tackroom_plugin_api::{Provider, ProviderModel};
+use tackroom_plugin_api::{ModelApi, Provider, ProviderModel};
 
 use super::*;
 use crate::config::Config;
