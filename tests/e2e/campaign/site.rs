@@ -172,11 +172,17 @@ impl Site {
         wait_until("it has died", || !self.workers(host).iter().any(|it| killed.contains(it)));
     }
 
-    /// Every process that works in the room, whoever its parent is by now.
+    /// Every process of the site, whoever its parent is by now. Most work in the workspace. The
+    /// keeper of a command leaves it, but has the host's arguments, which name it.
     pub fn processes(&self) -> Vec<Pid> {
-        let root = self.room.workspace.parent().unwrap();
+        let workspace = self.room.workspace.to_str().unwrap();
+        let is_ours = |process: PathBuf| {
+            fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(workspace))
+                || fs::read_to_string(process.join("cmdline"))
+                    .is_ok_and(|it| it.contains(workspace))
+        };
         let all = fs::read_dir("/proc").unwrap().flatten();
-        all.filter(|it| fs::read_link(it.path().join("cwd")).is_ok_and(|cwd| cwd.starts_with(root)))
+        all.filter(|it| is_ours(it.path()))
             .filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?))
             .collect()
     }
@@ -206,6 +212,10 @@ impl Drop for Site {
         if std::thread::panicking() {
             for turn in self.load.ledger.lock().turns.iter().rev().take(12) {
                 eprintln!("{} in {}-{}: {:?}", turn.id, turn.lane, turn.session, turn.outcome);
+            }
+            self.servers.clear();
+            for left in self.processes() {
+                let _ = kill_process(left, Signal::KILL);
             }
         }
     }
