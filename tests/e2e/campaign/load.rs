@@ -25,9 +25,11 @@ pub fn is_scripted(lane: usize) -> bool {
     lane.is_multiple_of(2)
 }
 
-/// A command that can be counted, shows the secrets, and leaves a process for the host to end.
+/// A command that can be counted, shows the secrets, and leaves a process for the host to end. It
+/// lasts long enough for kills to land in it.
 fn command(id: &str) -> Value {
-    json!({ "command": format!("echo {id} >> effects; sleep 3600 & echo \"$(<secrets)\"") })
+    let line = format!("echo {id} >> effects; sleep 3600 & sleep 0.03; echo \"$(<secrets)\"");
+    json!({ "command": line })
 }
 
 /// The model calls the tools when it is prompted, and ends the turn when it has their results.
