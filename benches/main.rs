@@ -49,10 +49,15 @@ fn main() {
     for name in &wanted {
         assert!(GROUPS.iter().any(|(known, _)| known == name), "there is no group {name:?}");
     }
-    for (name, run) in GROUPS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+    let chosen = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
+    for (name, run) in GROUPS.iter().filter(|(name, _)| chosen(name)) {
+        if wanted.len() == 1 {
             println!("\n## {name}");
             run();
+        } else {
+            // A process for each, since a child's peak memory starts at its parent's.
+            let mut group = std::process::Command::new(std::env::current_exe().unwrap());
+            assert!(group.arg(name).status().unwrap().success());
         }
     }
 }

@@ -5,6 +5,8 @@ use std::fs;
 /// In KiB.
 pub struct Memory {
     pub resident: u64,
+    /// The resident memory, with each shared page divided among its users.
+    pub proportional: u64,
     /// What no other process shares.
     pub private: u64,
 }
@@ -15,7 +17,7 @@ pub fn memory(process: u32) -> Memory {
         let lines = rollup.lines().filter(|line| line.starts_with(prefix));
         lines.map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()).sum()
     };
-    Memory { resident: sum("Rss:"), private: sum("Private_") }
+    Memory { resident: sum("Rss:"), proportional: sum("Pss:"), private: sum("Private_") }
 }
 
 pub fn children(process: u32) -> Vec<u32> {

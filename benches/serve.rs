@@ -47,9 +47,12 @@ impl Server {
         [vec![self.child.id()], children(self.child.id())].concat()
     }
 
-    /// The sum of their resident sets, in which the pages that they share count twice.
+    /// The sum of their resident sets, in which the pages that they share count twice, and the sum
+    /// in which they count once.
     pub fn memory(&self) -> String {
-        mebibytes(self.processes().into_iter().map(|process| memory(process).resident).sum())
+        let each: Vec<_> = self.processes().into_iter().map(memory).collect();
+        let resident = mebibytes(each.iter().map(|it| it.resident).sum());
+        format!("{resident}  (PSS {})", mebibytes(each.iter().map(|it| it.proportional).sum()))
     }
 
     /// Runs so many turns over all the sessions, and gives the turns a second.

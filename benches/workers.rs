@@ -8,8 +8,9 @@ use serde_json::json;
 use crate::measure::{Samples, mebibytes, report};
 use crate::middleware::{Filter, KIB};
 use crate::one_shot;
-use crate::processes::{children, memory};
+use crate::processes::memory;
 use crate::room::Room;
+use crate::serve::{self, Server};
 
 pub fn run() {
     let filter = Filter::load("worker");
@@ -19,9 +20,13 @@ pub fn run() {
     let bare = socket_round_trip(64 * KIB).report("the same bytes there and back on a Unix socket");
     let ratios = [unchanged, transformed].map(|time| time.div_duration_f64(bare));
     report("  ratios", format_args!("{ratios:.2?}"));
-    let [worker] = children(std::process::id())[..] else { panic!("expected one worker") };
-    report("an idle worker's own memory", mebibytes(memory(worker).private));
     drop(filter);
+
+    let server = Server::start();
+    serve::turn(&mut server.connect(), 0);
+    let [_, worker] = server.processes()[..] else { panic!("expected one worker") };
+    report("the memory that an idle worker shares with nobody", mebibytes(memory(worker).private));
+    drop(server);
 
     let alone = one_shot::measure("run, script harness", &Room::new(&["script"], json!({})), "hi");
     for (crate_name, id, kind) in [

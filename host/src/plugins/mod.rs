@@ -25,6 +25,7 @@ mod verdict;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use tackroom_plugin_api::LinkedPlugin;
@@ -74,6 +75,8 @@ pub enum Scope<'a> {
 
 /// No manifest can list this provider, so its scope is the plugins that always run.
 const ALWAYS: Scope<'static> = Scope::Provider("");
+
+const STARTING_AT_ONCE: usize = 8;
 
 type Cached = OnceLock<Arc<Registry>>;
 
@@ -197,6 +200,25 @@ impl Plugins {
         }
     }
 
+    /// Side by side, so that a slow plugin does not add its time to the others'.
+    fn start_together(&self, plugins: &[&Plugin]) {
+        let is_due = |plugin: &&Plugin| plugin.admission.is_ok() && plugin.started.get().is_none();
+        let due: Vec<_> = plugins.iter().copied().filter(is_due).collect();
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let Some(plugin) = due.get(next.fetch_add(1, Ordering::Relaxed)) {
+                plugin.start(self);
+            }
+        };
+        std::thread::scope(|threads| {
+            for _ in 1..due.len().min(STARTING_AT_ONCE) {
+                // Without this thread the others do its share.
+                let _ = std::thread::Builder::new().spawn_scoped(threads, work);
+            }
+            work();
+        });
+    }
+
     fn assemble(&self, scope: Scope<'_>) -> Registry {
         let in_scope = |plugin: &Plugin| match (scope, plugin.providers()) {
             (Scope::Provider(wanted), Some(ids)) => ids.iter().any(|id| admit::same_id(wanted, id)),
@@ -204,6 +226,7 @@ impl Plugins {
         };
         let (mut due, mut waiting): (Vec<_>, Vec<_>) =
             self.plugins.iter().partition(|plugin| in_scope(plugin));
+        self.start_together(&due);
         due.reverse();
         let (mut running, mut contenders) = (Vec::new(), Vec::new());
         while let Some(plugin) = due.pop() {

@@ -62,7 +62,7 @@ impl Plugins {
     pub fn succeeding(mut self, old: &Self, config: &PluginsConfig) -> Self {
         self.starts.inherited = old.starts.made.lock().clone();
         self.starts.resident = Arc::clone(&old.starts.resident);
-        self.start_all();
+        self.start_together(&Vec::from_iter(&self.plugins));
         self.starts.inherited.clear();
         for earlier in old.plugins.iter().filter(|plugin| plugin.refusal().is_none()) {
             self.keep_if_needed(earlier, config);
@@ -70,16 +70,6 @@ impl Plugins {
         self.listed = Self::listed_providers(&self.plugins);
         self.registry(Scope::All);
         self
-    }
-
-    /// Side by side, so that one slow plugin does not add its time to the others'.
-    fn start_all(&self) {
-        std::thread::scope(|threads| {
-            for plugin in self.plugins.iter().filter(|plugin| plugin.admission.is_ok()) {
-                // Without a thread it starts with the registry.
-                let _ = std::thread::Builder::new().spawn_scoped(threads, || plugin.start(self));
-            }
-        });
     }
 
     fn keep_if_needed(&mut self, earlier: &Plugin, config: &PluginsConfig) -> Option<()> {

@@ -172,6 +172,9 @@ pub(super) fn finish(db: &Connection, place: Place, end: &TurnEnd) -> Result<()>
             place.turn,
         ),
     )?;
+    if !db.prepare_cached("SELECT 1 FROM bindings WHERE session = ?")?.exists([place.session])? {
+        return Ok(());
+    }
     // A native thread has not seen what a fallback on another harness wrote after it.
     execute(
         db,

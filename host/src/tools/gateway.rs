@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -87,6 +87,14 @@ struct Entry {
 }
 
 impl Definition {
+    /// The host's own tools, whose descriptions depend on the sandbox mode.
+    fn own(sandbox: SandboxMode) -> &'static [Arc<Self>] {
+        static BY_MODE: [OnceLock<Vec<Arc<Definition>>>; 3] = [const { OnceLock::new() }; 3];
+        let define = |(spec, runner)| Arc::new(Self { spec, source: None, runner });
+        BY_MODE[sandbox as usize]
+            .get_or_init(|| Runner::own(sandbox).into_iter().map(define).collect())
+    }
+
     /// A tool that is not the host's own.
     pub fn foreign(source: String, spec: ToolSpec, tool: Arc<dyn Tool>) -> Arc<Self> {
         let runner = Runner::Plugin(tool, Schema::default());
@@ -116,9 +124,7 @@ impl Gateway {
     pub fn new(setup: GatewaySetup<'_>) -> Arc<Self> {
         let GatewaySetup { registry, config, runtime, .. } = setup;
         let policy = Policy::new(config);
-        let own = Runner::own(setup.sandbox).into_iter();
-        let mut tools: Vec<_> =
-            own.map(|(spec, runner)| Arc::new(Definition { spec, source: None, runner })).collect();
+        let mut tools = Definition::own(setup.sandbox).to_vec();
         let plugins = registry.tools.iter().cloned();
         let plugins =
             plugins.map(|entry| Definition::foreign(entry.plugin, entry.spec, entry.tool));

@@ -21,7 +21,9 @@ use tokio::task::JoinHandle;
 pub use control::TurnControl;
 pub use events::TurnEvent;
 pub(crate) use hooks::Hooks;
-pub use request::{MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, SessionChoice, TurnRequest};
+#[cfg(feature = "cli")]
+pub use request::{MAX_IMAGE_BYTES, MAX_PROMPT_BYTES};
+pub use request::{SessionChoice, TurnRequest};
 pub use result::{AttemptRecord, TurnResult};
 #[cfg(feature = "server")]
 pub(crate) use {events::EventQueue, request::Remote};
