@@ -96,6 +96,22 @@ pub(crate) fn allow_open_files(_: u64) -> bool {
     true
 }
 
+/// Spares the process two costs of Linux. It must come before the first thread.
+#[allow(unsafe_code)]
+pub(crate) fn tune() {
+    // Growing the table of descriptors takes milliseconds once threads share it.
+    #[cfg(target_os = "linux")]
+    drop(rustix::io::fcntl_dupfd_cloexec(io::stderr(), 511));
+    // By default glibc gives 128 KiB of free memory back at once, so that every large tool result
+    // would fault its pages in again.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes two numbers.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
 /// Ends the process as a success without running any destructor of a library, which could wait
 /// for ever on a plugin that is stuck.
 #[allow(unsafe_code)]

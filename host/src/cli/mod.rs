@@ -34,6 +34,7 @@ use output::Output;
 
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
+    crate::platform::tune();
     if std::env::args_os().nth(1).is_some_and(|first| first == worker::ARGUMENT) {
         return workers::serve();
     }
@@ -73,6 +74,8 @@ async fn dispatch(arguments: Arguments, output: &Output) -> Result<ExitCode, Err
     match &arguments.command {
         Command::Completions { shell } => return manual::completions(*shell, output),
         Command::Man { folder } => return manual::man(folder),
+        Command::Plugins(plugins::Command::New(options)) => return new::new(options, output),
+        Command::Plugins(plugins::Command::Sdk { dir }) => return new::sdk(dir, output),
         Command::Plugins(plugins::Command::Check(options)) => {
             return check::check(options, arguments.globals.config.as_deref(), output).await;
         }

@@ -22,7 +22,7 @@ pub(super) struct Options {
     id: Option<String>,
 }
 
-pub(super) fn new(options: Options, output: &Output) -> Result<ExitCode, Error> {
+pub(super) fn new(options: &Options, output: &Output) -> Result<ExitCode, Error> {
     let folder = scaffold::locate(&options.dir)?;
     let named = folder.file_name().unwrap_or_default().to_string_lossy();
     let name = Name::new(options.id.as_deref().unwrap_or(&named))?;

@@ -52,7 +52,9 @@ pub(super) async fn plugins(
 ) -> Result<ExitCode, Error> {
     let setup = host.setup();
     match command {
-        Command::Check(_) => unreachable!("it runs before a host is opened"),
+        Command::New(_) | Command::Sdk { .. } | Command::Check(_) => {
+            unreachable!("it runs before a host is opened")
+        }
         Command::Install(options) => install::install(&setup, &options, output).await,
         Command::Remove { id } => install::remove(&setup, &id, output),
         Command::Enable { id } => install::enable(&setup, &id, true, output),
@@ -60,8 +62,6 @@ pub(super) async fn plugins(
         Command::List => {
             output.result(&setup.blocking(|setup| setup.plugins.list()).await, |all| list(all))
         }
-        Command::New(options) => super::new::new(options, output),
-        Command::Sdk { dir } => super::new::sdk(&dir, output),
         Command::Inspect { id } => {
             let missing =
                 format!("there is no plugin {id:?}; `tackroom plugins list` shows them all");
