@@ -2,17 +2,15 @@
 
 use std::io::{BufRead as _, BufReader, Write as _};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
-use tackroom::TurnRequest;
 
+use crate::agent_turns::{REPLY, compare};
 use crate::agents;
-use crate::measure::{Samples, report};
 use crate::model::{Api, ModelServer, Reply};
 use crate::room::Room;
 
-const TURNS: usize = 100;
 const MODEL: &str = "claude-sonnet-4-5";
 
 /// The tools are the native ones that the plugin leaves on by default.
@@ -23,7 +21,7 @@ const ARGUMENTS: &str = "
 ";
 
 pub fn run() {
-    let server = ModelServer::answering(|_| Reply::text("Warm."));
+    let server = ModelServer::answering(|_| Reply::text(REPLY));
     let homes = [(); 2].map(|()| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
     let mut provider = server.provider(Api::Messages);
     provider["agentRuntime"] = json!({ "id": "claude-cli" });
@@ -35,16 +33,6 @@ pub fn run() {
             "plugins": { "entries": { "claude-cli": { "config": config } } },
         }),
     );
-    let (runtime, host) = (tokio::runtime::Runtime::new().unwrap(), room.host());
-    let hosted_turn = || {
-        let request = TurnRequest::new("Hello").model(format!("anthropic/{MODEL}"));
-        let mut request = request.session("s".parse().unwrap());
-        request.workspace = Some(room.workspace());
-        let started = Instant::now();
-        let result = runtime.block_on(host.run(request));
-        assert_eq!(result.text, "Warm.", "{result:?}");
-        started.elapsed()
-    };
 
     let mut command = Command::new(agents::claude());
     command.args(["--model", MODEL]).args(ARGUMENTS.split_whitespace());
@@ -64,27 +52,17 @@ pub fn run() {
     let message = json!({ "role": "user", "content": "Hello" });
     let prompt =
         format!("{}\n", json!({ "type": "user", "message": message, "client_composed": true }));
-    let mut direct_turn = || {
+    let direct_turn = || {
         let started = Instant::now();
         input.write_all(prompt.as_bytes()).unwrap();
         let mut messages =
             output.by_ref().map(|it| serde_json::from_str::<Value>(&it.unwrap()).unwrap());
-        assert_eq!(messages.find(|it| it["type"] == "result").unwrap()["result"], "Warm.");
+        assert_eq!(messages.find(|it| it["type"] == "result").unwrap()["result"], REPLY);
         started.elapsed()
     };
 
-    // Taking turns gives both sessions the same length, and both sides the same load.
-    let pairs: Vec<_> = (0..TURNS + TURNS / 10).map(|_| (hosted_turn(), direct_turn())).collect();
-    let samples = |side: fn(&(Duration, Duration)) -> Duration| {
-        let mut times = pairs.iter().map(side);
-        Samples::collect(TURNS, || times.next().unwrap())
-    };
-    let hosted = samples(|pair| pair.0).report("a warm turn through the host");
-    let bare = samples(|pair| pair.1).report("the same turn straight on the program");
-    let added = (hosted.as_secs_f64() - bare.as_secs_f64()) * 1e3;
-    report("  added by the host and the plugin (at most 10 ms)", format_args!("{added:.2}ms"));
+    compare(&room, &format!("anthropic/{MODEL}"), "the program", direct_turn);
 
     drop(input);
     child.wait().unwrap();
-    runtime.block_on(host.shutdown());
 }

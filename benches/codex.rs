@@ -6,17 +6,14 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tackroom::TurnRequest;
 
-use crate::measure::{Samples, report};
+use crate::agent_turns::{REPLY, compare};
 use crate::model::{Api, ModelServer, Reply};
 use crate::room::Room;
 use crate::{agents, checkout};
 
-const TURNS: usize = 100;
-
 pub fn run() {
-    let server = ModelServer::answering(|_| Reply::text("Warm."));
+    let server = ModelServer::answering(|_| Reply::text(REPLY));
     let (program, alone) = (agents::codex("0.177.4"), checkout().join("tests/agents/codex-alone"));
     let homes = [(); 2].map(|()| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
     let mut provider = server.provider(Api::Responses);
@@ -29,34 +26,14 @@ pub fn run() {
             "plugins": { "entries": { "codex": { "config": { "command": alone, "env": env } } } },
         }),
     );
-    let (runtime, host) = (tokio::runtime::Runtime::new().unwrap(), room.host());
-    let hosted_turn = || {
-        let mut request =
-            TurnRequest::new("Hello").model("local/any").session("s".parse().unwrap());
-        request.workspace = Some(room.workspace());
-        let started = Instant::now();
-        let result = runtime.block_on(host.run(request));
-        assert_eq!(result.text, "Warm.", "{result:?}");
-        started.elapsed()
-    };
 
     let mut command = Command::new(&alone);
     command.env_clear().env("PROGRAM", &program).env("SCRATCH", homes[1].path());
     let mut direct = Direct::start(command, &server, &room.workspace());
-    // Taking turns gives both threads the same length, and both sides the same load.
-    let pairs: Vec<_> = (0..TURNS + TURNS / 10).map(|_| (hosted_turn(), direct.turn())).collect();
-    let samples = |side: fn(&(Duration, Duration)) -> Duration| {
-        let mut times = pairs.iter().map(side);
-        Samples::collect(TURNS, || times.next().unwrap())
-    };
-    let hosted = samples(|pair| pair.0).report("a warm turn through the host");
-    let bare = samples(|pair| pair.1).report("the same turn straight on the app-server");
-    let added = (hosted.as_secs_f64() - bare.as_secs_f64()) * 1e3;
-    report("  added by the host and the plugin (at most 10 ms)", format_args!("{added:.2}ms"));
+    compare(&room, "local/any", "the app-server", || direct.turn());
 
     drop(direct.child.stdin.take());
     direct.child.wait().unwrap();
-    runtime.block_on(host.shutdown());
 }
 
 /// The least client that runs turns.

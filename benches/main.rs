@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
+mod agent_turns;
 #[path = "../tests/e2e/support/agents.rs"]
 #[allow(dead_code, reason = "tests and benchmarks each use a part")]
 mod agents;
