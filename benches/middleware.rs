@@ -5,10 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tackroom::api::{ToolResult, Verdict};
-use tackroom::config::Config;
-use tackroom::home::Home;
-use tackroom::plugins::{Placement, Plugins, Scope};
-use tackroom::registry::{Registry, ToolOutput};
+use tackroom::internals::{Config, Home, Placement, Plugins, Registry, Scope, ToolOutput};
 use tokio::runtime::Runtime;
 
 use crate::measure::Samples;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tackroom::api::{ToolSpec, TurnStatus};
-use tackroom::surface::Catalogue;
+use tackroom::internals::Catalogue;
 use tackroom::{Host, TurnRequest};
 use tokio::runtime::Runtime;
 

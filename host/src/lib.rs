@@ -13,59 +13,69 @@
 //! # }
 //! ```
 
+#![cfg_attr(
+    not(feature = "server"),
+    allow(dead_code, unused_imports, reason = "the full build finds what nothing uses")
+)]
+
 pub mod ask;
-#[doc(hidden)]
-pub mod boundary;
+mod boundary;
 mod builtin;
 #[cfg(feature = "cli")]
 mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[doc(hidden)]
-pub mod config;
-#[doc(hidden)]
-pub mod delivery;
-pub mod doctor;
+mod config;
+mod delivery;
+#[cfg(feature = "cli")]
+mod doctor;
 mod error;
 mod forget;
-#[doc(hidden)]
-pub mod home;
+mod home;
 mod host;
 mod http_client;
 mod mcp;
-#[doc(hidden)]
-pub mod models;
+mod models;
 mod plan;
 #[cfg(feature = "cli")]
 mod platform;
-#[doc(hidden)]
-pub mod plugins;
-#[doc(hidden)]
-pub mod registry;
+mod plugins;
+mod registry;
 mod reload;
 #[cfg(feature = "cli")]
 mod scaffold;
-#[doc(hidden)]
-pub mod selection;
+mod selection;
 #[cfg(feature = "server")]
 mod server;
 pub mod sessions;
 mod setup;
 mod status;
-#[doc(hidden)]
-pub mod surface;
-#[doc(hidden)]
-pub mod tools;
+mod surface;
+mod tools;
 mod turn;
 
 pub use ask::Asker;
+pub use config::{ConfigError, UnknownAgent};
 pub use delivery::MediaFile;
 pub use error::{Error, blames_the_caller};
 pub use host::{Host, HostBuilder};
+pub use models::{Auth, ModelError};
+pub use plugins::PluginUnavailable;
+pub use selection::{Selection, SelectionError};
 pub use sessions::SessionKey;
 pub use status::{NativeToolsStatus, Status, StatusRequest};
 pub use tackroom_plugin_api as api;
 pub use turn::{
     AttemptRecord, RunningTurn, SessionChoice, TurnControl, TurnEvent, TurnRequest, TurnResult,
 };
+
+/// The parts that the benchmarks and the end-to-end tests reach into. They may change at any time.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::config::{Config, Isolation, ToolSearch, ToolSearchMode};
+    pub use crate::home::Home;
+    pub use crate::plugins::{Placement, Plugins, Scope};
+    pub use crate::registry::{Registry, ToolOutput};
+    pub use crate::surface::Catalogue;
+}

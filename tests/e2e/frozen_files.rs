@@ -91,7 +91,7 @@ fn a_store_of_a_later_version_is_refused_and_keeps_every_byte() {
 #[test]
 fn the_first_configuration_keeps_its_meaning() {
     use tackroom::api::{ModelApi, SandboxMode, ThinkingLevel};
-    use tackroom::config::{Config, Isolation, ToolSearch, ToolSearchMode};
+    use tackroom::internals::{Config, Isolation, ToolSearch, ToolSearchMode};
 
     let env = |name: &str| (name == "ACME_KEY").then(|| "made-up-key".to_owned());
     let loaded = Config::load(&frozen("config-1/tackroom.json"), true, &env).unwrap();

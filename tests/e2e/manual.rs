@@ -48,7 +48,8 @@ fn every_configuration_example_loads() {
     let mut tried = 0;
     for (page, text) in pages() {
         for example in found(r"(?s)```json5\n(.*?)```", &text) {
-            let loaded = tackroom::config::Config::parse(example, &page, &|_| Some("set".into()));
+            let loaded =
+                tackroom::internals::Config::parse(example, &page, &|_| Some("set".into()));
             assert!(loaded.is_ok(), "{}", loaded.unwrap_err());
             tried += 1;
         }

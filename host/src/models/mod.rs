@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 use tackroom_plugin_api::{Endpoint, ModelQuery, Secret};
 
 pub use catalog::Catalog;
-pub use listing::{Listing, ModelListing, ProviderListing};
+pub use listing::{ModelListing, ProviderListing};
 
 use crate::config::{Cost, InputKind, split_reference};
 

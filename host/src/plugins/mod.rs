@@ -32,13 +32,12 @@ use tackroom_plugin_api::LinkedPlugin;
 
 pub use self::candidate::{Candidate, Snapshot};
 use self::copies::Copies;
-pub use self::manifest::{Contracts, Manifest};
+pub use self::manifest::Manifest;
 use self::names::Name;
 use self::plugin::Plugin;
 pub use self::refusal::Refusal;
 pub use self::report::{
-    HarnessAbsence, Origin, PluginDetails, PluginState, PluginStatus, PluginUnavailable,
-    Registrations,
+    HarnessAbsence, PluginDetails, PluginState, PluginStatus, PluginUnavailable,
 };
 use self::succession::Starts;
 use crate::config::PluginsConfig;

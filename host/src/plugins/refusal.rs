@@ -34,6 +34,7 @@ pub enum Refusal {
         "{} is owned by user {owner}, who is neither you nor root; check it and `chown` it",
         path.display()
     )]
+    #[cfg_attr(not(unix), allow(dead_code, reason = "owners are read on Unix alone"))]
     ForeignOwner { path: PathBuf, owner: u32 },
 
     #[error("it is not a shared library: {0}")]

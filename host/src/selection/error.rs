@@ -51,16 +51,6 @@ impl SelectionError {
         }
     }
 
-    /// Adds why a harness is not registered. `explain` gets its id, and knows of plugins that were
-    /// refused or disabled.
-    #[must_use]
-    pub fn explain_missing(mut self, explain: impl FnOnce(&str) -> Option<String>) -> Self {
-        if let Cause::NotRegistered { why, .. } = &mut *self.cause {
-            *why = explain(&self.harness);
-        }
-        self
-    }
-
     fn message(&self) -> String {
         let Self { harness, model, rule, cause } = self;
         let rule = rule.as_ref().map_or("the policy".to_owned(), |key| format!("`{key}`"));

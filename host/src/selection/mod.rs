@@ -16,7 +16,7 @@ use serde::Serialize;
 use tackroom_plugin_api::{Failure, ModelQuery, Support};
 
 pub use error::{Cause, SelectionError};
-pub use policy::{Ineffective, Policy, PolicyEntry, Runtime, policy, policy_entries};
+pub use policy::{Policy, Runtime, policy, policy_entries};
 
 use crate::config::{KeyPath, fold_id};
 use crate::models::ResolvedModel;

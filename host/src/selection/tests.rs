@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use tackroom_plugin_api::{AgentHarness, Attempt, HarnessInfo, Outcome, Turn, async_trait};
 
+use super::policy::Ineffective;
 use super::*;
 use crate::config::Config;
 use crate::models::Catalog;
@@ -167,9 +168,11 @@ async fn a_harness_is_not_asked_about_a_provider_that_its_manifest_leaves_out() 
 
 #[tokio::test]
 async fn a_missing_harness_is_told_with_its_rule_its_plugins_fate_and_the_alternatives() {
-    let error = select_with("ghost", &registry([bidding("a", Some(0))])).await.unwrap_err();
+    let mut error = select_with("ghost", &registry([bidding("a", Some(0))])).await.unwrap_err();
+    let Cause::NotRegistered { why, .. } = &mut *error.cause else { panic!("{error}") };
+    *why = Some("the plugin ghost is disabled".to_owned());
     assert_eq!(
-        error.explain_missing(|id| Some(format!("the plugin {id} is disabled"))).to_string(),
+        error.to_string(),
         "`models.providers.acme.agentRuntime` names the harness \"ghost\" for acme/m, but it is not \
          registered: the plugin ghost is disabled. Install or enable its plugin, or name one of: a, builtin"
     );

@@ -21,12 +21,11 @@ mod turn_rows;
 mod writer;
 
 pub use error::StoreError;
-pub use history::estimate_tokens;
-pub(crate) use history::text_tokens;
+pub(crate) use history::{estimate_tokens, text_tokens};
 pub use key::SessionKey;
 pub use lock::SessionLock;
 pub use records::*;
-pub use repair::repair;
+pub(crate) use repair::repair;
 pub use store::Store;
 pub use turn_log::{NewTurn, TurnEnd, TurnLog};
 

@@ -53,7 +53,6 @@ pub struct TurnRequest {
 /// Marks a turn whose caller is not the operator. It cannot raise the agent's time limit, nor work
 /// in a folder that holds Tackroom's own files.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "server"), allow(dead_code))]
 pub(crate) struct Remote {
     /// The turn's id, which the caller was given while the turn waited.
     pub(crate) run: String,

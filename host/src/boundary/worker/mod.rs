@@ -17,7 +17,6 @@ use tackroom_plugin_api::PluginInfo;
 
 #[cfg(feature = "cli")]
 pub use child::serve;
-pub use frame::{Frame, FrameError};
 pub(super) use supervisor::{WorkerLink, probe};
 
 /// The first argument of a worker's command line. The second is the plugin's id, for `ps`.
