@@ -10,6 +10,7 @@ use serde_json::Value;
 use tackroom_plugin_api::{Failure, Reset};
 
 use crate::delivery::media_folder;
+use crate::home::Home;
 use crate::registry::HarnessEntry;
 use crate::sessions::SessionKey;
 use crate::{Error, Host};
@@ -21,10 +22,16 @@ const RESET_LIMIT: Duration = Duration::from_secs(10);
 /// harness makes of its part.
 pub(crate) async fn forget(host: &Host, key: &SessionKey, delete: bool) -> Result<(), Error> {
     let (store, setup) = (host.sessions()?, host.setup());
+    if delete {
+        host.running().lock().get(key).inspect(|turn| turn.cancel());
+    }
     let mut bindings = if delete { store.delete(key).await } else { store.reset(key).await }?;
     let registry = setup.registry(None).await;
-    join_all(registry.harnesses.iter().map(|entry| {
-        tell(entry, key.as_str(), bindings.remove(&entry.info.id).unwrap_or_default().data, delete)
+    let told = join_all(registry.harnesses.iter().map(|entry| {
+        let binding = bindings.remove(&entry.info.id).unwrap_or_default().data;
+        let had_copy = !binding.is_null();
+        let failure = tell(entry, key.as_str(), binding, delete);
+        failure.map(move |failure| Some((&entry.info.id, failure.filter(|_| had_copy)?)))
     }))
     .await;
     for harness in bindings.keys() {
@@ -33,7 +40,16 @@ pub(crate) async fn forget(host: &Host, key: &SessionKey, delete: bool) -> Resul
     if !delete {
         return Ok(());
     }
-    let folder = media_folder(&setup.home, key.as_str());
+    remove_media(&setup.home, key.as_str()).await?;
+    told.into_iter().flatten().next().map_or(Ok(()), |(harness, failure)| {
+        let left =
+            format!("the session is deleted, but the harness {harness:?} keeps its own copy");
+        Err(Error::other("harness_failure", format_args!("{left}: {failure}")))
+    })
+}
+
+pub(crate) async fn remove_media(home: &Home, session: &str) -> Result<(), Error> {
+    let folder = media_folder(home, session);
     match tokio::fs::remove_dir_all(&folder).await {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::other(
             "delivery_failure",
@@ -46,16 +62,22 @@ pub(crate) async fn forget(host: &Host, key: &SessionKey, delete: bool) -> Resul
     }
 }
 
-/// Calls one harness's `reset`, and logs its failure.
-pub(crate) async fn tell(entry: &HarnessEntry, session: &str, binding: Value, delete: bool) {
+/// Calls one harness's `reset`, and logs and returns its failure.
+pub(crate) async fn tell(
+    entry: &HarnessEntry,
+    session: &str,
+    binding: Value,
+    delete: bool,
+) -> Option<Failure> {
     let reset = Reset { session: session.to_owned(), binding, delete };
     let told = AssertUnwindSafe(entry.harness.reset(&reset)).catch_unwind();
     let failure = match tokio::time::timeout(RESET_LIMIT, told).await {
-        Ok(Ok(Ok(()))) => return,
+        Ok(Ok(Ok(()))) => return None,
         Ok(Ok(Err(failure))) => failure,
         Ok(Err(panic)) => Failure::from_panic(&*panic),
         Err(_) => Failure::harness(format_args!("it took more than {RESET_LIMIT:?}")),
     };
     let (plugin, harness) = (&entry.plugin, &entry.info.id);
     tracing::warn!(target: "sessions", plugin, harness, "the harness could not forget the session: {failure}");
+    Some(failure)
 }

@@ -1,5 +1,6 @@
 //! The host as a library.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::registry::{HarnessEntry, ProviderEntry, Registry, ToolEntry, runtime_
 use crate::reload::{ConfigSource, Recipe};
 use crate::sessions::{SessionKey, Store};
 use crate::setup::Setup;
-use crate::turn::{self, Hooks, RunningTurn, Task, TurnRequest, TurnResult};
+use crate::turn::{self, Hooks, RunningTurn, Task, TurnControl, TurnRequest, TurnResult};
 use crate::{Error, Status, StatusRequest};
 
 /// The plugin id under which an embedder's own registrations are listed.
@@ -33,6 +34,8 @@ struct Shared {
     recipe: Mutex<Recipe>,
     store: Mutex<Option<Store>>,
     hooks: Hooks,
+    /// The turn that holds each session, for a delete to cancel.
+    running: Mutex<HashMap<SessionKey, TurnControl>>,
 }
 
 /// Collects what a [`Host`] is made from.
@@ -142,6 +145,7 @@ impl HostBuilder {
             recipe: Mutex::new(recipe),
             store: Mutex::default(),
             hooks: Hooks::default(),
+            running: Mutex::default(),
         })))
     }
 }
@@ -182,7 +186,7 @@ impl Host {
         crate::forget::forget(self, key, false).await
     }
 
-    /// Erases a session, its delivered files and its native threads.
+    /// Erases a session, its delivered files and its native threads, and cancels its running turn.
     pub async fn delete_session(&self, key: &SessionKey) -> Result<(), Error> {
         crate::forget::forget(self, key, true).await
     }
@@ -230,6 +234,10 @@ impl Host {
 
     pub(crate) fn recipe(&self) -> &Mutex<Recipe> {
         &self.0.recipe
+    }
+
+    pub(crate) fn running(&self) -> &Mutex<HashMap<SessionKey, TurnControl>> {
+        &self.0.running
     }
 
     pub(crate) fn hooks(&self) -> &Hooks {

@@ -14,7 +14,7 @@ use crate::mcp::{McpTools, Servers};
 use crate::models::{Catalog, ModelRef, ResolvedModel};
 use crate::plugins::{HarnessAbsence, Plugins, Scope};
 use crate::registry::{HarnessEntry, Registry};
-use crate::selection::{self, Cause, Runtime, Selection, SelectionError};
+use crate::selection::{self, Candidate, Cause, Runtime, Selection, SelectionError};
 use crate::sessions::SessionInfo;
 use crate::tools::{self, Secrets};
 
@@ -186,7 +186,18 @@ impl Setup {
         let resolved = match catalog.resolve(model) {
             Ok(resolved) => resolved,
             // The error lists the known providers, which takes all the plugins.
-            Err(_) => self.catalog(&*self.registry(None).await).resolve(model)?,
+            Err(_) => {
+                self.catalog(&*self.registry(None).await).resolve(model).map_err(|error| {
+                    let Some(absent) = self.plugins.would_bring(&model.provider) else {
+                        return Error::from(error);
+                    };
+                    let provider = &model.provider;
+                    Error::other(
+                        error.code(),
+                        format!("there is no provider {provider:?}, as {absent}"),
+                    )
+                })?
+            }
         };
         let selection = match selection::select(&registry, &policy, &resolved).await {
             Ok(selection) => selection,
@@ -245,6 +256,14 @@ impl Setup {
 }
 
 impl Route {
+    /// Why the harness of the plugin that brought the provider did not claim the model.
+    pub(crate) fn declined_by_its_own(&self) -> Option<&Candidate> {
+        let mut providers = self.registry.providers.iter();
+        let owner = providers.find(|it| it.provider.id == self.model.reference.provider)?;
+        let mut candidates = self.selection.candidates.iter();
+        candidates.find(|candidate| candidate.plugin == owner.plugin && !candidate.supported)
+    }
+
     /// The selected harness, unless the turn must be refused on it.
     pub(crate) fn harness(&self) -> Result<&HarnessEntry, Error> {
         let entry = self.registry.harness(&self.selection.harness);

@@ -213,13 +213,15 @@ fn its_own_tools_keep_out_of_tackrooms_files_in_a_workspace_that_holds_them() {
 #[test]
 #[ignore = "needs scripts/install-agents"]
 fn its_shell_cannot_read_a_key_that_the_configuration_spells_out() {
-    for version in BOTH {
+    for (version, mode) in [(NEWEST, "workspace-write"), (NEWEST, "off"), (OLDEST, "read-only")] {
         let mut room = CodexRoom::new(version, []);
+        room.set("agents.defaults.sandbox.mode", json!(mode));
         room.set("models.providers.plain.apiKey", json!("another-made-up-key"));
         let read = format!("cat {}", room.home.join("tackroom.json").display());
         let hosts = Reply::call("exec", json!({ "command": read }));
         room.model.add([shell(&read), hosts, Reply::text("Done.")]);
         room.say("local/m", "Go", &["--yes"]).ok();
-        assert_eq!(counts(&room.last_request(), ["another-made-up-key", "baseUrl"]), [0, 0]);
+        let [key, file] = counts(&room.last_request(), ["another-made-up-key", "baseUrl"]);
+        assert_eq!((key, file > 0), (0, mode == "off"));
     }
 }

@@ -120,6 +120,21 @@ async fn a_thread_that_one_host_holds_open_loses_no_turn_of_another() {
 
 #[tokio::test]
 #[ignore = "needs scripts/install-agents"]
+async fn a_delete_removes_a_thread_that_another_host_holds_open() {
+    for version in BOTH {
+        let mut room = CodexRoom::new(version, answers(2));
+        let host = room.host();
+        assert_eq!(host.run(room.request("local", "s", "Ask 1.")).await.text, "Answer 1.");
+        room.tackroom(&["sessions", "delete", "s"]).ok();
+        assert!(room.threads().is_empty(), "{:?}", room.threads());
+        assert_eq!(host.run(room.request("local", "s", "Ask 2.")).await.text, "Answer 2.");
+        assert_eq!(counts(&room.last_request(), ["Ask 1."]), [0]);
+        host.shutdown().await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/install-agents"]
 async fn compaction_is_codexs_own() {
     for version in BOTH {
         let script = ["A long answer.", "The gist.", "After."].map(Reply::text);

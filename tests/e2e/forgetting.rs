@@ -25,6 +25,8 @@ fn reset_and_delete_clear_every_binding_and_a_running_turn_writes_none_back() {
         room.write("go", "");
         if let Some(late) = late {
             assert_eq!(late.wait().ok().stdout, "waiting, bound\n");
+            let told = json!({ "reset": ["probe", "s", "late", verb == "delete"] });
+            assert!(room.journal().contains(&told), "{:?}", room.journal());
         }
 
         for (harness, thread) in [("probe", "first-thread"), ("twin", "second-thread")] {
@@ -68,4 +70,34 @@ fn a_killed_turn_shows_as_interrupted_and_names_its_harness() {
     assert!(shown.contains("probe/any on probe: interrupted"), "{shown}");
     let turn = &room.tackroom(&["sessions", "export", "s"]).json()["turns"][0];
     assert_eq!([&turn["status"], &turn["harness"]], ["interrupted", "probe"]);
+}
+
+#[test]
+fn a_turn_that_outlives_the_delete_of_its_session_leaves_no_file() {
+    let room = Room::scripted();
+    room.write("note.txt", "private words");
+    let wait = json!({ "command": "until [ -e go ]; do sleep 0.02; done" });
+    let steps = json!([
+        { "text": "waiting" },
+        { "tool": "exec", "args": wait, "quiet": true },
+        { "tool": "message", "args": { "media": "note.txt" }, "quiet": true },
+    ]);
+    room.configure(json!({ "agents": { "defaults": { "sandbox": { "mode": "off" } } } }));
+    let late = room.start(steps, &["--session", "s", "--yes"]);
+    late.expect("waiting");
+    room.tackroom(&["sessions", "delete", "s"]).ok();
+    room.write("go", "");
+    late.wait().ok();
+    assert!(!room.stores("private words"));
+}
+
+#[tokio::test]
+async fn a_delete_cancels_the_turn_that_runs_in_the_same_host() {
+    let room = Room::scripted();
+    let (host, key) = (room.embedded().build().unwrap(), "s".parse().unwrap());
+    let mut turn = host.start(room.request("script", "s", r#"[{"sleepMs":600000}]"#));
+    turn.next_event().await.unwrap();
+    host.delete_session(&key).await.unwrap();
+    assert_eq!(turn.result().await.error.unwrap().code, "cancelled");
+    host.shutdown().await;
 }

@@ -200,3 +200,28 @@ fn a_question_that_nobody_can_answer_does_not_hold_the_turn() {
     let steps = json!([{ "ask": [{ "id": "colour", "question": "Which?" }] }]);
     assert_eq!(Room::scripted().play(steps, &[]).text(), r#"{"colour":null}"#);
 }
+
+#[test]
+fn a_model_that_cannot_run_is_explained_by_the_plugin_that_should_run_it() {
+    let room = Room::scripted();
+    let message = |model| {
+        let ran = room.tackroom(&["run", "Hello", "-m", model, "--json"]);
+        ran.json()["error"]["message"].as_str().unwrap().to_owned()
+    };
+    let missing = message("codex/any");
+    assert!(missing.contains("npm") && !missing.contains("baseUrl"), "{missing}");
+    room.tackroom(&["plugins", "disable", "script"]).ok();
+    assert!(message("script/any").contains("plugins enable script"));
+}
+
+#[test]
+fn a_piped_chat_refuses_a_bad_model_or_workspace_at_once() {
+    let room = Room::scripted();
+    room.tackroom(&["chat", "-m", "nobody/any"]).exits(2);
+    room.tackroom(&["chat", "-m", "script/any", "--workspace", "absent"]).exits(2);
+}
+
+#[test]
+fn a_script_may_ask_with_a_plain_string() {
+    assert_eq!(Room::scripted().play(json!([{ "ask": ["Why?"] }]), &[]).text(), r#"{"Why?":null}"#);
+}

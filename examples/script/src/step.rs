@@ -19,13 +19,32 @@ pub struct Step {
     tool: Option<String>,
     args: Option<Value>,
     quiet: bool,
-    ask: Vec<Question>,
+    ask: Vec<Asked>,
     sleep_ms: Option<u64>,
     print: Option<String>,
     error: Option<FailureKind>,
     panic: bool,
     abort: bool,
     spin: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Asked {
+    /// The text is its id too.
+    Plain(String),
+    Full(Question),
+}
+
+impl Asked {
+    fn question(&self) -> Question {
+        match self {
+            Self::Plain(text) => {
+                Question { id: text.clone(), question: text.clone(), ..Question::default() }
+            }
+            Self::Full(question) => question.clone(),
+        }
+    }
 }
 
 impl Step {
@@ -54,7 +73,8 @@ impl Step {
             }
         }
         if !self.ask.is_empty() {
-            turn.emit_text(&json!(turn.ask_user(&self.ask).await?).to_string());
+            let questions: Vec<_> = self.ask.iter().map(Asked::question).collect();
+            turn.emit_text(&json!(turn.ask_user(&questions).await?).to_string());
         }
         if let Some(ms) = self.sleep_ms {
             tokio::time::sleep(Duration::from_millis(ms)).await;

@@ -63,6 +63,9 @@ impl<'a> Context<'a> {
 
     pub(super) fn begin_turn(&mut self, prompt: &str, images: &[Media]) {
         self.push(Message { images: images.to_vec(), ..Message::new(Role::User, prompt) });
+        if self.messages.last().is_some_and(|sent| sent.images.len() < images.len()) {
+            tracing::warn!(target: "builtin", "an image is left out, because the model cannot take it");
+        }
     }
 
     /// Adds a message, without the images that would make this and every later request fail.

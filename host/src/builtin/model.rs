@@ -193,7 +193,7 @@ impl<'a> Model<'a> {
             (FailureKind::ContextOverflow, _) => {
                 " (shorten the message, or set the model's true `contextWindow`)".to_owned()
             }
-            (_, Some(wait)) => format!(" (it asks for a wait of {wait:.0?})"),
+            (_, Some(wait)) if !wait.is_zero() => format!(" (it asks for a wait of {wait:.0?})"),
             _ => String::new(),
         };
         Failure {

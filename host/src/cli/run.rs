@@ -66,7 +66,9 @@ fn thinking_level() -> impl clap::builder::TypedValueParser<Value = ThinkingLeve
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a number of seconds above 0, such as 30 or 0.5")
 }
 
 impl TurnOptions {
@@ -170,6 +172,10 @@ fn report(options: &Options, result: &TurnResult, output: &Output) -> ExitCode {
         output.json_line(result)
     } else {
         result.error.iter().for_each(output::complain);
+        if result.truncated && result.error.is_none() {
+            let advice = "the reply is cut short, as the model ran out of output tokens";
+            super::terminal::complain("warning", advice);
+        }
         Ok(())
     };
     match written {

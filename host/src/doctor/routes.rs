@@ -211,13 +211,18 @@ impl Routes<'_> {
 }
 
 /// The built-in runtime gets whatever no harness claims, also a provider that it cannot reach.
-fn no_endpoint(Route { model, selection, .. }: &Route) -> Option<Finding> {
+fn no_endpoint(route: &Route) -> Option<Finding> {
+    let Route { model, selection, .. } = route;
     (selection.harness == BUILTIN && model.endpoint.base_url.is_none()).then(|| {
         let ModelRef { provider, .. } = &model.reference;
         let message =
             format!("{} runs on {BUILTIN}, and its provider has no address", model.reference);
-        let remedy =
-            format!("Set `models.providers.{provider}.baseUrl`, or use a harness that claims it");
+        let remedy = match route.declined_by_its_own() {
+            Some(declined) => format!("Mend its own harness: {declined}"),
+            None => format!(
+                "Set `models.providers.{provider}.baseUrl`, or use a harness that claims it"
+            ),
+        };
         Finding::new(Severity::Error, "no_endpoint", message, remedy)
     })
 }

@@ -243,6 +243,15 @@ impl Plugins {
         })
     }
 
+    /// The plugin that does not run, and whose id or manifest suggests that it brings a provider.
+    pub fn would_bring(&self, provider: &str) -> Option<PluginStatus> {
+        let brings = |plugin: &&Plugin| {
+            let mut names = plugin.id.iter().chain(plugin.providers().into_iter().flatten());
+            plugin.refusal().is_some() && names.any(|name| name == provider)
+        };
+        self.plugins.iter().find(brings).map(status)
+    }
+
     /// A file too broken to give its id may be the missing plugin, so such files are named.
     fn missing(&self, id: &str) -> String {
         let nameless = self.plugins.iter().filter(|plugin| plugin.id.is_none()).take(3);

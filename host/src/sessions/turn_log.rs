@@ -64,6 +64,7 @@ pub struct TurnLog {
     state: Mutex<State>,
     /// The first write that failed.
     failure: Arc<OnceLock<StoreError>>,
+    forgotten: Arc<OnceLock<bool>>,
 }
 
 #[derive(Debug)]
@@ -98,6 +99,7 @@ impl Store {
             history_cursor,
             state: Mutex::new(State { author, bindings, summarised: false }),
             failure: Arc::default(),
+            forgotten: Arc::default(),
         })
     }
 }
@@ -206,8 +208,12 @@ impl TurnLog {
     ///
     /// If any write of the turn failed, so does this, and the turn is stored as failed.
     pub fn finish(&self, mut end: TurnEnd) -> impl Future<Output = Result<()>> + Send + use<> {
-        let failure = self.failure.clone();
+        let (failure, forgotten) = (self.failure.clone(), self.forgotten.clone());
         self.confirm(Commit::Synced, move |db, place| {
+            let generation = turn_rows::generation_now(db, place)?;
+            if generation != Some(place.generation) {
+                forgotten.get_or_init(|| generation.is_none());
+            }
             if let Some(error) = failure.get() {
                 end.status = TurnStatus::Failed;
                 end.error =
@@ -215,6 +221,12 @@ impl TurnLog {
             }
             turn_rows::finish(db, place, &end)
         })
+    }
+
+    /// After [`finish`](Self::finish): `Some(true)` if the session was deleted during the turn, and
+    /// `Some(false)` if it was reset.
+    pub fn was_forgotten(&self) -> Option<bool> {
+        self.forgotten.get().copied()
     }
 
     fn add(&self, message: Message, partial: bool) {

@@ -159,6 +159,12 @@ pub(super) fn add_summary(db: &Connection, place: Place, through: i64, text: &st
     execute(db, sql, (place.generation, through, text, place.session)).map(drop)
 }
 
+/// `None` if the session is gone.
+pub(super) fn generation_now(db: &Connection, place: Place) -> Result<Option<i64>> {
+    let sql = "SELECT generation FROM sessions WHERE id = ?";
+    rows::first(db, sql, [place.session], |row| row.get(0))
+}
+
 pub(super) fn finish(db: &Connection, place: Place, end: &TurnEnd) -> Result<()> {
     execute(
         db,

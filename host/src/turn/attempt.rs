@@ -111,6 +111,12 @@ impl Ground<'_> {
             _ => Ok(TurnStatus::Ok),
         };
         if let Err(error) = &mut verdict {
+            if let Some(declined) = route.declined_by_its_own()
+                && route.model.endpoint.base_url.is_none()
+                && entry.info.id == crate::registry::BUILTIN
+            {
+                error.message = format!("nothing can run {}: {declined}", route.model.reference);
+            }
             route.secrets.scrub_in_place(&mut error.message);
         }
         let may_fall_back = may_fall_back && verdict.is_err();

@@ -19,7 +19,7 @@ use crate::config::Agent;
 use crate::registry::HookEntry;
 use crate::sessions::{NewTurn, SessionInfo, SessionKey, Store, TurnEnd, TurnLog};
 use crate::setup::{Route, Setup};
-use crate::{Error, Host};
+use crate::{Error, Host, forget};
 
 /// The longest time limit, which keeps the arithmetic on clocks in range.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -49,6 +49,22 @@ pub(super) async fn run(
         turn.conclude(Err(error.into()));
     }
     turn.result
+}
+
+/// Keeps a turn among the host's running ones.
+struct Listed(Host, SessionKey);
+
+impl Listed {
+    fn new(host: &Host, key: &SessionKey, control: &TurnControl) -> Self {
+        host.running().lock().insert(key.clone(), control.clone());
+        Self(host.clone(), key.clone())
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.0.running().lock().remove(&self.1);
+    }
 }
 
 struct Run {
@@ -91,6 +107,7 @@ impl Run {
         mcp.log_faults();
 
         let lock = self.control.unless_stopped(store.lock(&key)).await??;
+        let listed = Listed::new(&self.host, &key, &self.control);
         let log = Arc::new(store.begin_turn(&lock, self.new_turn(&agent, &route)).await?);
         let run = self.result.run.clone();
         self.result.session = Some(key.to_string());
@@ -122,11 +139,28 @@ impl Run {
             attempts: json!(attempts),
         };
         log.finish(end).await?;
-        drop(lock);
+        if let Some(delete) = log.was_forgotten() {
+            self.forget_again(key.as_str(), &log, delete).await;
+        }
+        drop((listed, lock));
         if self.task == Task::Answer {
             self.tell_hooks(&agent, &registry.hooks, &log).await;
         }
         Ok(())
+    }
+
+    /// Removes what this turn made after its session was reset or deleted.
+    async fn forget_again(&self, session: &str, log: &TurnLog, delete: bool) {
+        let registry = self.setup.registry(None).await;
+        let ran = |id: &str| self.result.attempts.iter().any(|attempt| attempt.harness == id);
+        for entry in registry.harnesses.iter().filter(|entry| ran(&entry.info.id)) {
+            if let Some(binding) = log.binding(&entry.info.id) {
+                forget::tell(entry, session, binding.data, delete).await;
+            }
+        }
+        if delete && let Err(error) = forget::remove_media(&self.setup.home, session).await {
+            tracing::warn!(target: "sessions", "{error}");
+        }
     }
 
     async fn find_session(

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
-use tackroom_plugin_api::{Attempt, History, Media, Message, Role};
+use tackroom_plugin_api::{Attempt, History, Media, Message, Role, SandboxMode};
 
 use crate::settings;
 
@@ -33,7 +33,9 @@ pub fn fingerprint(attempt: &Attempt) -> String {
     // One service cannot read the encrypted reasoning of another.
     let service = (!settings::uses_login(attempt)).then_some([&attempt.endpoint.base_url]);
     let tools = settings::dynamic_tools(attempt);
-    let limits = [attempt.tool_policy.native_tools, settings::exposes_host(attempt)];
+    let unconfined_keys = attempt.tool_policy.keys_on_disk && attempt.sandbox == SandboxMode::Off;
+    let limits =
+        [attempt.tool_policy.native_tools, settings::exposes_host(attempt), unconfined_keys];
     let mut fixed = json!([timeless, tools, limits, service]);
     fixed.sort_all_objects();
     digest(&fixed.to_string())

@@ -112,10 +112,12 @@ pub async fn for_thread(
         config["model_context_window"] = attempt.context_window.into();
     }
     hide_keys(config, &ready.server.credentials, &own);
-    if has_profiles(ready, attempt).await {
+    let profiles = has_profiles(ready, attempt).await;
+    if profiles {
         add_profiles(config, attempt);
-    } else if exposes_host(attempt) && attempt.sandbox != SandboxMode::Off {
-        // The host's `exec` is kept out of those files, and stands in.
+    }
+    if open_to_shell(attempt, profiles) {
+        // The host's `exec` stands in, which is kept out of those files or masks their keys.
         for feature in SHELL_FEATURES {
             config[format!("features.{feature}")] = false.into();
         }
@@ -179,6 +181,14 @@ fn sandbox(attempt: &Attempt) -> (&'static str, &'static str) {
 pub fn exposes_host(attempt: &Attempt) -> bool {
     let ToolPolicy { protected_paths, keys_on_disk, .. } = &attempt.tool_policy;
     *keys_on_disk || protected_paths.iter().any(|path| path.starts_with(&attempt.workspace))
+}
+
+/// Whether Codex's shell would reach what it must not, given whether it has closing profiles.
+fn open_to_shell(attempt: &Attempt, profiles: bool) -> bool {
+    match attempt.sandbox {
+        SandboxMode::Off => attempt.tool_policy.keys_on_disk,
+        _ => exposes_host(attempt) && !profiles,
+    }
 }
 
 /// Closed paths make Codex start its sandbox for every turn, which doubles the time of a warm one.

@@ -151,15 +151,15 @@ pub async fn delete(pool: &Pool, id: &str) -> Result<(), Failure> {
         Err(refusal @ Fault::Refused { .. }) => refusal,
         deleted => return Ok(deleted.map(drop)?),
     };
-    // Early versions can only archive, which closes the thread and moves its file.
-    let archived = server.call("thread/archive", thread.clone()).await;
+    // Early versions can only archive, which closes the thread and moves its file. A thread that
+    // another process holds open can be neither deleted nor archived, and just loses its file.
+    drop(server.call("thread/archive", thread.clone()).await);
     let found = match server.call("thread/read", thread).await {
         Err(Fault::Refused { .. }) => return Ok(()),
         found => found?,
     };
-    match found["thread"]["path"].as_str() {
-        Some(path) if archived.is_ok() => Ok(tokio::fs::remove_file(path).await?),
-        Some(path) if !std::path::Path::new(path).exists() => Ok(()),
-        _ => Err(refusal.into()),
+    match tokio::fs::remove_file(found["thread"]["path"].as_str().ok_or(refusal)?).await {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
     }
 }

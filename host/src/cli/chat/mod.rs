@@ -19,7 +19,9 @@ use super::run::TurnOptions;
 use super::signals::{Interrupt, Interrupts};
 use super::terminal;
 use crate::sessions::{SessionInfo, SessionKey};
-use crate::{Error, Host, RunningTurn, SessionChoice, Status, StatusRequest, TurnRequest};
+use crate::{
+    Error, Host, RunningTurn, SessionChoice, Status, StatusRequest, TurnRequest, blames_the_caller,
+};
 
 /// A pipe has the next line ready at once, so a second Ctrl-C within this time ends its chat.
 const TWICE: Duration = Duration::from_secs(1);
@@ -52,6 +54,10 @@ pub(super) async fn chat(
     output: &Output,
 ) -> Result<ExitCode, Error> {
     let template = options.turn.request(String::new())?;
+    if let Some(path) = template.workspace.clone().filter(|path| !path.is_dir()) {
+        let cause = std::io::ErrorKind::NotADirectory.into();
+        return Err(Error::Path { what: "the workspace", path, cause });
+    }
     let key = first_session(host, &template).await?;
     let setup = host.setup();
     let mut input = Input::open(&setup, setup.secrets(&setup.catalog(&Default::default())))?;
@@ -69,7 +75,7 @@ pub(super) async fn chat(
         unsaved_choice: None,
         exit: None,
     };
-    chat.greet().await;
+    chat.greet().await?;
     loop {
         let mut reading = tokio::task::spawn_blocking(move || (input.read(), input));
         let read = loop {
@@ -124,10 +130,18 @@ async fn first_session(host: &Host, request: &TurnRequest) -> Result<SessionKey,
 }
 
 impl Chat<'_> {
-    async fn greet(&self) {
+    async fn greet(&self) -> Result<(), Error> {
         let status = self.status(self.model()).await;
         super::warn_of_refusals(self.host);
         match status {
+            // A person can mend it with /model; a program has passed a bad option.
+            Err(error)
+                if !self.interactive
+                    && self.template.model.is_some()
+                    && blames_the_caller(error.code()) =>
+            {
+                return Err(error);
+            }
             _ if !self.interactive => {}
             Ok(status) => terminal::note(format_args!(
                 "{} on {}. /help lists the commands.",
@@ -137,6 +151,7 @@ impl Chat<'_> {
                 terminal::complain("warning", format_args!("{error}. /model sets a model"))
             }
         }
+        Ok(())
     }
 
     async fn obey(&mut self, line: &str) -> Result<(), Error> {

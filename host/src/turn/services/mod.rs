@@ -178,6 +178,9 @@ impl Services {
     }
 
     fn end_native_call(&self, native_id: &str, mut result: ToolResult) {
+        if matches!(self.context.secrets.scrub(&result.text), std::borrow::Cow::Owned(_)) {
+            tracing::warn!(target: "tools", "the model has seen a key in the result of a native tool. Replace the key; with `redact` enabled, only the host's tools run");
+        }
         self.context.gateway.admit_native(&mut result);
         self.count_media(&result);
         self.mirror(|mirror| {
@@ -188,7 +191,15 @@ impl Services {
     fn request_approval(self: Arc<Self>, request: ApprovalRequest) -> BoxFuture<'static, Reply> {
         self.mirror(|mirror| mirror.record.side_effects = true);
         let gateway = Arc::clone(&self.context.gateway);
-        self.while_running(async move { Reply::json(&gateway.approve(&request).await) })
+        let unattended = self.context.asker.is_none();
+        self.while_running(async move {
+            let approval = gateway.approve(&request).await;
+            // A native agent may tell its model no more than "rejected".
+            if unattended && !approval.approved {
+                tracing::warn!(target: "tools", "{}", approval.reason);
+            }
+            Reply::json(&approval)
+        })
     }
 
     fn ask_user(self: Arc<Self>, Questions { questions }: Questions) -> BoxFuture<'static, Reply> {
