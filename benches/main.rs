@@ -22,6 +22,7 @@ mod model;
 mod one_shot;
 mod processes;
 mod room;
+mod scale;
 mod serve;
 mod soak;
 mod tools;
@@ -34,6 +35,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("first-token", first_token::run),
     ("history", history::run),
     ("tools", tools::run),
+    ("scale", scale::run),
     ("workers", workers::run),
     ("codex", codex::run),
     ("claude", claude::run),

@@ -120,7 +120,9 @@ fn no_process_outlives_the_turns_deadline() {
 
 #[test]
 fn a_hundred_commands_leave_process_and_descriptor_counts_flat() {
-    let room = room();
+    let mut room = room();
+    // A worker would be one more child.
+    room.set_env("TACKROOM_ISOLATION", "in-process");
     set_mode(&room, "off");
     // The command's parent is its keeper, whose parent is the host.
     let count = r#"read -r _ _ _ host _ < /proc/$PPID/stat

@@ -39,7 +39,8 @@ fn a_holder_delays_only_its_own_session_and_only_while_it_lives() {
 
 #[test]
 fn an_abort_leaves_the_prompt_stored_and_the_session_usable() {
-    let room = Room::scripted();
+    let mut room = Room::scripted();
+    room.set_env("TACKROOM_ISOLATION", "in-process");
     let steps = json!([{ "abort": true }]);
     assert_eq!(room.play(steps.clone(), &["--session", "s"]).code, None);
     assert_eq!(statuses(&room, "s"), json!(["interrupted"]));
