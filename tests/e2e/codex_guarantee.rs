@@ -137,7 +137,8 @@ fn keys_reach_the_model_and_neither_its_shell_nor_any_file() {
     for version in BOTH {
         let mut room = CodexRoom::new(version, []);
         room.room.set_env("OPENAI_API_KEY", "made-up-other-key");
-        room.set("models.providers.local.headers", json!({ "x-team": "made-up-header" }));
+        room.room.set_env("TEAM", "made-up-header");
+        room.set("models.providers.local.headers", json!({ "x-team": "${TEAM}" }));
         room.set("agents.defaults.sandbox.mode", json!("off"));
         for _ in 0..2 {
             let command = Reply::call("exec_command", json!({ "cmd": "env > seen" }));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tackroom_plugin_api::process::IdleTimer;
 use tackroom_plugin_api::tokio::task::{AbortHandle, JoinSet};
 use tackroom_plugin_api::{
-    Attempt, Failure, Question, QuestionOption, ToolCall, ToolResult, ToolSpec, Turn,
+    Attempt, Failure, FailureKind, Question, QuestionOption, ToolCall, ToolResult, ToolSpec, Turn,
 };
 
 use crate::launch::Launch;
@@ -189,11 +189,14 @@ impl<'a> Requests<'a> {
     ) {
         let (id, pending) = (message["request_id"].clone(), self.idle.pending());
         let task = self.answers.spawn(async move {
-            let response = match answer.await {
+            let answer = answer.await;
+            drop(pending);
+            let response = match answer {
                 Ok(answer) => json!({ "subtype": "success", "request_id": id, "response": answer }),
+                // The turn is over, and any answer would send the model on before the interrupt.
+                Err(why) if why.kind == FailureKind::Cancelled => std::future::pending().await,
                 Err(why) => json!({ "subtype": "error", "request_id": id, "error": why.message }),
             };
-            drop(pending);
             json!({ "type": "control_response", "response": response })
         });
         self.open.retain(|open| !open.task.is_finished());
