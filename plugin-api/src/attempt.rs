@@ -49,6 +49,8 @@ pub struct Attempt {
     /// Absent when the runtime's own default applies, as for a level that this SDK does not know.
     #[serde(deserialize_with = "known_level")]
     pub thinking: Option<ThinkingLevel>,
+    /// Whether the model is known to think before it answers, even if no level is asked for.
+    pub can_think: bool,
     /// The model's context window in tokens.
     pub context_window: u64,
     /// The most tokens that one reply can have, where that is known.

@@ -137,8 +137,31 @@ pub struct Usage {
     pub input_tokens: u64,
     /// The part of `input_tokens` that was read from a prompt cache.
     pub cached_input_tokens: u64,
+    /// The part of `input_tokens` that was written to a prompt cache. JSON leaves out a zero.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
     /// All output tokens, reasoning included.
     pub output_tokens: u64,
+    /// The part of `output_tokens` that was spent on reasoning. JSON leaves out a zero.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reasoning_tokens: u64,
+}
+
+impl Usage {
+    /// Combines each count with the same count of `other`, for example by `u64::saturating_add`.
+    pub fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
+        Self {
+            input_tokens: by(self.input_tokens, other.input_tokens),
+            cached_input_tokens: by(self.cached_input_tokens, other.cached_input_tokens),
+            cache_write_tokens: by(self.cache_write_tokens, other.cache_write_tokens),
+            output_tokens: by(self.output_tokens, other.output_tokens),
+            reasoning_tokens: by(self.reasoning_tokens, other.reasoning_tokens),
+        }
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// A provider that a plugin adds to the host's catalogue.

@@ -35,8 +35,8 @@ fn broken_rule(Import { from, to, .. }: &Import) -> Option<&'static str> {
         ("frontends", None | Some("system" | "types")) => None,
         ("frontends", _) => Some("a front end imports only the crate root, system and types"),
         (_, None) => Some("only a front end imports from the crate root"),
-        ("builtin", Some("system")) => None,
-        ("builtin", _) => Some("builtin imports only system"),
+        ("builtin", Some("system" | "types")) => None,
+        ("builtin", _) => Some("builtin imports only system and types"),
         _ => (imported < Some(importer)).then_some("imports point down the layers"),
     }
 }

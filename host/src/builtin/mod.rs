@@ -16,15 +16,22 @@ mod tests;
 use std::collections::HashMap;
 
 use tackroom_plugin_api::{
-    AgentHarness, Attempt, Failure, HarnessInfo, ModelQuery, Outcome, Support, Turn, async_trait,
+    AgentHarness, Attempt, Endpoint, Failure, HarnessInfo, ModelQuery, Outcome, Support, Turn,
+    async_trait,
 };
 
 use context::Context;
 use model::Model;
 
+use crate::types::Quirk;
+
+/// Gives the known quirks of a provider, its endpoint and a model.
+pub(crate) type QuirksOf = fn(&str, &Endpoint, &str) -> Vec<Quirk>;
+
 pub(crate) struct Builtin {
     id: &'static str,
     key_variables: HashMap<&'static str, &'static str>,
+    quirks: QuirksOf,
     clients: http::Clients,
     inboxes: steering::Inboxes,
 }
@@ -35,9 +42,10 @@ impl Builtin {
     pub(crate) fn new(
         id: &'static str,
         key_variables: impl IntoIterator<Item = (&'static str, &'static str)>,
+        quirks: QuirksOf,
     ) -> Self {
         let key_variables = key_variables.into_iter().collect();
-        Self { id, key_variables, clients: Default::default(), inboxes: Default::default() }
+        Self { id, key_variables, quirks, clients: Default::default(), inboxes: Default::default() }
     }
 
     async fn target(&self, attempt: &Attempt) -> Result<http::Target, Failure> {

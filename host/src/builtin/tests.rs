@@ -102,7 +102,8 @@ async fn each_steering_text_is_reported_when_it_joins_the_context() {
     attempt.deadline_ms += jiff::Timestamp::now().as_millisecond() as u64;
     attempt.endpoint.base_url = Some(format!("http://{}", listener.local_addr().unwrap()));
     attempt.endpoint.api = Some(ModelApi::OpenAiCompletions);
-    let (builtin, log) = (Builtin::new("builtin", []), Arc::new(EventLog::default()));
+    let (builtin, log) =
+        (Builtin::new("builtin", [], |_, _, _| Vec::new()), Arc::new(EventLog::default()));
     let turn = Turn::new(Arc::clone(&log) as _, Default::default());
 
     let server = async {

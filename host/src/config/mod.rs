@@ -31,7 +31,7 @@ pub(crate) use location::key_path;
 pub use location::{KeyPath, Location, Step};
 use problem::Report;
 pub use problem::{ConfigError, Problem};
-pub(crate) use providers::{OFFICIAL, split_reference};
+pub(crate) use providers::{OFFICIAL, quirks, split_reference};
 pub use schema::*;
 
 use crate::secrets::Credentials;

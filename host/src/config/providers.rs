@@ -1,8 +1,9 @@
 //! The providers that exist without configuration, and the syntax of a model reference.
 
-use tackroom_plugin_api::ModelApi;
+use tackroom_plugin_api::{Endpoint, ModelApi};
 
 use super::fold_id;
+use crate::types::Quirk;
 
 /// A provider that exists without configuration.
 pub(crate) struct Official {
@@ -33,6 +34,15 @@ pub(crate) const OFFICIAL: [Official; 2] = [
         key_variable: "OPENAI_API_KEY",
     },
 ];
+
+/// The quirks that are known of a model at an endpoint.
+pub(crate) fn quirks(provider: &str, endpoint: &Endpoint, _model: &str) -> Vec<Quirk> {
+    if provider == "openai" && !endpoint.custom {
+        vec![Quirk::MaxCompletionTokens, Quirk::CacheKey]
+    } else {
+        Vec::new()
+    }
+}
 
 /// A model reference's provider, if it names one, and its model id; `None` if it is malformed.
 pub(crate) fn split_reference(text: &str) -> Option<(Option<String>, &str)> {

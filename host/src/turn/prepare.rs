@@ -111,6 +111,7 @@ impl TurnContext {
             thinking: request
                 .thinking
                 .or(agent.thinking.filter(|_| model.reasoning != Some(false))),
+            can_think: model.reasoning == Some(true),
             context_window: model.context_window,
             max_tokens: model.max_tokens,
             sampling: request.sampling.clone(),

@@ -8,6 +8,7 @@ mod error_code;
 mod event;
 pub(crate) mod json;
 mod media_file;
+mod quirk;
 pub mod records;
 pub(crate) mod registry;
 mod request;
@@ -23,6 +24,7 @@ pub(crate) use error::into_error;
 pub use error_code::ErrorCode;
 pub use event::TurnEvent;
 pub use media_file::MediaFile;
+pub(crate) use quirk::Quirk;
 pub(crate) use request::Task;
 pub use request::{
     DefaultWorkspace, MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, SessionChoice, TurnObserver, TurnRequest,

@@ -99,7 +99,7 @@ impl<'a> Stream<'a> {
             Some(models) => models.values().map(model_usage).fold(Usage::default(), add),
             None => api_usage(result.usage),
         };
-        let rest = combine(total, mem::take(&mut self.counted), u64::saturating_sub);
+        let rest = total.combine(mem::take(&mut self.counted), u64::saturating_sub);
         if rest != Usage::default() {
             self.turn.emit(Event::Usage(rest));
         }
@@ -121,7 +121,7 @@ impl<'a> Stream<'a> {
             }
             StreamEvent::MessageDelta { delta: MessageDelta { stop_reason: Some(why) }, usage } => {
                 self.reply.stop_reason = Some(why);
-                let usage = combine(self.reply.usage, api_usage(usage), u64::max);
+                let usage = self.reply.usage.combine(api_usage(usage), u64::max);
                 if usage != Usage::default() {
                     self.counted = add(self.counted, usage);
                     self.turn.emit(Event::Usage(usage));
@@ -260,19 +260,17 @@ fn model_usage(it: &ModelUsage) -> Usage {
 }
 
 fn add(a: Usage, b: Usage) -> Usage {
-    combine(a, b, u64::saturating_add)
+    a.combine(b, u64::saturating_add)
 }
 
 fn usage([Count(fresh), Count(written), Count(cached), Count(output)]: [Count; 4]) -> Usage {
     let input_tokens = fresh.saturating_add(written).saturating_add(cached);
-    Usage { input_tokens, cached_input_tokens: cached, output_tokens: output }
-}
-
-fn combine(a: Usage, b: Usage, by: fn(u64, u64) -> u64) -> Usage {
     Usage {
-        input_tokens: by(a.input_tokens, b.input_tokens),
-        cached_input_tokens: by(a.cached_input_tokens, b.cached_input_tokens),
-        output_tokens: by(a.output_tokens, b.output_tokens),
+        input_tokens,
+        cached_input_tokens: cached,
+        cache_write_tokens: written,
+        output_tokens: output,
+        reasoning_tokens: 0,
     }
 }
 

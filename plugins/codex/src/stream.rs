@@ -213,6 +213,7 @@ impl<'a> Stream<'a> {
                 input_tokens,
                 cached_input_tokens,
                 output_tokens,
+                ..Usage::default()
             }));
         }
     }

@@ -172,6 +172,7 @@ impl TokenCounts {
             input_tokens: self.prompt_tokens.known()?,
             cached_input_tokens: cached.or(self.prompt_cache_hit_tokens.known()).unwrap_or(0),
             output_tokens: self.completion_tokens.known().unwrap_or(0),
+            ..Usage::default()
         })
     }
 }

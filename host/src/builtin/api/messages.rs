@@ -333,8 +333,12 @@ impl Stream {
             }
             let [new, written, read, output_tokens] = self.tokens;
             let input_tokens = new.saturating_add(written).saturating_add(read);
-            draft.answer.usage =
-                Some(Usage { input_tokens, cached_input_tokens: read, output_tokens });
+            draft.answer.usage = Some(Usage {
+                input_tokens,
+                cached_input_tokens: read,
+                output_tokens,
+                ..Usage::default()
+            });
         }
     }
 }

@@ -235,6 +235,7 @@ impl TokenCounts {
             input_tokens: self.input_tokens.known()?,
             cached_input_tokens: self.input_tokens_details.get().map_or(0, |it| it.cached_tokens),
             output_tokens: self.output_tokens.known().unwrap_or(0),
+            ..Usage::default()
         })
     }
 }

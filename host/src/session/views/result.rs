@@ -1,7 +1,5 @@
 //! A turn's result.
 
-use tackroom_plugin_api::Usage;
-
 use crate::types::{Entry, Error, ErrorCode, MessageEntry, Origin, SessionKey, TurnResult};
 
 /// The result of a turn as far as its entries go.
@@ -39,7 +37,10 @@ impl ResultView {
                 result.truncated = end.truncated;
             }
             Entry::Delivered(file) => result.media.push(file.clone()),
-            Entry::Usage(usage) => add_usage(result.usage.get_or_insert_default(), usage),
+            Entry::Usage(usage) => {
+                result.usage =
+                    Some(result.usage.unwrap_or_default().combine(*usage, u64::saturating_add));
+            }
             Entry::Ended(end) => {
                 (result.status, result.error) = (end.status, end.error.clone());
                 (result.model, result.harness) = (end.model.clone(), end.harness.clone());
@@ -47,10 +48,4 @@ impl ResultView {
             _ => {}
         }
     }
-}
-
-fn add_usage(total: &mut Usage, more: &Usage) {
-    total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
-    total.cached_input_tokens = total.cached_input_tokens.saturating_add(more.cached_input_tokens);
-    total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
 }
