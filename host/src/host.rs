@@ -14,7 +14,7 @@ use tackroom_plugin_api::{AgentHarness, LinkedPlugin, Provider, Tool};
 use self::reload::{ConfigSource, HostOptions, Reloader};
 use self::status::{Status, StatusRequest};
 use crate::builtin::Builtin;
-use crate::config::{OFFICIAL, fold_id, quirks};
+use crate::config::{fold_id, key_variable, quirks};
 use crate::plugins::abi::threads;
 use crate::plugins::{Bundled, Placement};
 use crate::session::{QueueLimits, Runners, RunningTurn, Sessions, Turns};
@@ -160,8 +160,7 @@ impl HostBuilder {
         let home = home.map_err(|error| Error::usage(error.to_string()))?;
         self.linked.extend(bundled());
         self.placement.limits = self.limits;
-        let key_variables = OFFICIAL.map(|it| (it.id, it.key_variable));
-        let harness = Arc::new(Builtin::new(BUILTIN, key_variables, quirks));
+        let harness = Arc::new(Builtin::new(BUILTIN, key_variable, quirks));
         let (plugin, info) = (BUILTIN.to_owned(), harness.info());
         self.own.harnesses.push(HarnessEntry { plugin, info, providers: None, harness });
         let Self { config, plugin_dirs, linked, placement, own, secrets, limits, .. } = self;

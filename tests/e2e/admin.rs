@@ -50,7 +50,9 @@ async fn a_host_describes_its_agents_models_tools_and_problems() {
         "defaults": { "model": "echo/a", "models": policies },
         "list": [{ "id": "first" }, { "id": "Second", "workspace": room.workspace }],
     });
-    configure(&room, json!({ "agents": agents, "tools": { "deny": ["exec"] } }));
+    // This host reads the environment of the tests, where Ollama has its default address.
+    let models = json!({ "providers": { "ollama": { "baseUrl": local::no_server() } } });
+    configure(&room, json!({ "agents": agents, "models": models, "tools": { "deny": ["exec"] } }));
     let host = room.embedded().build().unwrap();
 
     assert_eq!(Vec::from_iter(host.agents().into_iter().map(|it| it.id)), ["first", "Second"]);

@@ -95,7 +95,7 @@ fn each_of_three_thousand_models_is_listed_with_its_own_policy() {
         |index| json!({ "id": format!("m{index:04}"), "agentRuntime": { "id": runtime(index) } });
     let models: Vec<_> = (0..3000).rev().map(model).collect();
     room.configure(json!({ "models": { "providers": { "script": { "models": models } } } }));
-    let report = room.tackroom(&["models", "--json"]).ok().json();
+    let report = room.tackroom(&["models", "--all", "--json"]).ok().json();
     let listed = report["models"].as_array().unwrap().iter();
     let listed = listed.filter(|it| it["model"].as_str().unwrap().starts_with("script/m"));
     let harnesses: Vec<_> = listed.map(|it| it["harness"].as_str().unwrap()).collect();

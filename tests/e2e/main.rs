@@ -47,6 +47,7 @@ mod mcp_everything;
 mod mcp_faults;
 mod middleware;
 mod plan;
+mod providers;
 mod questions;
 mod real_work;
 mod run;

@@ -103,7 +103,8 @@ fn models_lists_a_plugins_provider_and_models_with_their_harness() {
     room.configure(json!({ "plugins": { "entries": { "script": script } } }));
     let listing = room.tackroom(&["models", "--json"]).ok().json();
     let providers = listing["providers"].as_array().unwrap().iter();
-    let providers = providers.filter(|p| p["plugin"].is_null() || p["plugin"] == "script");
+    let providers =
+        providers.filter(|p| ["anthropic", "openai", "script"].map(Value::from).contains(&p["id"]));
     let providers: Value =
         providers.map(|p| json!([p["id"], p["available"], p["harness"]])).collect();
     assert_eq!(

@@ -18,7 +18,8 @@ fn content(chunks: &[Value]) -> String {
 #[ignore = "needs scripts/install-openai"]
 fn the_official_python_client_works_and_retries_only_what_had_no_side_effect() {
     let room = Room::scripted();
-    room.configure(json!({ "tools": { "approval": "allow" } }));
+    let agents = json!({ "defaults": { "model": "script/any" } });
+    room.configure(json!({ "agents": agents, "tools": { "approval": "allow" } }));
     let server = room.serve(&[]);
     let mut python = Command::new(checkout().join(".tools/openai-3.76.1/bin/python"));
     python.arg(checkout().join("tests/clients/official_openai.py")).env_clear();

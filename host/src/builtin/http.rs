@@ -62,7 +62,9 @@ impl Target {
         };
         url.set_path(&api.path(url.path().trim_end_matches('/')));
         let headers = headers(api, attempt)?;
-        let has_key = ["authorization", "x-api-key"].iter().any(|name| headers.contains_key(*name));
+        let has_key = ["authorization", "x-api-key", "api-key"]
+            .iter()
+            .any(|name| headers.contains_key(*name));
         if let Some(variable) = key_variable
             && !(endpoint.custom || has_key)
         {

@@ -13,8 +13,6 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
-
 use tackroom_plugin_api::{
     AgentHarness, Attempt, Endpoint, Failure, HarnessInfo, ModelQuery, Outcome, Support, Turn,
     async_trait,
@@ -28,28 +26,25 @@ use crate::types::Quirk;
 /// Gives the known quirks of a provider, its endpoint and a model.
 pub(crate) type QuirksOf = fn(&str, &Endpoint, &str) -> Vec<Quirk>;
 
+/// Gives the variable that usually holds the key, if a provider needs one at this endpoint.
+pub(crate) type KeyVariableOf = fn(&str, &Endpoint) -> Option<&'static str>;
+
 pub(crate) struct Builtin {
     id: &'static str,
-    key_variables: HashMap<&'static str, &'static str>,
+    key_variable: KeyVariableOf,
     quirks: QuirksOf,
     clients: http::Clients,
     inboxes: steering::Inboxes,
 }
 
 impl Builtin {
-    /// The runtime with this harness id. `key_variables` pairs each provider that needs a key at
-    /// its own address with the variable that usually holds the key.
-    pub(crate) fn new(
-        id: &'static str,
-        key_variables: impl IntoIterator<Item = (&'static str, &'static str)>,
-        quirks: QuirksOf,
-    ) -> Self {
-        let key_variables = key_variables.into_iter().collect();
-        Self { id, key_variables, quirks, clients: Default::default(), inboxes: Default::default() }
+    /// The runtime with this harness id.
+    pub(crate) fn new(id: &'static str, key_variable: KeyVariableOf, quirks: QuirksOf) -> Self {
+        Self { id, key_variable, quirks, clients: Default::default(), inboxes: Default::default() }
     }
 
     async fn target(&self, attempt: &Attempt) -> Result<http::Target, Failure> {
-        let key_variable = self.key_variables.get(attempt.provider.as_str()).copied();
+        let key_variable = (self.key_variable)(&attempt.provider, &attempt.endpoint);
         http::Target::new(&self.clients, attempt, key_variable).await
     }
 }

@@ -103,7 +103,7 @@ async fn each_steering_text_is_reported_when_it_joins_the_context() {
     attempt.endpoint.base_url = Some(format!("http://{}", listener.local_addr().unwrap()));
     attempt.endpoint.api = Some(ModelApi::OpenAiCompletions);
     let (builtin, log) =
-        (Builtin::new("builtin", [], |_, _, _| Vec::new()), Arc::new(EventLog::default()));
+        (Builtin::new("builtin", |_, _| None, |_, _, _| Vec::new()), Arc::new(EventLog::default()));
     let turn = Turn::new(Arc::clone(&log) as _, Default::default());
 
     let server = async {

@@ -1,14 +1,15 @@
 //! The parts of a configuration that can hold credentials.
 
 use super::expand::Expansion;
-use super::{Config, Env, OFFICIAL, Step};
+use super::{Config, Env, READY, Step};
 use crate::secrets::{Credentials, header_holds_secret, holds_secret, is_system_variable};
 
 /// The credentials in `config` and in the variables that it read.
 pub(super) fn collect(config: &Config, expansions: &[Expansion], env: Env<'_>) -> Credentials {
     let mut found = Credentials::default();
-    for provider in OFFICIAL {
-        found.add_variable(provider.key_variable, env);
+    for provider in &READY {
+        provider.key_variables.iter().for_each(|name| found.add_variable(name, env));
+        provider.address.variable().and_then(env).iter().for_each(|url| found.add_embedded(url));
     }
     for expansion in expansions {
         if is_credential(expansion, &env(&expansion.variable).unwrap_or_default()) {

@@ -4,6 +4,7 @@
 //! `shape` checks keys and types, and `rules` checks the values. All steps report into one list, so
 //! the operator sees every mistake at once.
 
+mod address;
 mod advice;
 mod agent;
 mod credentials;
@@ -31,7 +32,7 @@ pub(crate) use location::key_path;
 pub use location::{KeyPath, Location, Step};
 use problem::Report;
 pub use problem::{ConfigError, Problem};
-pub(crate) use providers::{OFFICIAL, quirks, split_reference};
+pub(crate) use providers::{OLLAMA, READY, ReadyProvider, key_variable, quirks, split_reference};
 pub use schema::*;
 
 use crate::secrets::Credentials;

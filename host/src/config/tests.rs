@@ -61,6 +61,10 @@ fn errors(text: &str) -> Vec<String> {
     parse(text).unwrap_err().problems.iter().map(Problem::to_string).collect()
 }
 
+fn is_ready_key(variable: &str) -> bool {
+    READY.iter().any(|provider| provider.key_variables.contains(&variable))
+}
+
 #[test]
 fn every_key_loads_with_ids_keywords_and_paths_normalised() {
     let Loaded { config, warnings, .. } = parse(EVERYTHING).unwrap();
@@ -280,7 +284,9 @@ fn secrets_hold_every_key_and_header_and_the_variables_behind_them() {
     let values: Vec<_> = loaded.secrets().values.iter().map(Secret::expose).collect();
     assert_eq!(values, ["made-up-openai-key", "made-up-team", "made-up-key"]);
     let variables = Vec::from_iter(&loaded.secrets().variables);
-    assert_eq!(variables, ["ACME_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "TEAM"]);
+    let (ready, own): (Vec<_>, Vec<_>) = variables.into_iter().partition(|it| is_ready_key(it));
+    assert_eq!(own, ["ACME_KEY", "TEAM"]);
+    assert_eq!(ready.len(), READY.iter().flat_map(|it| it.key_variables).count());
 }
 
 #[test]

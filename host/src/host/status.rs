@@ -29,6 +29,9 @@ pub struct Status {
     pub agent: String,
     /// The `provider/model`.
     pub model: String,
+    /// Why that model is used, if it is a provider's default model that nobody chose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_reason: Option<String>,
     /// The models that may be tried after it.
     pub fallbacks: Vec<String>,
     /// The harness and why it was chosen.
@@ -67,7 +70,11 @@ pub(crate) async fn status(host: &Host, request: &StatusRequest) -> Result<Statu
         route.registry.middleware.iter().filter(|entry| entry.targets(&route.selection.harness));
     let mut middleware: Vec<_> = active.map(|entry| entry.plugin.clone()).collect();
     middleware.dedup();
+    let is_chosen = request.model.is_some() || agent.model.is_some() || session.is_some();
+    let default =
+        if is_chosen { None } else { setup.catalog(&*setup.registry(None).await).default_model() };
     Ok(Status {
+        default_reason: default.map(|(_, reason)| reason),
         agent: agent.id,
         model: chain[0].to_string(),
         fallbacks: chain[1..].iter().map(ToString::to_string).collect(),

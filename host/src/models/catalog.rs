@@ -1,14 +1,21 @@
-//! Merges the providers: first the official ones, then those of plugins, then the configuration.
+//! Merges the providers: first the ready ones, then those of plugins, then the configuration.
 
 use std::collections::BTreeMap;
 
 use tackroom_plugin_api::{Endpoint, ModelApi, Secret};
 
+use super::facts::{self, Facts};
+use super::prices::Prices;
 use super::{Auth, DEFAULT_CONTEXT_WINDOW, ModelError, ModelRef, ResolvedModel};
-use crate::config::OFFICIAL;
-use crate::config::{Agent, Config, Env, ModelConfig, ProviderConfig, fold_id};
+use crate::config::{
+    Agent, Config, Env, ModelConfig, ProviderConfig, READY, ReadyProvider, fold_id,
+};
 use crate::types::nearest;
 use crate::types::registry::{ProviderEntry, runtime_id};
+
+/// The providers of the bundled agents, each with the part of the catalogue that has its models.
+const AGENT_PROVIDERS: [(&str, &str); 2] = [("claude-cli", "anthropic"), ("codex", "codex")];
+const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 /// Every provider, with its endpoint, its key and the models that are known by name.
 #[derive(Debug, Clone)]
@@ -22,6 +29,8 @@ pub(super) struct Provider {
     pub plugin: Option<String>,
     pub endpoint: Endpoint,
     pub models: BTreeMap<String, ModelConfig>,
+    /// Its row in the table of ready providers, unless it has replaced that provider.
+    pub ready: Option<&'static ReadyProvider>,
     custom_api: Option<ModelApi>,
     api_key: Option<Secret>,
     api_key_is_ambient: bool,
@@ -31,14 +40,61 @@ pub(super) struct Provider {
 }
 
 impl Provider {
+    fn ready(ready: &'static ReadyProvider, env: Env<'_>) -> Self {
+        let variables = ready.key_variables;
+        let is_set = |name: &&&str| env(name).is_some_and(|key| !key.trim().is_empty());
+        Self {
+            label: ready.label.to_owned(),
+            endpoint: Endpoint {
+                base_url: ready.address.base_url(env),
+                api: Some(ready.api),
+                // A provider without a key is the operator's own server.
+                custom: variables.is_empty(),
+                ..Endpoint::default()
+            },
+            ready: Some(ready),
+            custom_api: ready.custom_api,
+            key_variable: variables.iter().find(is_set).or(variables.first()).map(|&it| it.into()),
+            ..Self::default()
+        }
+    }
+
+    /// Whether a provider with the same id and another address takes this one's place.
+    fn is_replaceable(&self) -> bool {
+        self.ready.is_some_and(|ready| ready.custom_api.is_none())
+    }
+
+    /// The variable that a ready provider lacks for its address.
+    fn address_variable(&self) -> Option<&'static str> {
+        self.ready.filter(|_| self.endpoint.base_url.is_none())?.address.variable()
+    }
+
+    /// What the catalogue knows of one of its models. `id` is the provider's.
+    pub fn facts(&self, id: &str, model: &str) -> Facts {
+        let vendor = ReadyProvider::hosting(&self.endpoint).or_else(|| ReadyProvider::with_id(id));
+        let agent = || AGENT_PROVIDERS.iter().find(|(agent, _)| *agent == id).map(|it| it.1);
+        let vendor = vendor.map(|vendor| vendor.id).or_else(agent);
+        vendor.and_then(|vendor| facts::look_up(vendor, model)).unwrap_or_default()
+    }
+
     pub fn auth(&self) -> Auth {
         let missing = |variable: &String| Auth::Missing { variable: variable.clone() };
+        let is_key = |name: &String| KEY_HEADERS.iter().any(|key| name.eq_ignore_ascii_case(key));
+        if let Some(variable) = self.address_variable() {
+            return Auth::Missing { variable: variable.to_owned() };
+        }
         match self {
             Self { unset_variable: Some(variable), .. } => missing(variable),
             Self { api_key: Some(_), .. } => Auth::Present,
             Self { login_harness: Some(harness), .. } => Auth::Login { harness: harness.clone() },
             // A custom endpoint, such as a local server, may not need the vendor's key.
-            Self { key_variable: Some(variable), .. } if !self.endpoint.custom => missing(variable),
+            Self { key_variable: Some(variable), .. } if !self.endpoint.custom => {
+                if self.endpoint.headers.keys().any(is_key) {
+                    Auth::Present
+                } else {
+                    missing(variable)
+                }
+            }
             _ => Auth::NotNeeded,
         }
     }
@@ -48,15 +104,19 @@ impl Provider {
     }
 
     fn configure(&mut self, config: &ProviderConfig) {
-        let endpoint = &mut self.endpoint;
-        let official = endpoint.base_url.as_deref().map(|url| url.trim_end_matches('/'));
+        let own = self.endpoint.base_url.as_deref().map(|url| url.trim_end_matches('/'));
         if let Some(url) = &config.base_url
-            && !official.is_some_and(|official| official.eq_ignore_ascii_case(url))
+            && !own.is_some_and(|own| own.eq_ignore_ascii_case(url))
         {
-            endpoint.base_url = Some(url.clone());
-            endpoint.api = self.custom_api.or(Some(ModelApi::OpenAiCompletions));
-            endpoint.custom = true;
+            // The vendor's key must not go to an address that it was not meant for.
+            if self.is_replaceable() {
+                *self = Self::default();
+            }
+            self.endpoint.base_url = Some(url.clone());
+            self.endpoint.api = self.custom_api.or(Some(ModelApi::OpenAiCompletions));
+            self.endpoint.custom = true;
         }
+        let endpoint = &mut self.endpoint;
         endpoint.api = config.api.or(endpoint.api);
         endpoint.timeout_ms = config.timeout_seconds.map(|seconds| seconds * 1000);
         endpoint.headers.clone_from(&config.headers);
@@ -77,21 +137,15 @@ impl Provider {
 impl Catalog {
     /// Merges the providers and reads their keys.
     pub fn new(config: &Config, registered: &[ProviderEntry], env: Env<'_>) -> Self {
-        let mut providers = BTreeMap::new();
-        for official in OFFICIAL {
-            let base_url = Some(official.base_url.to_owned());
-            let provider = Provider {
-                label: official.label.to_owned(),
-                endpoint: Endpoint { base_url, api: Some(official.api), ..Endpoint::default() },
-                custom_api: Some(official.custom_api),
-                key_variable: Some(official.key_variable.to_owned()),
-                ..Provider::default()
-            };
-            providers.insert(official.id.to_owned(), provider);
-        }
+        let ready = READY.iter().map(|ready| (ready.id.to_owned(), Provider::ready(ready, env)));
+        let mut providers: BTreeMap<_, _> = ready.collect();
         for ProviderEntry { plugin, provider: declared } in registered {
-            // A plugin can add models and a login to an official provider, but not a new address.
-            let provider = providers.entry(fold_id(&declared.id)).or_insert_with(|| Provider {
+            let id = fold_id(&declared.id);
+            if providers.get(&id).is_some_and(Provider::is_replaceable) {
+                providers.remove(&id);
+            }
+            // A provider that cannot be replaced takes models and a login, but no new address.
+            let provider = providers.entry(id).or_insert_with(|| Provider {
                 label: declared.label.clone(),
                 plugin: Some(plugin.clone()),
                 endpoint: Endpoint {
@@ -172,6 +226,25 @@ impl Catalog {
         }
     }
 
+    /// The ready providers that have a key at their own address, in the order of the table.
+    fn keyed(&self) -> impl Iterator<Item = (&'static ReadyProvider, &Provider)> {
+        let providers = READY.iter().filter_map(|ready| self.providers.get(ready.id));
+        let keyed = providers.filter(|it| it.auth() == Auth::Present && !it.endpoint.custom);
+        keyed.filter_map(|provider| Some((provider.ready?, provider)))
+    }
+
+    /// The model of an agent that has none, with the reason for that choice.
+    pub fn default_model(&self) -> Option<(ModelRef, String)> {
+        self.keyed().find_map(|(ready, provider)| {
+            let model = ModelRef { provider: ready.id.into(), model: ready.default_model?.into() };
+            let key = match provider.key_variable.as_ref().filter(|_| provider.api_key_is_ambient) {
+                Some(variable) => format!("{variable} is set"),
+                None => format!("{} has a key", ready.id),
+            };
+            Some((model, format!("no model is configured and {key}")))
+        })
+    }
+
     /// The models that a turn may try, in order and each once: `requested` alone, or else the
     /// agent's model and its fallbacks. The list is never empty.
     pub fn chain(
@@ -181,10 +254,18 @@ impl Catalog {
     ) -> Result<Vec<ModelRef>, ModelError> {
         let primary = match &agent.model {
             Some(text) => self.complete(text, None),
-            None => Err(ModelError::NoModel { known: self.ids() }),
+            None => match self.default_model() {
+                Some((model, _)) => Ok(model),
+                None => Err(ModelError::NoModel { known: self.ids() }),
+            },
         };
         if let Some(text) = requested {
-            let provider = primary.as_ref().ok().map(|model| model.provider.as_str());
+            let provider = if agent.model.is_some() {
+                primary.as_ref().ok().map(|model| model.provider.as_str())
+            } else {
+                let mut keyed = self.keyed().map(|(ready, _)| ready.id);
+                keyed.find(|id| facts::look_up(id, text.trim()).is_some())
+            };
             return Ok(vec![self.complete(text, provider)?]);
         }
         let mut chain = vec![primary?];
@@ -202,11 +283,12 @@ impl Catalog {
         let id = &reference.provider;
         let provider = self.providers.get(id).ok_or_else(|| ModelError::UnknownProvider {
             provider: id.clone(),
-            nearest: nearest(id, self.providers.keys().map(String::as_str))
-                .and_then(|(name, close)| close.then(|| name.to_owned())),
+            nearest: self.nearest(id).map(str::to_owned),
             known: self.ids(),
         })?;
         let model = provider.models.get(&reference.model).cloned().unwrap_or_default();
+        let facts = provider.facts(id, &reference.model);
+        let vendor = ReadyProvider::behind(id, &provider.endpoint);
         Ok(ResolvedModel {
             reference: reference.clone(),
             endpoint: provider.endpoint.clone(),
@@ -214,12 +296,29 @@ impl Catalog {
             api_key_is_ambient: provider.api_key_is_ambient,
             auth: provider.auth(),
             unset_variable: provider.unset_variable.clone(),
-            context_window: model.context_window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
-            max_tokens: model.max_tokens,
-            reasoning: model.reasoning,
-            input: model.input,
-            cost: model.cost,
+            address_variable: provider.address_variable(),
+            context_window: (model.context_window.or(facts.context_window))
+                .unwrap_or(DEFAULT_CONTEXT_WINDOW),
+            window_is_stated: model.context_window.is_some(),
+            max_tokens: model.max_tokens.or(facts.max_tokens),
+            sends_max_tokens: model.max_tokens.is_some()
+                || vendor.is_some_and(|vendor| vendor.needs_output_limit),
+            reasoning: model.reasoning.or(facts.reasoning),
+            levels: facts.levels,
+            input: model.input.or(facts.input),
+            prices_are_stated: model.cost.is_some(),
+            prices: match model.cost {
+                Some(cost) => Prices::configured(cost, facts.prices.as_ref()),
+                None => facts.prices,
+            },
         })
+    }
+
+    /// The provider that an unknown id may have been meant for.
+    fn nearest(&self, id: &str) -> Option<&str> {
+        let renamed = READY.iter().find(|ready| ready.other_name == Some(id)).map(|ready| ready.id);
+        let misspelled = || nearest(id, self.providers.keys().map(String::as_str));
+        renamed.or_else(|| misspelled().and_then(|(name, close)| close.then_some(name)))
     }
 
     fn ids(&self) -> Vec<String> {

@@ -3,7 +3,9 @@
 use serde::Serialize;
 use tackroom_plugin_api::ModelApi;
 
-use super::{Auth, Catalog, DEFAULT_CONTEXT_WINDOW, ModelRef};
+use super::catalog::Provider;
+use super::local::{Served, is_same_model};
+use super::{Auth, Catalog, DEFAULT_CONTEXT_WINDOW, ModelRef, facts};
 
 /// Every provider and every model that is known by name, in order of id.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -57,14 +59,7 @@ impl Catalog {
         let mut listing = Listing::default();
         for (id, provider) in &self.providers {
             let auth = provider.auth();
-            listing.models.extend(provider.models.iter().map(|(model, known)| ModelListing {
-                model: ModelRef { provider: id.clone(), model: model.clone() },
-                name: known.name.clone(),
-                context_window: known.context_window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
-                max_tokens: known.max_tokens,
-                auth: auth.clone(),
-                available: auth.is_available(),
-            }));
+            listing.models.extend(provider.models.keys().map(|model| provider.listed(id, model)));
             listing.providers.push(ProviderListing {
                 id: id.clone(),
                 label: if provider.label.is_empty() { id } else { &provider.label }.clone(),
@@ -76,6 +71,33 @@ impl Catalog {
             });
         }
         listing
+    }
+
+    /// The models that a provider offers beside those of [`listing`](Self::listing): the ones that
+    /// its server `served`, and the current ones of the catalogue.
+    pub fn offered(&self, id: &str, served: Option<&Served>) -> Vec<ModelListing> {
+        let Some(provider) = self.providers.get(id) else { return Vec::new() };
+        let vendor = provider.ready.filter(|it| it.offers_catalogue && !provider.endpoint.custom);
+        let current = vendor.map(|vendor| facts::current_models(vendor.id)).unwrap_or_default();
+        let is_named = |model: &str| provider.models.keys().any(|it| is_same_model(model, it));
+        let served = served.into_iter().flat_map(Served::models).map(|model| model.id.as_str());
+        let unnamed = served.chain(current).filter(|model| !is_named(model));
+        unnamed.map(|model| provider.listed(id, model)).collect()
+    }
+}
+
+impl Provider {
+    fn listed(&self, id: &str, model: &str) -> ModelListing {
+        let (stated, facts, auth) = (self.models.get(model), self.facts(id, model), self.auth());
+        let window = stated.and_then(|it| it.context_window).or(facts.context_window);
+        ModelListing {
+            model: ModelRef { provider: id.to_owned(), model: model.to_owned() },
+            name: stated.and_then(|it| it.name.clone()).or(facts.name),
+            context_window: window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
+            max_tokens: stated.and_then(|it| it.max_tokens).or(facts.max_tokens),
+            available: auth.is_available(),
+            auth,
+        }
     }
 }
 

@@ -1,8 +1,11 @@
 //! Providers and models: which exist, how a reference is completed, and which endpoint serves it.
 
 mod catalog;
+mod facts;
 mod listing;
+pub(crate) mod local;
 pub(crate) mod plan;
+mod prices;
 #[cfg(test)]
 mod tests;
 
@@ -11,16 +14,21 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
-use tackroom_plugin_api::{Endpoint, ModelQuery, Secret};
+use tackroom_plugin_api::{Endpoint, ModelQuery, Secret, ThinkingLevel};
 
 pub use catalog::Catalog;
 pub use listing::{Listing, ModelListing, ProviderListing};
+pub use prices::Prices;
 
-use crate::config::{Cost, InputKind, split_reference};
+use crate::config::{InputKind, READY, split_reference};
+use crate::types::registry::BUILTIN;
 use crate::types::{ErrorCode, into_error};
 
 /// The context window of a model for which nothing states one.
 pub const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;
+
+/// The one bundled harness that prefers a key from the environment to its own login.
+const AMBIENT_KEY_HARNESS: &str = "codex";
 
 /// `provider/model`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,7 +75,7 @@ impl Serialize for ModelRef {
 pub enum Auth {
     /// The host has a key.
     Present,
-    /// It needs a key that the environment does not hold.
+    /// It needs a key or an address that the environment does not hold.
     Missing {
         /// The variable to set.
         variable: String,
@@ -114,19 +122,46 @@ pub struct ResolvedModel {
     pub auth: Auth,
     /// An unset variable that the configured key or a header reads. This does stop a turn.
     pub unset_variable: Option<String>,
+    /// The unset variable that a ready provider would take its address from.
+    pub address_variable: Option<&'static str>,
     /// The context window in tokens.
     pub context_window: u64,
+    /// Whether the configuration or a plugin states the window.
+    pub window_is_stated: bool,
     /// The most tokens that one reply can have, where that is known.
     pub max_tokens: Option<u64>,
+    /// Whether every request should ask for `max_tokens`.
+    pub sends_max_tokens: bool,
     /// Whether it can think before it answers, where that is known.
     pub reasoning: Option<bool>,
+    /// Its thinking levels, from the lowest. It is empty if they are unknown.
+    pub levels: Vec<ThinkingLevel>,
     /// What it can be given, where that is known.
     pub input: Option<Vec<InputKind>>,
     /// Its prices, where they are known.
-    pub cost: Option<Cost>,
+    pub prices: Option<Prices>,
+    /// Whether the configuration states the prices.
+    pub prices_are_stated: bool,
 }
 
 impl ResolvedModel {
+    /// The model's level that is nearest to `wanted`, or the higher of two that are as near. Only
+    /// `off` can become `off`. A model that cannot think gets no level.
+    pub fn fit_thinking(&self, wanted: ThinkingLevel) -> Option<ThinkingLevel> {
+        let rank = |level| ThinkingLevel::ALL.iter().position(|it| *it == level).unwrap_or(0);
+        let allowed = self.levels.iter().rev().filter(|&&it| it == wanted || rank(it) > 0);
+        let nearest = allowed.min_by_key(|&&level| rank(level).abs_diff(rank(wanted)));
+        (self.reasoning != Some(false)).then_some(*nearest.unwrap_or(&wanted))
+    }
+
+    /// The prices that a harness pays. The catalogue's do not apply where the harness may use a
+    /// subscription's login in place of a key.
+    pub fn prices_on(&self, harness: &str) -> Option<&Prices> {
+        let takes_key = !self.api_key_is_ambient || harness == AMBIENT_KEY_HARNESS;
+        let pays_by_token = harness == BUILTIN || self.api_key.is_some() && takes_key;
+        self.prices.as_ref().filter(|_| self.prices_are_stated || pays_by_token)
+    }
+
     /// Fails if the provider's configuration names a variable that is not set. Turns check this,
     /// but `status` and `models` do not.
     pub fn require_variables(&self) -> Result<(), ModelError> {
@@ -151,11 +186,7 @@ impl ResolvedModel {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum ModelError {
-    #[error(
-        "no model is chosen. Pass `--model provider/model`, or set `agents.defaults.model` in the \
-         configuration. The providers are: {}",
-        known.join(", ")
-    )]
+    #[error("no model is chosen. {}", ways_to_start(known))]
     NoModel { known: Vec<String> },
     #[error("{0:?} is not a model reference. Write it as `provider/model`")]
     Invalid(String),
@@ -179,6 +210,32 @@ pub enum ModelError {
 }
 
 into_error!(ModelError);
+
+/// The commands that get a newcomer to a first reply. `known` has the ids of the providers.
+fn ways_to_start(known: &[String]) -> String {
+    let mut keys = READY.iter().filter_map(|ready| ready.key_variables.first().copied());
+    let first = keys.next().unwrap_or_default();
+    let mut lines = vec![
+        "Start in one of these ways:".to_owned(),
+        format!("With an API key:          {first}=... tackroom run hi"),
+    ];
+    for (provider, way, model) in [
+        ("claude-cli", "With Claude Code's login:", "sonnet"),
+        ("codex", "With Codex's login:", "gpt-6.2-sol"),
+        ("ollama", "With a model in Ollama:", "MODEL"),
+    ] {
+        if known.iter().any(|id| id == provider) {
+            lines.push(format!("{way:<26}tackroom run hi --model {provider}/{model}"));
+        }
+    }
+    lines.push(format!("These keys work too: {}.", Vec::from_iter(keys).join(", ")));
+    lines.push(
+        "`tackroom models` lists what can run. To keep a choice, set `agents.defaults.model` in \
+         the configuration"
+            .to_owned(),
+    );
+    lines.join("\n")
+}
 
 impl ModelError {
     /// The error's code in JSON.

@@ -1,3 +1,5 @@
+mod ready;
+
 use std::path::Path;
 
 use serde_json::json;
@@ -102,7 +104,6 @@ fn a_bare_model_goes_to_the_provider_that_lists_it_or_else_the_default_one() {
     assert!(chain(Some("both")).unwrap_err().to_string().ends_with("a/both, b/both"));
 
     let main = Config::default().agent(None).unwrap();
-    assert_eq!(catalog.chain(&main, None).unwrap_err().code(), "no_model");
     assert_eq!(catalog.chain(&main, Some("new")).unwrap_err().code(), "invalid_model");
 }
 
@@ -110,7 +111,9 @@ fn a_bare_model_goes_to_the_provider_that_lists_it_or_else_the_default_one() {
 fn an_unknown_provider_is_told_the_nearest_and_the_known_ones() {
     let error = load("").1.resolve(&"opnai/m".parse().unwrap()).unwrap_err();
     assert_eq!(error.code(), "unknown_provider");
-    assert!(error.to_string().contains(r#""openai"?). Name one of: anthropic, openai, vendor"#));
+    assert!(error.to_string().contains(r#""openai"?). Name one of: anthropic, azure, deepseek"#));
+    let error = load("").1.resolve(&"google/m".parse().unwrap()).unwrap_err();
+    assert!(error.to_string().contains(r#"did you mean "gemini""#));
 }
 
 #[test]

@@ -194,7 +194,7 @@ impl TurnJournal {
                 (TurnStatus::Failed, Some(Error::new(error.code(), message)))
             }
         };
-        let (usage, attempts) = (result.usage, result.attempts.clone());
+        let (usage, attempts) = (result.priced_usage(), result.attempts.clone());
         TurnEnd { status, error: error.map(Into::into), model, harness, usage, attempts }
     }
 

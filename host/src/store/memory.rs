@@ -140,7 +140,8 @@ impl State {
             Entry::Ended(end) => {
                 let TurnInfo { turn: row, last_event, .. } = session.turn(turn).unwrap();
                 (row.status, row.ended) = (TurnState::Ended(end.status), Some(created));
-                (row.error, row.usage) = (end.error.clone(), end.usage);
+                (row.error, row.usage) = (end.error.clone(), end.usage.map(|it| it.tokens));
+                row.cost = end.usage.and_then(|usage| usage.cost);
                 (row.attempts, *last_event) = (Some(end.attempts.clone()), Some(numbered.event));
             }
             _ => {}
@@ -220,7 +221,7 @@ impl Store for MemoryStore {
         (session.info, session.epoch) = (info, lease.epoch);
         let running = session.turns.iter_mut().filter(|it| it.turn.status == TurnState::Running);
         running.for_each(|info| info.turn.status = TurnState::Interrupted);
-        let (error, usage, attempts, ended, media, approvals) = Default::default();
+        let (error, usage, cost, attempts, ended, media, approvals) = Default::default();
         let (status, started) = (TurnState::Running, now);
         let turn = StoredTurn {
             id,
@@ -232,6 +233,7 @@ impl Store for MemoryStore {
             status,
             error,
             usage,
+            cost,
             attempts,
             started,
             ended,

@@ -9,6 +9,7 @@ use tackroom_plugin_api::{
 };
 
 use super::*;
+use crate::types::PricedUsage;
 use crate::types::{AttemptEnd, AttemptRecord, Entry, MessageEntry, Origin, ThreadState, TurnEnd};
 
 pub const MODEL: &str = "acme/large";
@@ -172,7 +173,7 @@ for_each_store! {
         let response = Message { tool_calls: vec![call], provider_state, ..Message::new(Role::Assistant, "") };
         let result = Message { is_error: true, ..Message::new(Role::Tool, "denied") };
         let usage = Some(Usage { input_tokens: 7, ..Usage::default() });
-        let end = Entry::Ended(TurnEnd { usage, ..TurnEnd::default() });
+        let end = Entry::Ended(TurnEnd { usage: usage.map(|tokens| PricedUsage { tokens, cost: Some(0.25) }), ..TurnEnd::default() });
         first.append([message(Origin::Attempt, response), message(Origin::Attempt, result), end]).await.unwrap();
         let entries = store.entries(first.begun.turn, 0, Reader::Client).await.unwrap();
         assert_eq!((entries.len(), entries[0].image_count), (5, 2));
@@ -186,6 +187,7 @@ for_each_store! {
         assert_eq!(next.read(HistoryQuery::default(), "other/large").await.messages[1].provider_state, None);
         let listed = store.turns(TurnQuery::Run("q".into())).await.unwrap();
         assert_eq!((listed[0].turn.usage, listed[0].last_event), (usage, Some(3)));
+        assert_eq!(listed[0].turn.cost, Some(0.25));
     }
 
     async fn a_hidden_message_is_shown_but_is_not_history(store) {

@@ -27,6 +27,9 @@ impl TurnContext {
 
         let (mut prompt, mut fallbacks) = (self.request.prompt.clone(), fallbacks.into_iter());
         loop {
+            self.control
+                .unless_stopped(self.setup.local_servers.complete(&mut route.model))
+                .await?;
             let inputs = AttemptInputs {
                 journal,
                 mcp: &mcp.tools,

@@ -61,6 +61,7 @@ impl TurnContext {
             model,
             harness: harness.clone(),
             plan,
+            prices: route.model.prices_on(&harness.info.id).cloned(),
             offered,
             native_tools: attempt.tool_policy.native_tools,
             own_workspace: self.has_own_workspace.then(|| self.workspace.clone()),
@@ -108,12 +109,12 @@ impl TurnContext {
             endpoint: model.endpoint.clone(),
             api_key: model.api_key.clone(),
             api_key_is_ambient: model.api_key_is_ambient,
-            thinking: request
-                .thinking
-                .or(agent.thinking.filter(|_| model.reasoning != Some(false))),
+            thinking: request.thinking.or(agent.thinking).and_then(|it| model.fit_thinking(it)),
             can_think: model.reasoning == Some(true),
             context_window: model.context_window,
-            max_tokens: model.max_tokens,
+            // A caller's limit is sent in any case, and must then stay within the model's.
+            max_tokens: (model.max_tokens)
+                .filter(|_| model.sends_max_tokens || request.sampling.max_tokens.is_some()),
             sampling: request.sampling.clone(),
             sandbox: agent.sandbox.mode,
             tools: Vec::new(),

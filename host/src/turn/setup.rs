@@ -9,6 +9,7 @@ use tackroom_plugin_api::NativeTools;
 
 use crate::config::edit::backups;
 use crate::config::{Agent, Config, Loaded, Problem, process_env};
+use crate::models::local::LocalServers;
 use crate::models::{Catalog, ModelError, ModelRef, ResolvedModel};
 use crate::plugins::abi::threads;
 use crate::plugins::{HarnessAbsence, Plugins, Scope};
@@ -54,6 +55,7 @@ pub(crate) struct Setup {
     /// Secrets of the program that the configuration does not hold.
     pub(crate) own_secrets: Vec<String>,
     pub(crate) limits: TimeLimits,
+    pub(super) local_servers: LocalServers,
     protected: OnceLock<Vec<PathBuf>>,
     own_places: OnceLock<Vec<PathBuf>>,
     /// The real path of the folder that holds the sessions' own workspaces, once a turn has needed it.
@@ -94,6 +96,7 @@ impl Setup {
             generation: 0,
             own_secrets: Vec::new(),
             limits: TimeLimits::default(),
+            local_servers: LocalServers::default(),
             protected: OnceLock::new(),
             own_places: OnceLock::new(),
             real_workspaces: OnceLock::new(),
@@ -232,7 +235,8 @@ impl Setup {
     }
 
     /// The models that a turn may try, in order. The first is the one that is named, else the
-    /// session's saved choice, else the agent's, else the one that the session last used.
+    /// session's saved choice, else the agent's, else the one that the session last used, else the
+    /// default model of a provider that has a key.
     pub(crate) async fn chain(
         self: &Arc<Self>,
         agent: &Agent,
@@ -339,12 +343,18 @@ impl Setup {
 }
 
 impl Route {
-    /// Explains a model that nothing can run: its provider's own harness declined it, and the
-    /// built-in runtime got it but has no address for the provider.
+    /// Explains a model that the built-in runtime got without an address for its provider. Either
+    /// a variable should hold that address, or the provider's own harness declined the model.
     pub(crate) fn declined_message(&self) -> Option<String> {
         let Self { model, selection, registry, .. } = self;
         if selection.harness != BUILTIN || model.endpoint.base_url.is_some() {
             return None;
+        }
+        if let Some(variable) = model.address_variable {
+            let model = &model.reference;
+            return Some(format!(
+                "nothing can run {model}: set {variable} to its server's address"
+            ));
         }
         let owner =
             registry.providers.iter().find(|it| it.provider.id == model.reference.provider)?;

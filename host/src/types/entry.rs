@@ -7,10 +7,10 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use tackroom_plugin_api::bridge::MAX_JSON_DEPTH;
-use tackroom_plugin_api::{ApprovalRequest, Message, Question, TurnError, TurnStatus, Usage};
+use tackroom_plugin_api::{ApprovalRequest, Message, Question, TurnError, TurnStatus};
 
 use super::records::RequestOutcome;
-use super::{AttemptRecord, Denial, MediaFile, json};
+use super::{AttemptRecord, Denial, MediaFile, PricedUsage, json};
 
 /// One fact about a turn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,7 +53,8 @@ pub enum Entry {
     },
     /// A tool's file has been saved for the user.
     Delivered(MediaFile),
-    Usage(Usage),
+    /// One model request.
+    Usage(PricedUsage),
     /// The runtime shortened its context. A summary stands for the messages up to `through`.
     Compacted {
         summary: Option<String>,
@@ -210,7 +211,7 @@ pub struct TurnEnd {
     /// The harness that was selected for that model, if one was.
     pub harness: Option<String>,
     /// The turn's usage and attempts, repeated here for the store's list of turns.
-    pub usage: Option<Usage>,
+    pub usage: Option<PricedUsage>,
     pub attempts: Vec<AttemptRecord>,
 }
 

@@ -2,6 +2,7 @@
 
 pub mod ask;
 mod command;
+mod cost;
 mod entry;
 mod error;
 mod error_code;
@@ -18,6 +19,7 @@ mod spelling;
 mod time_limits;
 
 pub use command::{Answer, Command};
+pub(crate) use cost::{PricedUsage, round_cost};
 pub(crate) use entry::*;
 pub use error::Error;
 pub(crate) use error::into_error;

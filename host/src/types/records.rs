@@ -103,6 +103,8 @@ pub struct StoredTurn {
     pub error: Option<TurnError>,
     /// The tokens it spent, if any were reported.
     pub usage: Option<Usage>,
+    /// What they cost at the time, in US dollars, if the prices were known.
+    pub cost: Option<f64>,
     /// Each model that was tried; absent until the turn ends.
     pub attempts: Option<Vec<AttemptRecord>>,
     /// When it began.

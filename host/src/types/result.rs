@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tackroom_plugin_api::{TurnError, TurnStatus, Usage};
 
-use super::{Error, ErrorCode, MediaFile};
+use super::{Error, ErrorCode, MediaFile, PricedUsage};
 
 /// The end of a turn. In JSON it is what `run --json` prints.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
@@ -27,6 +27,9 @@ pub struct TurnResult {
     pub harness: Option<String>,
     /// The sum over all model requests; absent if none reported any.
     pub usage: Option<Usage>,
+    /// What those requests cost, in US dollars. It is null if there is no usage, or if the price of
+    /// any request is unknown.
+    pub cost: Option<f64>,
     /// Each model that was tried, in order.
     pub attempts: Vec<AttemptRecord>,
     /// The names of the tools that were called, in order.
@@ -48,6 +51,10 @@ pub struct TurnResult {
 }
 
 impl TurnResult {
+    pub(crate) fn priced_usage(&self) -> Option<PricedUsage> {
+        self.usage.map(|tokens| PricedUsage { tokens, cost: self.cost })
+    }
+
     /// The result of a turn that ended before anything of it was stored.
     pub fn refused(error: Error) -> Self {
         let is_cancelled = error.code() == ErrorCode::Cancelled;

@@ -5,6 +5,7 @@ pub mod codex;
 mod fixtures;
 pub mod http;
 mod libraries;
+pub mod local;
 pub mod model;
 mod process;
 pub mod projects;
@@ -106,6 +107,7 @@ impl Room {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tackroom"));
         command.args(arguments).current_dir(&self.workspace).env_clear();
         command.env("HOME", self.scratch.path()).env("TACKROOM_HOME", &self.home);
+        command.env("OLLAMA_HOST", local::no_server());
         // Setting this for the test run repeats every test with its plugins in workers.
         command
             .envs(std::env::var_os("TACKROOM_ISOLATION").map(|mode| ("TACKROOM_ISOLATION", mode)));

@@ -12,7 +12,7 @@ fn secrets_of(config: Value) -> (Vec<String>, Vec<String>) {
     };
     let loaded = Config::parse(&config.to_string(), Path::new("c.json"), &env).unwrap();
     let Credentials { values, variables } = loaded.secrets();
-    let own = variables.iter().filter(|name| !OFFICIAL.iter().any(|it| it.key_variable == *name));
+    let own = variables.iter().filter(|name| !is_ready_key(name));
     (values.iter().map(|value| value.expose().to_owned()).collect(), own.cloned().collect())
 }
 

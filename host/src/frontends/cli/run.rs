@@ -11,9 +11,11 @@ use tackroom_plugin_api::{Media, ThinkingLevel, TurnError};
 use super::follow::Follower;
 use super::output::{self, Output};
 use super::signals::{EXIT_LIMIT, ForcedExit, Interrupt, Interrupts};
-use super::{console, outcome, stdin};
+use super::{console, outcome, stdin, terminal};
 use crate::types::MAX_IMAGE_BYTES;
-use crate::{Error, Host, SessionChoice, SessionKey, TurnRequest, TurnResult, TurnUpdate};
+use crate::{
+    Error, Host, SessionChoice, SessionKey, StatusRequest, TurnRequest, TurnResult, TurnUpdate,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -107,6 +109,7 @@ pub(super) async fn run(
         Ok(prepared) => prepared,
         Err(error) => return refuse(&options, error, output),
     };
+    announce_default_model(host, &request).await;
     let follower = Follower::new(&mut request, console::is_attended(), output, options.events);
     let turn = host.start(request);
     let control = turn.control();
@@ -124,6 +127,23 @@ pub(super) async fn run(
     match broken {
         Some(error) => output.fail(error),
         None => report(&options, &result, output),
+    }
+}
+
+async fn announce_default_model(host: &Host, request: &TurnRequest) {
+    let session = match &request.session {
+        SessionChoice::New => None,
+        SessionChoice::Key(key) => Some(key.clone()),
+        // That session has a model already.
+        SessionChoice::Latest => return,
+    };
+    let agent = request.agent.clone();
+    if request.model.is_none()
+        && host.agent(agent.as_deref()).is_ok_and(|agent| agent.model.is_none())
+        && let Ok(status) = host.status(&StatusRequest { model: None, agent, session }).await
+        && let Some(note) = super::status::default_model_note(&status)
+    {
+        terminal::report("note", format_args!("{note}. --model chooses another"));
     }
 }
 

@@ -53,6 +53,12 @@ async fn run(host: &Host, options: Options, token: Token, output: &Output) -> Re
         server = Server::start(host.clone(), options, token) => server?,
         _ = interrupts.next() => return Ok(()),
     };
+    if host.agent(None)?.model.is_none()
+        && let Ok(status) = host.status(&Default::default()).await
+        && let Some(note) = super::status::default_model_note(&status)
+    {
+        tracing::info!(target: "serve", "{note}");
+    }
     let ready = format!("listening on http://{}\n", server.address());
     output.write(&ready).map_err(|error| unwritable(&error))?;
     interrupts.next().await;

@@ -115,9 +115,11 @@ fn show(transcript: &Transcript) -> String {
     let mut text = String::new();
     let mut messages = transcript.messages.iter().peekable();
     for turn in &transcript.turns {
-        let StoredTurn { started, model, harness, status, .. } = turn;
+        let StoredTurn { started, model, harness, status, cost, .. } = turn;
         let (model, harness) = (name(model), name(harness));
-        let _ = writeln!(text, "--- {started:.0}  {model} on {harness}: {}", status.as_str());
+        let (status, cost) = (status.as_str(), cost.map(|dollars| format!(", ${dollars:.4}")));
+        let cost = cost.unwrap_or_default();
+        let _ = writeln!(text, "--- {started:.0}  {model} on {harness}: {status}{cost}");
         while let Some(stored) = messages.next_if(|stored| stored.turn == turn.id) {
             text += &message(stored);
         }

@@ -35,6 +35,12 @@ pub(super) async fn status(
     output.result(&status?, describe)
 }
 
+/// Says which model a turn gets and why, if nobody chose that model.
+pub(super) fn default_model_note(status: &Status) -> Option<String> {
+    let (model, reason) = (&status.model, status.default_reason.as_ref()?);
+    Some(format!("using {model}, because {reason}"))
+}
+
 pub(super) fn describe(status: &Status) -> String {
     let Status { selection, .. } = status;
     let policy = match &selection.rule {
@@ -48,6 +54,7 @@ pub(super) fn describe(status: &Status) -> String {
     let mut lines = vec![
         ("agent", status.agent.clone()),
         ("model", status.model.clone()),
+        ("default", status.default_reason.clone().unwrap_or_default()),
         ("fallbacks", status.fallbacks.join(", ")),
         ("harness", selection.harness.clone()),
         ("reason", selection.reason.clone()),

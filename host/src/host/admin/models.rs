@@ -1,13 +1,19 @@
-//! The providers and models, and the harness that each would get.
+//! The providers and models, the harness that each would get, and whether it can run.
+
+use std::collections::HashMap;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 use tackroom_plugin_api::TurnError;
 
+use super::{HarnessState, agents};
+use crate::config::OLLAMA;
 use crate::host::Host;
+use crate::models::local::{self, Served};
 use crate::models::{Listing, ModelListing, ModelRef, ProviderListing};
 use crate::turn::setup::Route;
 use crate::types::Error;
+use crate::types::registry::BUILTIN;
 
 pub(super) const ANY_MODEL: &str = "*";
 
@@ -22,8 +28,12 @@ pub(super) fn any_model(provider: &str) -> ModelRef {
 pub struct Models {
     /// Every provider, with the harness that its unlisted models would get.
     pub providers: Vec<Routed<ProviderListing>>,
-    /// Every model that a provider or an agent names.
+    /// Every model that a provider or an agent names, and those that the available providers offer.
     pub models: Vec<Routed<ModelListing>>,
+    /// The ids of the agents that have a model that can run.
+    pub agents: Vec<String>,
+    /// What each harness reports about itself.
+    pub harnesses: Vec<HarnessState>,
 }
 
 /// A provider or a model, with the harness that a turn on it would get.
@@ -49,6 +59,43 @@ impl<T> Routed<T> {
     }
 }
 
+/// What decides whether a route can run, beside the configuration.
+struct Availability<'a> {
+    harnesses: &'a [HarnessState],
+    /// What each provider's server has said.
+    servers: HashMap<String, Served>,
+}
+
+impl Availability<'_> {
+    fn can_run(&self, route: &Result<Route, Error>) -> bool {
+        let Ok(route @ Route { model, selection, .. }) = route else { return false };
+        let state = self.harnesses.iter().find(|state| state.id == selection.harness);
+        let diagnosis = state.map(|state| &state.diagnosis);
+        let can_authenticate = match diagnosis.and_then(|diagnosis| diagnosis.logged_in) {
+            Some(logged_in) if model.api_key.is_none() && !model.endpoint.custom => logged_in,
+            _ => model.auth.is_available(),
+        };
+        let served = self.servers.get(&model.reference.provider);
+        can_authenticate
+            && route.harness().is_ok()
+            && model.unset_variable.is_none()
+            && diagnosis.is_none_or(|diagnosis| diagnosis.problem.is_none())
+            && (selection.harness != BUILTIN || model.endpoint.base_url.is_some())
+            && served.is_none_or(|served| server_problem(served, &model.reference).is_none())
+    }
+}
+
+/// Why a local server cannot run a model. Only Ollama is sure to list every id that it takes.
+pub(super) fn server_problem(served: &Served, model: &ModelRef) -> Option<&'static str> {
+    match served {
+        Served::Unreachable => Some("its server does not answer"),
+        Served::Models(_) if model.provider == OLLAMA && model.model != ANY_MODEL => {
+            served.find(&model.model).is_none().then_some("its server does not have it")
+        }
+        _ => None,
+    }
+}
+
 impl Host {
     /// Lists the providers, and the models that they or any agent name. It starts every plugin.
     pub async fn catalog(&self) -> Listing {
@@ -56,23 +103,57 @@ impl Host {
         setup.catalog(&*setup.registry(None).await).listing()
     }
 
-    /// The [`catalog`](Self::catalog) with the harness that each entry would get under an agent's
-    /// policies, as `tackroom models` shows it. `None` stands for the default agent.
+    /// The [`catalog`](Self::catalog) and the models that the available providers offer, under an
+    /// agent's policies. `None` stands for the default agent.
+    ///
+    /// Each entry has the harness that it would get, and is `available` only if it can run. To find
+    /// that out, this asks every harness about its login and every local server for its models.
     pub async fn models(&self, agent: Option<&str>) -> Result<Models, Error> {
         let setup = &self.setup();
         let agent = &setup.agent(agent, None)?;
-        let listing = setup.catalog(&*setup.registry(None).await).listing();
-        let providers = listing.providers.into_iter().map(|provider| async move {
-            let route = setup.route(agent, &any_model(&provider.id)).await;
-            Routed::new(provider, route)
+        let catalog = &setup.catalog(&*setup.registry(None).await);
+        let Listing { providers: listed, models: mut candidates } = catalog.listing();
+        let resolved = listed.iter().flat_map(|provider| catalog.resolve(&any_model(&provider.id)));
+        let servers = resolved.map(|any| async move {
+            let served = local::served_models(&any).await;
+            (any.reference.provider, served)
         });
-        let providers = join_all(providers).await;
+        let routes = listed.iter().map(|it| async { setup.route(agent, &any_model(&it.id)).await });
+        let (harnesses, servers, routes) =
+            tokio::join!(self.diagnose_harnesses(), join_all(servers), join_all(routes));
+        let known = Availability { harnesses: &harnesses, servers: servers.into_iter().collect() };
+
+        let mut providers = Vec::new();
+        for (mut provider, route) in listed.into_iter().zip(routes) {
+            provider.available = known.can_run(&route);
+            if provider.available {
+                candidates.extend(catalog.offered(&provider.id, known.servers.get(&provider.id)));
+            }
+            providers.push(Routed::new(provider, route));
+        }
+        candidates.sort_by(|a, b| a.model.cmp(&b.model));
         let mut models = Vec::new();
-        for listed in listing.models {
+        for mut listed in candidates {
             let route = setup.route(agent, &listed.model).await;
+            listed.available = known.can_run(&route);
+            let served = known.servers.get(&listed.model.provider);
+            if route.as_ref().is_ok_and(|route| !route.model.window_is_stated)
+                && let Some(window) = served.and_then(|it| it.find(&listed.model.model)?.window)
+            {
+                listed.context_window = window;
+            }
             models.push(Routed::new(listed, route));
         }
-        Ok(Models { providers, models })
+        let mut agents = Vec::new();
+        for agent in Vec::from_iter(agents::all(setup.config())) {
+            for model in setup.chain(&agent, None, None).await.unwrap_or_default() {
+                if known.can_run(&setup.route(&agent, &model).await) {
+                    agents.push(agent.id);
+                    break;
+                }
+            }
+        }
+        Ok(Models { providers, models, agents, harnesses })
     }
 
     /// Resolves a model's name as a turn of the default agent would, and checks that its provider

@@ -9,7 +9,7 @@ mod transcript;
 
 use tackroom_plugin_api::{ModelApi, Observability};
 
-use crate::config::InputKind;
+use crate::config::{InputKind, ReadyProvider};
 use crate::models::{ModelRef, ResolvedModel};
 
 /// The policies for one model on one harness.
@@ -18,7 +18,7 @@ pub struct Plan {
     model: ModelRef,
     harness: String,
     api: Option<ModelApi>,
-    custom_endpoint: bool,
+    vendor: Option<&'static ReadyProvider>,
     takes_images: bool,
 }
 
@@ -29,7 +29,7 @@ impl Plan {
             model: model.reference.clone(),
             harness: harness.to_owned(),
             api: model.endpoint.api,
-            custom_endpoint: model.endpoint.custom,
+            vendor: ReadyProvider::behind(&model.reference.provider, &model.endpoint),
             takes_images: model
                 .input
                 .as_ref()

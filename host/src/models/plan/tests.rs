@@ -7,9 +7,11 @@ use tackroom_plugin_api::{
 
 use super::*;
 
-fn plan(provider: &str, api: ModelApi, custom_endpoint: bool) -> Plan {
+fn plan(provider: &str, api: ModelApi, custom: bool) -> Plan {
+    let endpoint = tackroom_plugin_api::Endpoint { custom, ..Default::default() };
+    let vendor = ReadyProvider::behind(provider, &endpoint);
     let model = ModelRef { provider: provider.into(), model: "m".into() };
-    Plan { model, harness: "builtin".into(), api: Some(api), custom_endpoint, takes_images: false }
+    Plan { model, harness: "builtin".into(), api: Some(api), vendor, takes_images: false }
 }
 
 fn openai() -> Plan {

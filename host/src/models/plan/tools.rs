@@ -2,14 +2,12 @@
 
 use std::collections::HashSet;
 
-use tackroom_plugin_api::{ModelApi, NormalizedTools, ToolDiagnostic, ToolSpec};
+use tackroom_plugin_api::{NormalizedTools, ToolDiagnostic, ToolSpec};
 
 use super::{Plan, fit_name, schema};
 
 /// The longest tool name that every model API accepts.
 pub(super) const MAX_NAME_LEN: usize = 64;
-/// The most tools that OpenAI's own endpoint takes in one request.
-const OPENAI_MAX_TOOLS: usize = 128;
 
 impl Plan {
     /// The tools as the provider accepts them, and why any were left out.
@@ -47,20 +45,16 @@ impl Plan {
         fitted
     }
 
-    /// Leaves out the tools past the provider's limit. A custom endpoint has no limit.
+    /// Leaves out the tools past the vendor's limit, if it has one.
     pub fn cap_tools(&self, fitted: &mut NormalizedTools) {
-        let openai =
-            matches!(self.api, Some(ModelApi::OpenAiCompletions | ModelApi::OpenAiResponses));
-        let official = openai && self.model.provider == "openai" && !self.custom_endpoint;
-        if !official || fitted.tools.len() <= OPENAI_MAX_TOOLS {
+        let Some((vendor, most)) = self.vendor.and_then(|it| Some((it.label, it.max_tools?)))
+        else {
             return;
-        }
-        for spec in fitted.tools.split_off(OPENAI_MAX_TOOLS) {
+        };
+        for spec in fitted.tools.split_off(most.min(fitted.tools.len())) {
             fitted.diagnostics.push(ToolDiagnostic {
                 tool: fitted.renamed.remove(&spec.name).unwrap_or(spec.name),
-                reason: format!(
-                    "OpenAI takes {OPENAI_MAX_TOOLS} tools at most; set `tools.toolSearch`"
-                ),
+                reason: format!("{vendor} takes {most} tools at most; set `tools.toolSearch`"),
             });
         }
     }

@@ -36,7 +36,7 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
             TurnEvent::Closed { request: *id, answered: *outcome != RequestOutcome::Withdrawn }
         }
         Entry::Delivered(file) => TurnEvent::Media(file.clone()),
-        Entry::Usage(usage) => TurnEvent::Usage(*usage),
+        Entry::Usage(usage) => TurnEvent::Usage(usage.tokens),
         Entry::Compacted { .. } => TurnEvent::Compaction,
         Entry::AttemptEnded(_)
         | Entry::ToolStarted { .. }

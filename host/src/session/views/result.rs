@@ -38,8 +38,8 @@ impl ResultView {
             }
             Entry::Delivered(file) => result.media.push(file.clone()),
             Entry::Usage(usage) => {
-                result.usage =
-                    Some(result.usage.unwrap_or_default().combine(*usage, u64::saturating_add));
+                let sum = result.priced_usage().map_or(*usage, |so_far| so_far.plus(*usage));
+                (result.usage, result.cost) = (Some(sum.tokens), sum.cost);
             }
             Entry::Ended(end) => {
                 (result.status, result.error) = (end.status, end.error.clone());

@@ -9,6 +9,7 @@ use crate::store::{
     Extent, Leftover, SessionJournal, SessionQuery, SessionUpdate, TurnInfo, TurnQuery,
 };
 use crate::system::home::Home;
+use crate::types::PricedUsage;
 use crate::types::SessionKey;
 use crate::types::records::{SessionInfo, StoredTurn};
 
@@ -166,6 +167,7 @@ fn session(row: &Row) -> Result<SessionInfo> {
 }
 
 fn turn(row: &Row) -> Result<StoredTurn> {
+    let usage: Option<PricedUsage> = rows::json(row, "usage")?;
     Ok(StoredTurn {
         id: unsigned(row, "id")?,
         run: row.get("run")?,
@@ -175,7 +177,8 @@ fn turn(row: &Row) -> Result<StoredTurn> {
         harness: row.get("harness")?,
         status: row.get("status")?,
         error: rows::json(row, "error")?,
-        usage: rows::json(row, "usage")?,
+        usage: usage.map(|usage| usage.tokens),
+        cost: usage.and_then(|usage| usage.cost),
         attempts: rows::json(row, "attempts")?,
         started: rows::time(row, "started")?,
         ended: rows::optional_time(row, "ended")?,

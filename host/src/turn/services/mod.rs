@@ -24,13 +24,14 @@ use super::control::Control;
 use super::deliver::{Delivery, Saving};
 use super::journal::{Journal, Sink};
 use super::recorder::{Caller, Recorded, Recorder};
+use crate::models::Prices;
 use crate::models::plan::Plan;
 use crate::secrets::Secrets;
 use crate::tools::Gateway;
 use crate::tools::search::OfferedTools;
 use crate::types::ask::Asker;
 use crate::types::registry::HarnessEntry;
-use crate::types::{Entry, Error, ErrorCode, MAX_JSON_DEPTH, json};
+use crate::types::{Entry, Error, ErrorCode, MAX_JSON_DEPTH, PricedUsage, json};
 
 /// The most bytes that a harness may send in one attempt: text, events, calls and requests.
 const MAX_EMITTED_BYTES: usize = 64 << 20;
@@ -50,6 +51,7 @@ pub(super) struct ServiceInputs {
     pub model: String,
     pub harness: HarnessEntry,
     pub plan: Plan,
+    pub prices: Option<Prices>,
     pub offered: OfferedTools,
     pub native_tools: bool,
     /// The workspace, if it is the session's own and may not exist yet.
@@ -277,7 +279,7 @@ impl TurnHost for Services {
             Event::ToolEnd { .. } => 0,
             other => json::size(other),
         });
-        let ServiceInputs { journal, secrets, native_tools, .. } = &self.inputs;
+        let ServiceInputs { journal, secrets, native_tools, prices, .. } = &self.inputs;
         match event {
             Event::ToolStart(call) if !native_tools => {
                 self.record(|recorder| recorder.recorded.side_effects = true);
@@ -295,7 +297,10 @@ impl TurnHost for Services {
                 Event::Plan { text } => recorder.plan(&text),
                 Event::Progress { text } => recorder.progress(&text),
                 Event::ToolStart(call) => drop(recorder.start_call(&call, Caller::NativeTool)),
-                Event::Usage(usage) => journal.append(Entry::Usage(usage)),
+                Event::Usage(tokens) => {
+                    let cost = prices.as_ref().map(|prices| prices.cost(&tokens));
+                    journal.append(Entry::Usage(PricedUsage { tokens, cost }));
+                }
                 Event::ProviderState { state } => recorder.provider_state(state),
                 Event::SteeringConsumed => recorder.consume_steering(),
                 Event::Compaction { summary, through } => {

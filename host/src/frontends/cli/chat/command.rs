@@ -2,11 +2,12 @@
 
 use crate::{Error, nearest};
 
-const NAMES: [&str; 7] = ["status", "model", "new", "reset", "compact", "help", "exit"];
+const NAMES: [&str; 8] = ["status", "model", "models", "new", "reset", "compact", "help", "exit"];
 
 pub(super) const HELP: &str = "\
 /status            Show the session, the model, the harness and why it was chosen
 /model [MODEL]     Show the model, or switch to provider/model; `default` undoes the choice
+/models [TEXT]     List the models that can run, or those with TEXT in their id
 /new               Start another session
 /reset             Empty this session's history
 /compact [ADVICE]  Have the harness shorten the context, keeping what ADVICE says
@@ -20,6 +21,7 @@ pub(super) enum Command<'a> {
     Say(&'a str),
     Status,
     Model(&'a str),
+    Models(&'a str),
     New,
     Reset,
     Compact(&'a str),
@@ -36,6 +38,7 @@ pub(super) fn parse(line: &str) -> Result<Command<'_>, Error> {
         // A path, or a pasted comment.
         _ if name.contains(['/', '*']) => return Ok(Command::Say(line)),
         "model" => return Ok(Command::Model(argument)),
+        "models" => return Ok(Command::Models(argument)),
         "compact" => return Ok(Command::Compact(argument)),
         "status" => Command::Status,
         "new" => Command::New,

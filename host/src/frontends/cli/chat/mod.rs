@@ -120,6 +120,9 @@ impl Chat<'_> {
     async fn greet(&self) -> Result<(), Error> {
         let status = self.status(self.model()).await;
         super::warn_of_refusals(self.host);
+        if let Some(note) = status.as_ref().ok().and_then(super::status::default_model_note) {
+            terminal::report("note", format_args!("{note}. /model chooses another"));
+        }
         match status {
             // A person can mend it with /model; a program has passed a bad option.
             Err(error)
@@ -152,6 +155,12 @@ impl Chat<'_> {
                 )
             }
             Command::Model(model) => self.choose_model(model).await,
+            Command::Models(filter) => {
+                let mut listed = self.host.models(self.template.agent.as_deref()).await?;
+                super::models::narrow(&mut listed, filter, false);
+                let text = super::models::model_table(&listed, filter.is_empty(), "/models");
+                self.say(json!({ "models": listed.models }), text)
+            }
             Command::New => self.start_over().await,
             Command::Reset => {
                 if self.session().await?.is_some() {

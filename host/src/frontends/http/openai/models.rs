@@ -1,4 +1,4 @@
-//! `GET /v1/models`, which lists the agents and the models.
+//! `GET /v1/models`, which lists the agents and the models that can run.
 
 use axum::Json;
 use axum::extract::State;
@@ -37,11 +37,14 @@ pub(in crate::frontends::http) struct ModelPath {
     id: String,
 }
 
-pub(in crate::frontends::http) async fn models(State(app): Shared) -> Json<ModelList> {
-    let catalog = app.host.catalog().await;
-    let agents = app.host.agents().into_iter().map(|agent| entry(AGENTS, &agent.id));
-    let models = catalog.models.iter().map(|it| entry(&it.model.provider, &it.model.model));
-    Json(ModelList { object: "list", data: agents.chain(models).collect() })
+pub(in crate::frontends::http) async fn models(
+    State(app): Shared,
+) -> Result<Json<ModelList>, ApiError> {
+    let listed = app.host.models(None).await?;
+    let agents = listed.agents.iter().map(|agent| entry(AGENTS, agent));
+    let models = listed.models.iter().map(|it| &it.listing).filter(|it| it.available);
+    let models = models.map(|it| entry(&it.model.provider, &it.model.model));
+    Ok(Json(ModelList { object: "list", data: agents.chain(models).collect() }))
 }
 
 pub(in crate::frontends::http) async fn model(

@@ -162,6 +162,7 @@ pub(super) struct Extras<'a> {
     attempts: &'a [AttemptRecord],
     media: &'a [MediaFile],
     usage: &'a Option<Usage>,
+    cost: Option<f64>,
     denied: &'a [Denial],
 }
 
@@ -169,6 +170,6 @@ impl<'a> From<&'a TurnResult> for Extras<'a> {
     fn from(result: &'a TurnResult) -> Self {
         let TurnResult { status, session, model, harness, attempts, media, usage, denied, .. } =
             result;
-        Self { status, session, model, harness, attempts, media, usage, denied }
+        Self { status, session, model, harness, attempts, media, usage, cost: result.cost, denied }
     }
 }

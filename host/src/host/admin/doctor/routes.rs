@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Finding, HarnessState, Severity};
-use crate::config::{Agent, KeyPath, key_path};
+use crate::config::{Agent, KeyPath, OLLAMA, key_path};
 use crate::host::admin::agents;
-use crate::host::admin::models::{ANY_MODEL, any_model};
-use crate::models::{Auth, ModelError, ModelRef};
+use crate::host::admin::models::{ANY_MODEL, any_model, server_problem};
+use crate::models::{Auth, ModelError, ModelRef, local};
 use crate::plugins::PluginUnavailable;
 use crate::turn::selection::{self, Cause, Runtime, SelectionError, policy_entries};
 use crate::turn::setup::{Route, Setup};
@@ -51,8 +51,9 @@ impl RouteCheck<'_> {
         let mut has_fallback = false;
         for model in chain.iter().rev() {
             if let Some(route) = self.route(agent, model, &key).await {
-                let problem =
-                    no_endpoint(&route).or_else(|| self.missing_key(&route, has_fallback));
+                let problem = (no_endpoint(&route))
+                    .or_else(|| self.missing_key(&route, has_fallback))
+                    .or(not_served(&route).await);
                 has_fallback |= problem.is_none();
                 self.findings.extend(problem.map(|finding| finding.at_key(self.setup, &key)));
             }
@@ -139,11 +140,13 @@ impl RouteCheck<'_> {
                 };
                 (severity, key, remedy)
             }
-            (_, Some(ModelError::NoModel { .. })) => (
-                Severity::Warning,
-                key,
-                "Set `agents.defaults.model`, or pass --model to every turn",
-            ),
+            (_, Some(ModelError::NoModel { .. })) => {
+                let message = "the agent has no model, and no provider has a key";
+                let remedy = "Set a key such as ANTHROPIC_API_KEY, set `agents.defaults.model`, or \
+                              pass --model to every turn";
+                let finding = Finding::new(Severity::Warning, error.code(), message, remedy);
+                return self.findings.push(finding.at_key(self.setup, key));
+            }
             (_, Some(_)) => (
                 severity,
                 key,
@@ -215,6 +218,18 @@ impl RouteCheck<'_> {
     }
 }
 
+/// It is only a warning, because the server may be started later.
+async fn not_served(Route { model, .. }: &Route) -> Option<Finding> {
+    let reference = &model.reference;
+    let problem = server_problem(&local::served_models(model).await, reference)?;
+    let remedy = match reference.provider.as_str() {
+        OLLAMA => format!("Run `ollama serve` and `ollama pull {}`", reference.model),
+        provider => format!("Start the server, or correct `models.providers.{provider}.baseUrl`"),
+    };
+    let message = format!("{reference} cannot run, because {problem}");
+    Some(Finding::new(Severity::Warning, "not_served", message, remedy))
+}
+
 /// The built-in runtime gets every model that no harness claims, even if its provider has no
 /// address.
 fn no_endpoint(route: &Route) -> Option<Finding> {
@@ -222,6 +237,9 @@ fn no_endpoint(route: &Route) -> Option<Finding> {
     (selection.harness == BUILTIN && model.endpoint.base_url.is_none()).then(|| {
         let ModelRef { provider, .. } = &model.reference;
         let (message, remedy) = match route.declined_message() {
+            Some(message) if model.address_variable.is_some() => {
+                (message, "Set that variable in the environment".to_owned())
+            }
             Some(message) => (message, "Repair the provider's own harness".to_owned()),
             None => (
                 format!("{} runs on {BUILTIN}, and its provider has no address", model.reference),

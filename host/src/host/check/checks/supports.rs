@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use tackroom_abi::TACKROOM_UNSUPPORTED;
+use tackroom_plugin_api::Provider;
 use tackroom_plugin_api::bridge::Claim;
 
-use crate::config::OFFICIAL;
-use crate::config::{Config, process_env};
+use crate::config::{Config, READY, ReadyProvider, process_env};
 use crate::host::check::Job;
 use crate::host::check::mock_turn::Target;
 use crate::host::check::subject::{
@@ -14,15 +14,16 @@ use crate::host::check::subject::{
 };
 use crate::models::{Catalog, ModelRef, ResolvedModel};
 use crate::plugins::abi::{Function, OwnedArguments};
+use crate::types::registry::ProviderEntry;
 
 const LIMIT: Duration = Duration::from_secs(5);
 const NO_HARNESS: &str = "it registers no harness";
 
 /// The models to try attempts on. If the user named a model, that is the only one. Otherwise they
-/// are a model of each of the plugin's own providers, and then a made-up model. An official
+/// are a model of each of the plugin's own providers, and then a made-up model. A ready
 /// provider is tried only on request, because an attempt would contact its vendor.
 fn candidates(subject: Subject) -> Step<Vec<ResolvedModel>> {
-    let (job, registered) = (subject.job, subject.plugin.registry()?.providers);
+    let (job, mut registered) = (subject.job, subject.plugin.registry()?.providers);
     let reference =
         |provider: &str, model: &str| ModelRef { provider: provider.into(), model: model.into() };
     let mut references = Vec::new();
@@ -35,7 +36,14 @@ fn candidates(subject: Subject) -> Step<Vec<ResolvedModel>> {
         }
         let listed = job.manifest()?.providers.unwrap_or_else(|| vec!["check".to_owned()]);
         references.extend(listed.iter().map(|provider| reference(provider, "check")));
-        references.retain(|it| OFFICIAL.iter().all(|official| official.id != it.provider));
+        references.retain(|it| !crate::plugins::is_reserved_id(&it.provider));
+        // A stand-in without an address takes the place of any other ready provider.
+        for ready in references.iter().filter_map(|it| ReadyProvider::with_id(&it.provider)) {
+            let provider = Provider::new(ready.id, ready.label);
+            if registered.iter().all(|entry| entry.provider.id != ready.id) {
+                registered.push(ProviderEntry { plugin: String::new(), provider });
+            }
+        }
     }
     let mut config = Config::default();
     config.models.providers = serde_json::from_value(job.providers.clone())?;
@@ -46,12 +54,12 @@ fn candidates(subject: Subject) -> Step<Vec<ResolvedModel>> {
     references.iter().map(|reference| Ok(catalog.resolve(reference)?)).collect()
 }
 
-/// The models to ask `supports` about. They include official providers, because `supports` contacts
+/// The models to ask `supports` about. They include ready providers, because `supports` contacts
 /// nobody.
 fn questions(subject: Subject) -> Step<Vec<ResolvedModel>> {
     let (mut models, listed) = (candidates(subject)?, subject.job.manifest()?.providers);
     let catalog = Catalog::new(&Config::default(), &[], &|_| None);
-    for provider in OFFICIAL.iter().map(|official| official.id.to_owned()) {
+    for provider in READY.iter().map(|ready| ready.id.to_owned()) {
         if listed.as_ref().is_none_or(|listed| listed.contains(&provider)) {
             models.push(catalog.resolve(&ModelRef { provider, model: "check".to_owned() })?);
         }
