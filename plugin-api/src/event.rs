@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{ToolCall, ToolResult, Usage};
+use crate::{Repair, ToolCall, ToolResult, Usage};
 
 /// One thing that happened in an attempt. From these alone the host writes the transcript,
 /// streams the reply and classifies the end of the turn.
@@ -62,6 +62,17 @@ pub enum Event {
     ProviderState {
         /// The data.
         state: Value,
+    },
+    /// The model accepted a request after the runtime had changed it. Emit this before the reply
+    /// ends.
+    Repair(Repair),
+    /// The current message ends with calls that the runtime does not run, for example because the
+    /// output limit cut them off. The host records each with an error result.
+    CallsNotRun {
+        /// The calls.
+        calls: Vec<ToolCall>,
+        /// The text of each result.
+        reason: String,
     },
     /// The model has now been given the next steering text. Emit it once for each accepted text,
     /// in order. The host stores the text at this point of the transcript, and delivers a text

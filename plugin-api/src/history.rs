@@ -80,4 +80,34 @@ pub struct History {
     pub messages: Vec<Message>,
     /// Whether older messages were left out to fit [`HistoryQuery::max_tokens`].
     pub truncated: bool,
+    /// The repairs that were made for this attempt's model, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<StoredRepair>,
+}
+
+/// A change that a runtime made to a refused request, after which the model accepted it.
+///
+/// It changes nothing in the transcript. The host gives it back in [`History::repairs`], to the same
+/// model only, so that the runtime can make the same change without another refusal.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Repair {
+    /// Tells the user what was left out. It is empty if nothing was.
+    pub note: String,
+    /// The runtime's own description of the change.
+    pub data: Value,
+    /// A summary that stands for the messages up to `through`, when this model reads the history.
+    pub summary: Option<String>,
+    /// The id of the last message that the summary covers.
+    pub through: u64,
+}
+
+/// A [`Repair`] as the history has it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredRepair {
+    /// The messages that existed when the repair was made have lower ids than this.
+    pub id: u64,
+    /// Its [`Repair::data`].
+    pub data: Value,
 }

@@ -2,6 +2,13 @@
 
 #![no_main]
 
+#[path = "../../../host/src/types"]
+mod types {
+    mod quirk;
+
+    pub(crate) use quirk::Quirk;
+}
+
 #[path = "../../../host/src/builtin"]
 mod builtin {
     mod api;

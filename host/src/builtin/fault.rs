@@ -3,9 +3,79 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use jiff::SignedDuration;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tackroom_plugin_api::FailureKind::{self, *};
+
+/// How much of a message is searched for a wording. The rest may quote the request.
+const SEARCHED_BYTES: usize = 600;
+/// How many gateways may have wrapped an error.
+const MAX_WRAPPINGS: usize = 3;
+
+/// What some providers write, in lower case, where others have a status or a code.
+const WORDINGS: [(FailureKind, &[&str]); 4] = [
+    (
+        Billing,
+        &[
+            "credit balance",
+            "usage limits",
+            "spending limit",
+            "insufficient balance",
+            "insufficient credits",
+            "billing hard limit",
+            "enable billing",
+        ],
+    ),
+    (
+        Auth,
+        &[
+            "api key not valid",
+            "api key expired",
+            "api_key_invalid",
+            "incorrect api key",
+            "invalid api key",
+            "valid api key",
+            "invalid x-api-key",
+            "organization has been disabled",
+        ],
+    ),
+    (RateLimit, &["rate limit", "tokens per minute"]),
+    (
+        ContextOverflow,
+        &[
+            "prompt is too long",
+            "prompt too long",
+            "input is too long",
+            "context length",
+            "context window",
+            "context size",
+            "context limit",
+            "maximum prompt length",
+            "maximum model length",
+            "input token count",
+            "too many tokens",
+            "model token limit",
+            "reduce the length",
+        ],
+    ),
+];
+
+/// Words in the code or the message of a refusal under a content policy.
+const POLICY_WORDS: [&str; 12] = [
+    "content_filter",
+    "content filter",
+    "content_policy",
+    "content policy",
+    "usage policy",
+    "usage policies",
+    "management policy",
+    "invalid_prompt",
+    "prohibited_content",
+    "moderation",
+    "safety",
+    "content exists risk",
+];
 
 /// Why one request failed.
 #[derive(Debug)]
@@ -14,39 +84,54 @@ pub(super) struct Fault {
     /// The rest of a sentence that starts with the model's name, such as "answered HTTP 500".
     pub(super) message: String,
     pub(super) retry_after: Option<Duration>,
-    /// If the provider found the request invalid: the parameter that it names, or else its message.
-    blamed: Option<String>,
+    /// It is absent if no change to the request may be tried.
+    pub(super) refusal: Option<Refusal>,
+}
+
+/// An error that something in the request may have caused.
+#[derive(Debug, Clone)]
+pub(super) struct Refusal {
+    /// The parameter that the provider names, and the start of its message, in lower case.
+    words: String,
+    pub(super) is_overflow: bool,
+    /// Whether the provider counted bytes and not tokens.
+    pub(super) is_too_large: bool,
+    /// Whether the status alone blames the request. If not, only the wording can.
+    pub(super) blames_request: bool,
+}
+
+impl Refusal {
+    pub(super) fn mentions(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.words.contains(word))
+    }
+
+    /// Whether the provider names this field of the request.
+    pub(super) fn blames_field(&self, field: &str) -> bool {
+        let is_word = |c: char| c.is_alphanumeric() || c == '_';
+        self.words.match_indices(field).any(|(at, _)| {
+            (at == 0 || self.words[..at].ends_with(['`', '\'', '"', '\n']))
+                && !self.words[at + field.len()..].starts_with(is_word)
+        })
+    }
 }
 
 impl Fault {
     pub(super) fn new(kind: FailureKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), retry_after: None, blamed: None }
+        Self { kind, message: message.to_string(), retry_after: None, refusal: None }
     }
 
     /// An HTTP error.
     pub(super) fn refused(status: u16, headers: &HeaderMap, body: &str) -> Self {
-        let value = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
-        let error = error_object(&value);
-        let text = message(error);
-        let kind = match (kind_of_code(error), kind_of_status(status.into())) {
-            (Some(kind @ (Billing | ContextOverflow)), _) | (Some(kind @ Auth), ModelError) => kind,
-            (Some(kind), _) if status < 300 => kind,
-            // Some servers call every error an `api_error`, so the status decides.
-            (_, kind) => kind,
-        };
-        let invalid = kind == ModelError && matches!(status, 400 | 422);
-        Self {
-            retry_after: retry_after(headers, jiff::Timestamp::now()),
-            blamed: invalid.then(|| error["param"].as_str().unwrap_or(&text).to_owned()),
-            ..Self::new(kind, format!("answered HTTP {status}: {text}"))
-        }
+        let mut fault = Self::read(Some(status), &parse(body));
+        fault.message = format!("answered HTTP {status}: {}", fault.message);
+        fault.retry_after = retry_after(headers, jiff::Timestamp::now()).or(fault.retry_after);
+        fault
     }
 
     /// An error that came inside a stream.
     pub(super) fn streamed(event: &Value) -> Self {
-        let error = error_object(event);
-        let kind = kind_of_code(error).or(error["code"].as_u64().map(kind_of_status));
-        Self::new(kind.unwrap_or(ModelError), format!("sent an error: {}", message(error)))
+        let fault = Self::read(None, event);
+        Self { message: format!("sent an error: {}", fault.message), ..fault }
     }
 
     /// Whether the same request may succeed later.
@@ -54,23 +139,74 @@ impl Fault {
         matches!(self.kind, RateLimit | Overloaded)
     }
 
-    /// Whether the provider blames this field of the request.
-    pub(super) fn blames_field(&self, field: &str) -> bool {
-        let Some(blamed) = &self.blamed else { return false };
-        let is_word = |c: char| c.is_alphanumeric() || c == '_';
-        blamed.match_indices(field).any(|(at, _)| {
-            (at == 0 || blamed[..at].ends_with(['`', '\'', '"']))
-                && !blamed[at + field.len()..].starts_with(is_word)
-        })
+    fn read(status: Option<u16>, body: &Value) -> Self {
+        let (error, message) = unwrap(body);
+        let status = status.filter(|status| *status >= 300).map(u64::from);
+        let searched = message[..message.floor_char_boundary(SEARCHED_BYTES)].to_lowercase();
+        let is_worded = |words: &[&str]| words.iter().any(|word| searched.contains(word));
+        let worded = WORDINGS.iter().find(|(_, words)| is_worded(words)).map(|(kind, _)| *kind);
+        let coded = kind_of_code(&error);
+        let kind = match (status.map(kind_of_status), coded, worded) {
+            (_, Some(Billing), _) | (_, _, Some(Billing)) => Billing,
+            (Some(kind @ (Auth | Billing | RateLimit | ModelTimeout)), ..) => kind,
+            // Some servers call every error an `api_error`, so that code decides only in a stream.
+            (_, Some(kind @ (Auth | RateLimit | ContextOverflow)), _) | (_, _, Some(kind)) => kind,
+            (Some(kind), ..) | (None, Some(kind), _) => kind,
+            (None, None, None) => error["code"].as_u64().map_or(ModelError, kind_of_status),
+        };
+
+        let status = status.or(error["code"].as_u64());
+        let codes = format!("{} {}", error["code"], error["type"]).to_lowercase();
+        let is_policy =
+            is_worded(&POLICY_WORDS) || POLICY_WORDS.iter().any(|it| codes.contains(it));
+        let may_be_repaired = matches!(kind, ModelError | ContextOverflow) || status == Some(500);
+        let refusal = (may_be_repaired && !is_policy).then(|| Refusal {
+            words: format!("{}\n{searched}", error["param"].as_str().unwrap_or_default()),
+            is_overflow: kind == ContextOverflow,
+            is_too_large: status == Some(413),
+            blames_request: status.is_none_or(|status| matches!(status, 400 | 413 | 415 | 422)),
+        });
+        Self { retry_after: wait_in(&error, &message), refusal, ..Self::new(kind, message) }
     }
 }
 
-fn error_object(value: &Value) -> &Value {
-    let value = value.get(0).unwrap_or(value);
-    value.get("error").filter(|error| !error.is_null()).unwrap_or(value)
+fn parse(body: &str) -> Value {
+    serde_json::from_str(body).unwrap_or_else(|_| Value::from(body))
+}
+
+/// The error in a body, with its message. A gateway puts the real cause under `metadata.raw`.
+fn unwrap(body: &Value) -> (Value, String) {
+    let error_in = |body: &Value| {
+        let body = body.get(0).unwrap_or(body);
+        body.get("error").filter(|error| !error.is_null()).unwrap_or(body).clone()
+    };
+    let mut error = error_in(body);
+    let mut text = message(&error);
+    for _ in 0..MAX_WRAPPINGS {
+        let mut cause = match &error["metadata"]["raw"] {
+            Value::String(raw) => error_in(&parse(raw)),
+            Value::Null => break,
+            raw => error_in(raw),
+        };
+        text = format!("{text}: {}", message(&cause));
+        if !cause.is_object() {
+            break;
+        } else if cause["code"].is_null() {
+            cause["code"] = error["code"].take();
+        }
+        error = cause;
+    }
+    (error, text)
 }
 
 fn message(error: &Value) -> String {
+    // Servers that validate with Pydantic list their complaints, each with the input that it is about.
+    let complaints = error["detail"].as_array().or(error["message"]["detail"].as_array());
+    if let Some(complaints) = complaints.filter(|list| list.iter().all(|it| it["msg"].is_string()))
+    {
+        let complaints = complaints.iter().map(|it| format!("{} at {}", it["msg"], it["loc"]));
+        return complaints.collect::<Vec<_>>().join("; ");
+    }
     let text = error.as_str().or(error["message"].as_str());
     text.map_or_else(|| error.to_string(), str::to_owned)
 }
@@ -88,7 +224,7 @@ fn kind_of_status(status: u64) -> FailureKind {
 }
 
 fn kind_of_code(error: &Value) -> Option<FailureKind> {
-    let of = |code: &str| match code {
+    ["code", "type"].into_iter().find_map(|field| match error[field].as_str()? {
         "insufficient_quota" | "billing_error" | "billing_hard_limit_reached" => Some(Billing),
         "context_length_exceeded" | "exceed_context_size_error" | "request_too_large" => {
             Some(ContextOverflow)
@@ -100,16 +236,7 @@ fn kind_of_code(error: &Value) -> Option<FailureKind> {
         "authentication_error" | "permission_error" | "invalid_api_key" => Some(Auth),
         "timeout_error" => Some(ModelTimeout),
         _ => None,
-    };
-    // Anthropic and vLLM have no code for these, only a fixed wording.
-    let wordings = [
-        ("prompt is too long", ContextOverflow),
-        ("maximum context length", ContextOverflow),
-        ("credit balance is too low", Billing),
-    ];
-    let text = error["message"].as_str().unwrap_or_default();
-    let coded = ["code", "type"].into_iter().find_map(|field| of(error[field].as_str()?));
-    coded.or(wordings.into_iter().find_map(|(words, kind)| text.contains(words).then_some(kind)))
+    })
 }
 
 pub(super) fn retry_after(headers: &HeaderMap, now: jiff::Timestamp) -> Option<Duration> {
@@ -121,5 +248,19 @@ pub(super) fn retry_after(headers: &HeaderMap, now: jiff::Timestamp) -> Option<D
         let parser = jiff::fmt::rfc2822::DateTimeParser::new();
         let date = parser.parse_timestamp(header("retry-after")?).ok()?;
         Some(date.duration_since(now).try_into().unwrap_or_default())
+    })
+}
+
+/// The wait that an error asks for, in a field or in words such as "try again in 1m2.5s".
+fn wait_in(error: &Value, message: &str) -> Option<Duration> {
+    let read = |text: &str| Duration::try_from(text.parse::<SignedDuration>().ok()?).ok();
+    let mut details = error["details"].as_array().into_iter().flatten();
+    details.find_map(|detail| read(detail["retryDelay"].as_str()?)).or_else(|| {
+        let message = message.to_lowercase();
+        let leads = ["again in ", "again after ", "retry in ", "retry after "];
+        let (_, rest) = leads.iter().find_map(|lead| message.split_once(lead))?;
+        let words: Vec<_> = rest.split_whitespace().take(4).collect();
+        let mut phrases = (1..=words.len()).rev().map(|count| words[..count].join(" "));
+        phrases.find_map(|phrase| read(phrase.trim_end_matches(|c: char| !c.is_alphabetic())))
     })
 }

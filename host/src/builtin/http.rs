@@ -16,11 +16,12 @@ use tokio_util::io::StreamReader;
 use super::api::Api;
 use super::fault::Fault;
 use crate::system::http_client::{causes, http_client, is_local};
+use crate::types::Quirk;
 
 const MAX_ERROR_BODY_BYTES: u64 = 64 << 10;
 const MAX_EVENT_BYTES: usize = 16 << 20;
 
-/// The data of each server-sent event.
+/// The data of each server-sent event. A comment gives empty data.
 pub(super) type Events = BoxStream<'static, Result<String, Fault>>;
 
 /// Connection pools, each built when it is first needed. Local endpoints have their own, to bypass
@@ -50,6 +51,7 @@ impl Target {
         clients: &Clients,
         attempt: &Attempt,
         key_variable: Option<&str>,
+        quirks: &[Quirk],
     ) -> Result<Self, Failure> {
         let Attempt { provider, endpoint, .. } = attempt;
         let url = endpoint.base_url.as_deref().and_then(|url| Url::parse(url).ok());
@@ -61,8 +63,10 @@ impl Target {
             return Err(Failure::new(FailureKind::ModelError, message));
         };
         url.set_path(&api.path(url.path().trim_end_matches('/')));
-        let headers = headers(api, attempt)?;
-        let has_key = ["authorization", "x-api-key"].iter().any(|name| headers.contains_key(*name));
+        let headers = headers(api, attempt, quirks)?;
+        let has_key = ["authorization", "x-api-key", "api-key"]
+            .iter()
+            .any(|name| headers.contains_key(*name));
         if let Some(variable) = key_variable
             && !(endpoint.custom || has_key)
         {
@@ -97,14 +101,15 @@ impl Target {
         let mut fault = Fault::refused(status.as_u16(), &headers, &String::from_utf8_lossy(&body));
         if status.is_success() || status.is_redirection() {
             let what = if status.is_success() { "no event stream" } else { "a redirect" };
+            fault.refusal.iter_mut().for_each(|refusal| refusal.blames_request = false);
             fault.message = format!("sent {what}, so check its `baseUrl`. It {}", fault.message);
         }
         Err(fault)
     }
 }
 
-fn headers(api: Api, attempt: &Attempt) -> Result<HeaderMap, Failure> {
-    let own = api.headers(attempt.api_key.as_ref().map(|key| key.expose().trim()));
+fn headers(api: Api, attempt: &Attempt, quirks: &[Quirk]) -> Result<HeaderMap, Failure> {
+    let own = api.headers(attempt.api_key.as_ref().map(|key| key.expose().trim()), quirks);
     let own = own.iter().map(|(name, value)| (*name, value.as_str()));
     let configured = attempt.endpoint.headers.iter();
     let configured = configured.map(|(name, value)| (name.as_str(), value.expose()));
@@ -137,6 +142,8 @@ fn events(response: Response) -> Events {
     let lines = FramedRead::new(reader(response), LinesCodec::new_with_max_length(MAX_EVENT_BYTES));
     // Some servers leave out the empty line after their last event.
     let lines = lines.chain(stream::iter([Ok(String::new())])).map(move |line| match line {
+        // The parser drops comments, but one between events shows that the server is alive.
+        Ok(line) if size == 0 && line.starts_with(':') => Ok("data:\n\n".to_owned()),
         Ok(line) => {
             size = if line.is_empty() { 0 } else { size + line.len() };
             let line = format!("{}\n", line.trim_start_matches('\u{feff}'));

@@ -5,8 +5,10 @@ mod api;
 mod context;
 mod fault;
 mod http;
+mod images;
 mod loops;
 mod model;
+mod repair;
 mod rounds;
 mod steering;
 mod summary;
@@ -33,6 +35,7 @@ pub(crate) struct Builtin {
     key_variables: HashMap<&'static str, &'static str>,
     quirks: QuirksOf,
     clients: http::Clients,
+    images: images::ImageFitter,
     inboxes: steering::Inboxes,
 }
 
@@ -45,12 +48,27 @@ impl Builtin {
         quirks: QuirksOf,
     ) -> Self {
         let key_variables = key_variables.into_iter().collect();
-        Self { id, key_variables, quirks, clients: Default::default(), inboxes: Default::default() }
+        Self {
+            id,
+            key_variables,
+            quirks,
+            clients: Default::default(),
+            images: Default::default(),
+            inboxes: Default::default(),
+        }
     }
 
-    async fn target(&self, attempt: &Attempt) -> Result<http::Target, Failure> {
+    async fn open<'a>(
+        &'a self,
+        attempt: &'a Attempt,
+        turn: &'a Turn,
+    ) -> Result<(Model<'a>, Context<'a>), Failure> {
         let key_variable = self.key_variables.get(attempt.provider.as_str()).copied();
-        http::Target::new(&self.clients, attempt, key_variable).await
+        let quirks = (self.quirks)(&attempt.provider, &attempt.endpoint, &attempt.model);
+        let target = http::Target::new(&self.clients, attempt, key_variable, &quirks).await?;
+        let model = Model::new(target, attempt, turn);
+        let context = Context::read(&model, quirks, &self.images).await?;
+        Ok((model, context))
     }
 }
 
@@ -73,13 +91,13 @@ impl AgentHarness for Builtin {
 
     async fn run_attempt(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
         let inbox = self.inboxes.open(&attempt.run);
-        let model = Model::new(self.target(attempt).await?, attempt, turn);
-        rounds::run(model, Context::read(attempt, turn).await?, &inbox).await
+        let (model, context) = self.open(attempt, turn).await?;
+        rounds::run(&model, context, &inbox).await
     }
 
     async fn compact(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
-        let mut model = Model::new(self.target(attempt).await?, attempt, turn);
-        Context::read(attempt, turn).await?.compact_all(&mut model, &attempt.prompt).await?;
+        let (model, context) = self.open(attempt, turn).await?;
+        context.compact_all(&model, &attempt.prompt).await?;
         Ok(Outcome::Completed)
     }
 

@@ -3,46 +3,40 @@
 use std::time::Duration;
 
 use futures_util::StreamExt as _;
-use serde_json::Value;
 use tackroom_plugin_api::{Attempt, Event, Failure, FailureKind, Secret, TerminalState, Turn};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::api::{Answer, Api, Draft, Request, Stop};
-use super::fault::Fault;
+use super::api::{Answer, Draft, Request, Stop, Thinking};
+use super::fault::{Fault, Refusal};
 use super::http::Target;
 
 const MAX_RETRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+/// A model that hides its reasoning can be silent for this long.
+const DEFAULT_THINKING_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// How long to wait for the usage and the end of the stream once a reply has finished.
 const STREAM_END_GRACE: Duration = Duration::from_secs(3);
 const MAX_ERROR_BYTES: usize = 2000;
 
-/// Request fields that can be left out. Only a model's refusal shows that it does not take one.
-const OPTIONAL_FIELDS: [&str; 14] = [
-    "temperature",
-    "top_p",
-    "frequency_penalty",
-    "presence_penalty",
-    "seed",
-    "stop",
-    "reasoning_effort",
-    "reasoning.summary",
-    "reasoning",
-    "thinking",
-    "output_config",
-    "include",
-    "prompt_cache_key",
-    "stream_options",
-];
+/// Why a request got no reply.
+pub(super) struct NoAnswer {
+    pub(super) failure: Failure,
+    /// It is present if a changed request could be accepted.
+    pub(super) refusal: Option<Refusal>,
+}
+
+impl From<Failure> for NoAnswer {
+    fn from(failure: Failure) -> Self {
+        Self { failure, refusal: None }
+    }
+}
 
 pub(super) struct Model<'a> {
     pub(super) attempt: &'a Attempt,
     pub(super) turn: &'a Turn,
-    target: Target,
+    pub(super) target: Target,
     deadline: Instant,
-    /// The fields that the provider has refused in this attempt.
-    refused: Vec<&'static str>,
 }
 
 impl<'a> Model<'a> {
@@ -50,7 +44,7 @@ impl<'a> Model<'a> {
         let now_ms = jiff::Timestamp::now().as_millisecond() as u64;
         let deadline =
             Instant::now() + Duration::from_millis(attempt.deadline_ms.saturating_sub(now_ms));
-        Self { attempt, turn, target, deadline, refused: Vec::new() }
+        Self { attempt, turn, target, deadline }
     }
 
     pub(super) fn report_progress(&self, text: String) {
@@ -59,18 +53,18 @@ impl<'a> Model<'a> {
 
     /// Gets one complete reply. If `streams` is set, the user sees the reply while it arrives.
     pub(super) async fn ask(
-        &mut self,
+        &self,
         request: &Request<'_>,
         streams: bool,
-    ) -> Result<Answer, Failure> {
-        let mut body = self.target.api.encode(request);
-        for field in &self.refused {
-            remove_field(&mut body, field);
-        }
+    ) -> Result<Answer, NoAnswer> {
         let mut retries = 0;
         loop {
             let mut draft = Draft::new(streams.then_some(self.turn), self.attempt.context_window);
-            let ended = self.exchange(serde_json::to_vec(&body)?, &mut draft).await;
+            if request.may_think() {
+                draft.thinking = Thinking::Possibly;
+            }
+            let body = self.target.api.encode(request).map_err(Failure::from)?;
+            let ended = self.exchange(body, &mut draft).await;
             let answer = draft.answer;
             answer.usage.inspect(|usage| self.turn.emit(Event::Usage(*usage)));
             let Err(mut fault) = ended else { return Ok(answer) };
@@ -80,23 +74,14 @@ impl<'a> Model<'a> {
                 if matches!(fault.kind, FailureKind::Overloaded | FailureKind::ContextOverflow) {
                     fault.kind = FailureKind::ModelError;
                 }
-                return Err(self.describe(&fault));
-            }
-            let renamed = (self.target.api == Api::Chat).then_some("max_tokens");
-            let mut fields = OPTIONAL_FIELDS.into_iter().chain(renamed);
-            if let Some(field) =
-                fields.find(|f| fault.blames_field(f) && remove_field(&mut body, f))
-            {
-                self.report_progress(format!("the model refuses `{field}`; asking without it"));
-                self.refused.push(field);
-                continue;
+                return Err(self.describe(&fault).into());
             }
             let wait = fault.retry_after.unwrap_or_else(|| backoff(retries));
             let in_time = wait < self.deadline.duration_since(Instant::now());
             let should_retry = fault.is_transient() && retries < MAX_RETRIES && in_time;
             let failure = self.describe(&fault);
             if !should_retry || self.may_fall_back(fault.kind).await {
-                return Err(failure);
+                return Err(NoAnswer { failure, refusal: fault.refusal });
             }
             retries += 1;
             self.report_progress(format!(
@@ -107,10 +92,11 @@ impl<'a> Model<'a> {
     }
 
     async fn exchange(&self, body: Vec<u8>, draft: &mut Draft<'_>) -> Result<(), Fault> {
-        let mut progressed = Instant::now();
+        // When the reply last grew, and when the server last sent anything.
+        let (mut progressed, mut heard) = (Instant::now(), Instant::now());
         let mut events = tokio::select! {
             events = self.target.post(body) => events?,
-            fault = self.idle_timeout(progressed) => return Err(fault),
+            fault = self.idle_timeout(progressed, heard, draft.thinking) => return Err(fault),
         };
         let mut decoder = self.target.api.decoder();
         while !draft.done {
@@ -119,7 +105,7 @@ impl<'a> Model<'a> {
             let next = tokio::select! {
                 biased;
                 () = sleep_until(progressed + STREAM_END_GRACE), if finished => break,
-                fault = self.idle_timeout(progressed), if !finished => return Err(fault),
+                fault = self.idle_timeout(progressed, heard, draft.thinking), if !finished => return Err(fault),
                 next = events.next() => next,
             };
             let data = match next {
@@ -133,8 +119,9 @@ impl<'a> Model<'a> {
             };
             let before = (draft.size(), finished);
             draft.read(&mut *decoder, &data)?;
+            heard = Instant::now();
             if before != (draft.size(), draft.answer.stop.is_some()) {
-                progressed = Instant::now();
+                progressed = heard;
             }
         }
         // A connection goes back to the pool only when its response has been read to the end.
@@ -153,21 +140,35 @@ impl<'a> Model<'a> {
         Ok(())
     }
 
-    /// Resolves when a request that last made progress at `since` has timed out. If a fallback
-    /// model could still answer, this model gets only an equal share of the remaining time.
-    async fn idle_timeout(&self, since: Instant) -> Fault {
+    /// Resolves when a request has timed out. While the model may be thinking, a ping counts as
+    /// progress. If a fallback model could still answer, this model gets only an equal share of the
+    /// remaining time. Pings extend that share only once the model has said that it is thinking.
+    async fn idle_timeout(&self, progressed: Instant, heard: Instant, thinking: Thinking) -> Fault {
         let Attempt { endpoint, fallbacks, provider, .. } = self.attempt;
-        let mut limit = endpoint.timeout_ms.map_or(DEFAULT_IDLE_TIMEOUT, Duration::from_millis);
-        let share = self.deadline.duration_since(since) / fallbacks.saturating_add(1);
-        sleep_until(since + limit.min(share)).await;
-        let advice = if share < limit && self.may_fall_back(FailureKind::ModelTimeout).await {
-            limit = share;
-            "its share of the turn's time limit".to_owned()
-        } else {
-            sleep_until(since + limit).await;
-            format!("the limit that `models.providers.{provider}.timeoutSeconds` sets")
+        let (since, usual) = match thinking {
+            Thinking::No => (progressed, DEFAULT_IDLE_TIMEOUT),
+            Thinking::Possibly | Thinking::Yes => (heard, DEFAULT_THINKING_TIMEOUT),
         };
-        Fault::new(FailureKind::ModelTimeout, format!("made no progress for {limit:.1?}, {advice}"))
+        let limit = endpoint.timeout_ms.map_or(usual, Duration::from_millis);
+        let timed_out = |limit: Duration, advice: &str| {
+            Fault::new(
+                FailureKind::ModelTimeout,
+                format!("made no progress for {limit:.1?}, {advice}"),
+            )
+        };
+        let shared_since = if thinking == Thinking::Yes { heard } else { progressed };
+        let share = self.deadline.duration_since(shared_since) / fallbacks.saturating_add(1);
+        if shared_since + share < since + limit {
+            sleep_until(shared_since + share).await;
+            if self.may_fall_back(FailureKind::ModelTimeout).await {
+                return timed_out(share, "its share of the turn's time limit");
+            }
+        }
+        sleep_until(since + limit).await;
+        timed_out(
+            limit,
+            &format!("the limit that `models.providers.{provider}.timeoutSeconds` sets"),
+        )
     }
 
     /// Whether the host would go on to another model if the attempt failed like this now.
@@ -217,22 +218,6 @@ fn truncate_outside_keys<'m>(message: &'m str, attempt: &Attempt) -> &'m str {
         return message;
     }
     &message[..(1..=MAX_ERROR_BYTES).rfind(is_safe).unwrap_or(0)]
-}
-
-/// Removes a field from a request, and returns whether the field was there. `max_tokens` is renamed
-/// to `max_completion_tokens` instead.
-fn remove_field(body: &mut Value, field: &str) -> bool {
-    let (object, name) = match field.split_once('.') {
-        Some((outer, name)) => (body.get_mut(outer), name),
-        None => (Some(&mut *body), field),
-    };
-    let Some(value) = object.and_then(|o| o.as_object_mut()?.shift_remove(name)) else {
-        return false;
-    };
-    if field == "max_tokens" {
-        body["max_completion_tokens"] = value;
-    }
-    true
 }
 
 /// The wait doubles with each retry. Up to 25% of jitter keeps turns from retrying together.

@@ -9,6 +9,7 @@ use super::api::{Answer, Stop};
 use super::context::Context;
 use super::loops::LoopGuard;
 use super::model::Model;
+use super::repair;
 use super::steering::Inbox;
 
 /// How many times in a row the model may retry calls that the output limit cut off.
@@ -17,19 +18,22 @@ const TRUNCATED_CALL_RESULT: &str = "This call was not run: your reply was cut o
                        its arguments may be truncated. Make it again, in smaller steps.";
 
 pub(super) async fn run(
-    mut model: Model<'_>,
+    model: &Model<'_>,
     mut context: Context<'_>,
     inbox: &Inbox<'_>,
 ) -> Result<Outcome, Failure> {
     let (attempt, turn) = (model.attempt, model.turn);
     let (mut guard, mut truncated_rounds) = (LoopGuard::default(), 0);
-    context.begin_turn(&attempt.prompt, &attempt.images);
+    context.begin_turn(&attempt.prompt, &attempt.images).await;
     loop {
         for text in inbox.take() {
-            context.push(Message::new(Role::User, text));
+            context.push(Message::new(Role::User, text)).await;
             turn.emit(Event::SteeringConsumed);
         }
-        let Answer { text, calls, state, stop, .. } = ask(&mut model, &mut context).await?;
+        context.fit(model).await;
+        let Answer { text, calls, parts, stop, usage, .. } =
+            repair::ask(model, &mut context).await?;
+        context.calibrate(usage);
         let calls: Vec<_> = calls.into_iter().map(|call| context.register_call(call)).collect();
         let truncated = stop == Some(Stop::OutOfTokens);
         truncated_rounds = if truncated && !calls.is_empty() { truncated_rounds + 1 } else { 0 };
@@ -41,10 +45,13 @@ pub(super) async fn run(
             return Err(Failure::new(FailureKind::ModelError, message));
         }
 
+        let state = context.api.state(parts, &calls);
+        turn.emit(Event::ProviderState { state: state.clone() });
         let results = if truncated_rounds > 0 {
+            let reason = TRUNCATED_CALL_RESULT.to_owned();
+            turn.emit(Event::CallsNotRun { calls: calls.clone(), reason });
             vec![ToolResult::error(TRUNCATED_CALL_RESULT); calls.len()]
         } else {
-            state.iter().for_each(|state| turn.emit(Event::ProviderState { state: state.clone() }));
             // Start every call before awaiting any, so that the host can run them in parallel.
             let started: Vec<_> = calls.iter().map(|call| turn.call_tool(call)).collect();
             try_join_all(started).await?
@@ -59,27 +66,10 @@ pub(super) async fn run(
         let results: Vec<_> = calls.iter().zip(results).map(result_message).collect();
         if !text.trim().is_empty() || !calls.is_empty() {
             let reply = Message::new(Role::Assistant, text);
-            context.push(Message { tool_calls: calls, provider_state: state, ..reply });
+            context.push(Message { tool_calls: calls, provider_state: Some(state), ..reply }).await;
         }
-        results.into_iter().for_each(|message| context.push(message));
-    }
-}
-
-/// Gets one round's reply. The token estimate can be too low, so after an overflow the request is
-/// sent once more with half the context.
-async fn ask(model: &mut Model<'_>, context: &mut Context<'_>) -> Result<Answer, Failure> {
-    context.fit(model).await;
-    let mut overflowed = false;
-    loop {
-        let answer = model.ask(&context.request(), true).await;
-        match answer {
-            Err(failure) if failure.kind == FailureKind::ContextOverflow && !overflowed => {
-                if !context.halve(model).await {
-                    return Err(failure);
-                }
-                overflowed = true;
-            }
-            answer => return answer.inspect(|answer| context.calibrate(answer.usage)),
+        for result in results {
+            context.push(result).await;
         }
     }
 }
@@ -87,7 +77,9 @@ async fn ask(model: &mut Model<'_>, context: &mut Context<'_>) -> Result<Answer,
 fn result_message((call, result): (&ToolCall, ToolResult)) -> Message {
     let ToolResult { text, is_error, mut media, .. } = result;
     media.retain(|file| file.is_image());
-    let text = if text.trim().is_empty() { "(no output)".to_owned() } else { text };
+    // The host's history has the same words for an empty result.
+    let is_empty = text.trim().is_empty() && media.is_empty();
+    let text = if is_empty { "(no output)".to_owned() } else { text };
     Message {
         images: media,
         tool_call_id: Some(call.id.clone()),

@@ -126,6 +126,7 @@ async fn each_steering_text_is_reported_when_it_joins_the_context() {
 
     assert_eq!(outcome, Outcome::Completed);
     let [hello, salut] = ["Hello", "Salut"].map(|text| Event::Text { text: text.to_owned() });
+    log.0.lock().retain(|event| !matches!(event, Event::ProviderState { .. }));
     assert_eq!(
         *log.0.lock(),
         [hello, Event::MessageEnd, Event::SteeringConsumed, Event::SteeringConsumed, salut]

@@ -226,7 +226,7 @@ impl TurnJournal {
                 state.author = (model.clone(), harness.clone())
             }
             Entry::BindingSaved { harness, data } => state.threads.save(harness, data),
-            Entry::Compacted { summary, through } => {
+            Entry::Compacted { summary, through, .. } => {
                 // A summary can stand only for messages before this turn.
                 *through = self.begun().history_cursor.min(*through);
                 summary.take_if(|text| *through == 0 || text.trim().is_empty());

@@ -1,10 +1,30 @@
 //! Choosing the part of a session that a model is shown.
 
 use tackroom_plugin_api::tokens::{estimate_tokens, text_tokens};
-use tackroom_plugin_api::{History, Role};
+use tackroom_plugin_api::{History, Role, StoredRepair};
 
 use super::HistoryRequest;
-use crate::types::MessageEntry;
+use crate::types::{Entry, MessageEntry};
+
+/// The summary in this entry, with the id of the last message that it covers, if `model` reads it.
+pub(super) fn summary_for(model: &str, entry: Entry) -> Option<(u64, String)> {
+    match entry {
+        Entry::Compacted { summary, through, only_for }
+            if only_for.as_ref().is_none_or(|it| it == model) =>
+        {
+            Some((through, summary?))
+        }
+        _ => None,
+    }
+}
+
+/// The repair in the entry with this id, if it was made for `model`.
+pub(super) fn repair_for(model: &str, id: u64, entry: Entry) -> Option<StoredRepair> {
+    match entry {
+        Entry::Repaired { model: own, data, .. } if own == model => Some(StoredRepair { id, data }),
+        _ => None,
+    }
+}
 
 /// Builds a history from the latest summary and from messages, which it reads only as far as the
 /// token budget reaches.
@@ -14,6 +34,7 @@ use crate::types::MessageEntry;
 pub(super) fn collect<E, Messages: Iterator<Item = Result<MessageEntry, E>>>(
     HistoryRequest { query, model, .. }: &HistoryRequest,
     summary: Option<(u64, String)>,
+    repairs: Vec<StoredRepair>,
     newest_first: impl FnOnce(u64) -> Result<Messages, E>,
 ) -> Result<History, E> {
     let (after, summary) = match summary {
@@ -21,7 +42,7 @@ pub(super) fn collect<E, Messages: Iterator<Item = Result<MessageEntry, E>>>(
         _ => (query.after, None),
     };
     let mut tokens = summary.as_deref().map_or(0, text_tokens);
-    let mut history = History { summary, ..History::default() };
+    let mut history = History { summary, repairs, ..History::default() };
     let mut in_whole_turns = 0;
     for entry in newest_first(after)? {
         let MessageEntry { mut message, model: author, .. } = entry?;

@@ -393,12 +393,12 @@ impl Store for MemoryStore {
         let found = state.sessions.iter_mut().find_map(|it| Some((generation(it)?, &it.entries)));
         let Some((generation, entries)) = found else { return Ok(History::default()) };
         let newest_first = || entries.iter().rev().filter(|stored| stored.generation == generation);
-        let summary = newest_first().find_map(|stored| match &stored.numbered.entry {
-            Entry::Compacted { summary: Some(text), through } => Some((*through, text.clone())),
-            _ => None,
-        });
+        let (model, entry) = (&request.model, |stored: &StoredEntry| stored.numbered.entry.clone());
+        let others = || newest_first().filter(|it| !matches!(it.numbered.entry, Entry::Message(_)));
+        let summary = others().find_map(|it| history::summary_for(model, entry(it)));
+        let repairs = others().rev().filter_map(|it| history::repair_for(model, it.id, entry(it)));
         let through = request.through;
-        let Ok(history) = history::collect(&request, summary, |after| {
+        let Ok(history) = history::collect(&request, summary, repairs.collect(), |after| {
             let wanted =
                 newest_first().filter(move |stored| after < stored.id && stored.id <= through);
             Ok::<_, Infallible>(wanted.filter_map(visible).cloned().map(Ok))

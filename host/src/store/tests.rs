@@ -209,11 +209,29 @@ for_each_store! {
         assert_eq!(read(u64::MAX, None).await.messages, []);
 
         let through = turn.history().await[1].id;
-        turn.append([Entry::Compacted { summary: Some("earlier".into()), through }]).await.unwrap();
+        turn.append([Entry::Compacted { summary: Some("earlier".into()), through, only_for: None }]).await.unwrap();
         let cut = read(0, Some(each * 4)).await;
         assert_eq!((cut.summary.as_deref(), texts(&cut.messages)), (Some("earlier"), vec!["q3", "a3"]));
         let unseen = read(through, None).await;
         assert_eq!((unseen.summary, unseen.messages.len()), (None, 4));
+    }
+
+    async fn a_repair_and_its_summary_come_back_only_to_their_model(store) {
+        turn(store, "s", "q1", "a1").await;
+        let first = Turn::begin(store, "s", "q2").await;
+        let (through, model) = (first.history().await[1].id, MODEL.to_owned());
+        let summary = Entry::Compacted { summary: Some("gist".into()), through, only_for: Some(model.clone()) };
+        let repaired = Entry::Repaired { model, note: String::new(), data: json!(1) };
+        first.append([summary, repaired, reply("a2"), ended()]).await.unwrap();
+        drop(first);
+
+        let second = Turn::begin(store, "s", "q3").await;
+        let History { summary, messages, repairs, .. } = second.read(HistoryQuery::default(), MODEL).await;
+        assert_eq!((summary.as_deref(), texts(&messages)), (Some("gist"), vec!["q2", "a2"]));
+        assert_eq!((repairs.len(), &repairs[0].data), (1, &json!(1)));
+        assert!((messages[0].id..messages[1].id).contains(&repairs[0].id));
+        let other = second.read(HistoryQuery::default(), "other/model").await;
+        assert_eq!((other.summary, other.messages.len(), other.repairs), (None, 4, Vec::new()));
     }
 
     async fn a_thread_is_uncertain_until_an_attempt_establishes_what_it_holds(store) {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use serde_json::Value;
-use tackroom_plugin_api::{Message, Role, ToolCall};
+use tackroom_plugin_api::{Message, Repair, Role, ToolCall};
 
 pub(super) use self::calls::Caller;
 pub(crate) use self::calls::NOT_RUN;
@@ -16,7 +16,7 @@ use self::calls::OpenCalls;
 use super::journal::Sink;
 use super::reply::{Filtered, ReplyFilter};
 use crate::secrets::{Scrubber, Secrets};
-use crate::types::{Entry, MessageEntry, Origin, Separator, TurnEvent};
+use crate::types::{Entry, MAX_JSON_DEPTH, MessageEntry, Origin, Separator, TurnEvent, json};
 
 /// What the host has seen of an attempt. It judges the attempt by this alone.
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -112,8 +112,36 @@ impl<S: Sink> Recorder<S> {
         self.stream(self.secrets.scrub(text).into_owned(), |text| TurnEvent::Progress { text });
     }
 
-    pub(super) fn provider_state(&mut self, state: Value) {
+    /// The state may repeat the message, so it is masked as the message is.
+    pub(super) fn provider_state(&mut self, mut state: Value) {
+        self.secrets.scrub_json(&mut state);
         self.draft.provider_state = Some(state);
+    }
+
+    pub(super) fn compaction(
+        &self,
+        summary: Option<String>,
+        through: u64,
+        only_for: Option<String>,
+    ) {
+        let summary = summary.map(|text| self.secrets.scrub(&text).into_owned());
+        self.sink.append(Entry::Compacted { summary, through, only_for });
+    }
+
+    pub(super) fn repair(
+        &self,
+        Repair { mut note, mut data, summary, through }: Repair,
+        model: &str,
+    ) {
+        if summary.is_some() {
+            self.compaction(summary, through, Some(model.to_owned()));
+        }
+        if json::depth(&data) > MAX_JSON_DEPTH {
+            data = Value::Null;
+        }
+        self.secrets.scrub_in_place(&mut note);
+        self.secrets.scrub_json(&mut data);
+        self.sink.append(Entry::Repaired { model: model.to_owned(), note, data });
     }
 
     pub(super) fn supersede(&mut self) {

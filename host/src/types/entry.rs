@@ -58,6 +58,15 @@ pub enum Entry {
     Compacted {
         summary: Option<String>,
         through: u64,
+        /// The one `provider/model` that reads the summary, if the others keep the messages.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        only_for: Option<String>,
+    },
+    /// A model accepted a request after the runtime had changed it as `data` describes.
+    Repaired {
+        model: String,
+        note: String,
+        data: Value,
     },
     /// A harness saved its binding. Null clears it.
     BindingSaved {

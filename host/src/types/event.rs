@@ -39,6 +39,8 @@ pub enum TurnEvent {
     Usage(Usage),
     /// The runtime shortened its context.
     Compaction,
+    /// The model refused a request, and accepted it without what `text` names.
+    Repair { model: String, text: String },
     /// The session's previous turn worked in the folder `from`, and this turn works in `to`.
     WorkspaceChanged { from: String, to: String },
     /// The turn waits until the action is approved or denied.

@@ -39,6 +39,9 @@ pub struct TurnResult {
     /// Whether the model ran out of output tokens.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    /// What was left out of requests, because a model had refused them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<String>,
     /// The folder of the session's previous turn, if this turn worked in another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_workspace: Option<String>,

@@ -147,7 +147,9 @@ impl TurnHost for Recorder {
         match &event {
             Event::Text { text } => record.draft.push_str(text),
             Event::Supersede => record.draft.clear(),
-            Event::MessageEnd | Event::ToolStart(_) => record.end_message(),
+            Event::MessageEnd | Event::ToolStart(_) | Event::CallsNotRun { .. } => {
+                record.end_message()
+            }
             _ => {}
         }
         record.run.events.push(event);

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tackroom_plugin_api::{Event, FailureKind, Turn, Usage};
 
-use super::{Field, decode};
+use super::{Field, UnknownFields, decode};
 use crate::builtin::fault::Fault;
 
 const MAX_CALLS: usize = 256;
@@ -18,8 +18,8 @@ const MAX_BYTES_PER_TOKEN: u64 = 16;
 pub(in crate::builtin) struct Answer {
     pub text: String,
     pub calls: Vec<Call>,
-    /// The provider state that must be sent back with this reply, and only to this model.
-    pub state: Option<Value>,
+    /// The reply as the model wrote it. It has one call for each of `calls`, in their order.
+    pub parts: Vec<Value>,
     pub usage: Option<Usage>,
     pub stop: Option<Stop>,
     /// Each field that should have carried content, and whether any event had it.
@@ -41,8 +41,18 @@ pub(in crate::builtin) struct Call {
     pub id: String,
     pub name: String,
     pub arguments: String,
-    /// What the decoder keeps with the call, such as an item id or a signature.
-    pub state: Value,
+    /// The call's other fields, such as an item id or a signature.
+    pub(super) unknown: UnknownFields,
+}
+
+/// Whether the model is thinking, which it may do for minutes without showing anything.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::builtin) enum Thinking {
+    No,
+    /// The model can think, and has not begun its answer.
+    Possibly,
+    /// The stream has announced reasoning that has not ended.
+    Yes,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,6 +75,7 @@ pub(in crate::builtin) struct Draft<'a> {
     pub answer: Answer,
     /// Whether the stream's last event has come.
     pub done: bool,
+    pub thinking: Thinking,
     /// The turn to which text and reasoning are streamed, if any.
     turn: Option<&'a Turn>,
     size: u64,
@@ -74,7 +85,14 @@ pub(in crate::builtin) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(turn: Option<&'a Turn>, context_window: u64) -> Self {
         let max_size = context_window.saturating_mul(MAX_BYTES_PER_TOKEN).clamp(4 << 20, 16 << 20);
-        Self { answer: Answer::default(), done: false, turn, size: 0, max_size }
+        Self {
+            answer: Answer::default(),
+            done: false,
+            thinking: Thinking::No,
+            turn,
+            size: 0,
+            max_size,
+        }
     }
 
     /// The bytes of content so far. An event counts as progress only if this grows.
@@ -109,6 +127,9 @@ impl<'a> Draft<'a> {
     pub(super) fn text(&mut self, piece: &str) {
         self.count(piece.len());
         self.answer.text.push_str(piece);
+        if !piece.is_empty() {
+            self.thinking = Thinking::No;
+        }
         if let Some(turn) = self.turn.filter(|_| !piece.is_empty()) {
             turn.emit_text(piece);
         }

@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use tackroom_plugin_api::Role;
+use tackroom_plugin_api::bridge::MAX_JSON_DEPTH;
+use tackroom_plugin_api::{Attempt, Message, Role, Sampling, ToolCall};
 
 use super::*;
 
@@ -16,16 +17,19 @@ fn read(api: Api, events: &[Value]) -> Answer {
 
 /// The next request, which holds only this answer.
 fn replay(api: Api, answer: Answer) -> Value {
-    let message = Message { provider_state: answer.state, ..Message::new(Role::Assistant, "hi") };
-    api.encode(&Request {
+    let provider_state = Some(api.state(answer.parts, &[]));
+    let message = Message { provider_state, ..Message::new(Role::Assistant, "hi") };
+    let body = api.encode(&Request {
         attempt: &Attempt::default(),
+        adjustments: &Adjustments::default(),
         system: "",
         messages: vec![&message],
         tools: &[],
         thinking: None,
         sampling: &Sampling::default(),
         input_tokens: 0,
-    })
+    });
+    serde_json::from_slice(&body.unwrap()).unwrap()
 }
 
 fn text_event(api: Api, field: &str, text: Value) -> Value {
@@ -87,10 +91,10 @@ fn a_repeated_key_and_a_list_in_place_of_an_object_lose_no_text() {
 
 #[test]
 fn arguments_that_nest_too_deeply_never_go_back_to_a_model() {
-    for (depth, is_kept) in [(MAX_JSON_DEPTH, true), (MAX_JSON_DEPTH + 1, false)] {
+    for (depth, is_kept) in [(MAX_JSON_DEPTH - 3, true), (MAX_JSON_DEPTH - 2, false)] {
         let nested = (0..depth).fold(json!(1), |inner, _| json!({"a": inner}));
         for args in [nested.to_string().into(), nested.clone()] {
-            let (_, replayed) = call_for_replay(&ToolCall { args, ..ToolCall::default() });
+            let (_, replayed) = replay::valid_call(&ToolCall { args, ..ToolCall::default() });
             assert_eq!(replayed, if is_kept { nested.clone() } else { json!({}) });
         }
     }
@@ -100,7 +104,8 @@ fn arguments_that_nest_too_deeply_never_go_back_to_a_model() {
 fn reasoning_goes_back_with_its_unknown_fields() {
     let item = json!({"type": "reasoning", "encrypted_content": "x", "content": null, "new": [1]});
     let done = json!({"type": "response.output_item.done", "item": item});
-    assert_eq!(replay(Api::Responses, read(Api::Responses, &[done]))["input"][0], item);
+    let text = text_event(Api::Responses, "delta", json!("hi"));
+    assert_eq!(replay(Api::Responses, read(Api::Responses, &[done, text]))["input"][0], item);
 
     let block = json!({"type": "thinking", "thinking": "", "new": {"a": null}});
     let delta = |delta| json!({"type": "content_block_delta", "delta": delta});

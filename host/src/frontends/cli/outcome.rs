@@ -23,8 +23,10 @@ pub(super) fn exit_code(result: &TurnResult) -> ExitCode {
     }
 }
 
-/// Lists the denied actions on standard error, because the reply may well claim success.
-pub(super) fn warn_of_denials(result: &TurnResult) {
+/// Says on standard error what the model was not sent and which actions were denied, because the
+/// reply may well claim success.
+pub(super) fn warn(result: &TurnResult) {
+    result.repairs.iter().for_each(|note| terminal::report("warning", note));
     for Denial { tool, summary, reason } in result.denied.iter().take(MAX_LISTED) {
         let why = match reason {
             DenialReason::Policy => "by the settings",

@@ -120,7 +120,7 @@ pub(super) async fn run(
 
     let (result, broken) = follower.follow(turn).await;
     super::warn_of_refusals(host);
-    outcome::warn_of_denials(&result);
+    outcome::warn(&result);
     match broken {
         Some(error) => output.fail(error),
         None => report(&options, &result, output),

@@ -40,7 +40,9 @@ impl Plan {
             message.tool_call_id.as_mut().map(fit_id);
             message.tool_name.as_mut().map(fit_tool);
             if !policy.keep_images && !std::mem::take(&mut message.images).is_empty() {
-                message.text.push_str("\n[An image was left out, because this model takes none.]");
+                message
+                    .text
+                    .push_str("\n[An image was left out, because this model cannot take it.]");
             }
         }
     }

@@ -38,7 +38,11 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
         Entry::Delivered(file) => TurnEvent::Media(file.clone()),
         Entry::Usage(usage) => TurnEvent::Usage(*usage),
         Entry::Compacted { .. } => TurnEvent::Compaction,
+        Entry::Repaired { model, note, .. } if !note.is_empty() => {
+            TurnEvent::Repair { model: model.clone(), text: note.clone() }
+        }
         Entry::AttemptEnded(_)
+        | Entry::Repaired { .. }
         | Entry::ToolStarted { .. }
         | Entry::ReplySent { .. }
         | Entry::SteeringAccepted { .. }

@@ -36,6 +36,7 @@ impl ResultView {
                 result.side_effects |= end.side_effects;
                 result.truncated = end.truncated;
             }
+            Entry::Repaired { note, .. } if !note.is_empty() => result.repairs.push(note.clone()),
             Entry::Delivered(file) => result.media.push(file.clone()),
             Entry::Usage(usage) => {
                 result.usage =

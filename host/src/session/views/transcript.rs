@@ -32,7 +32,7 @@ pub fn transcript(
                     created,
                 });
             }
-            (Entry::Compacted { summary: Some(text), through }, _) => {
+            (Entry::Compacted { summary: Some(text), through, .. }, _) => {
                 summaries.push(Summary { generation, through, text });
             }
             (Entry::Delivered(file), Ok(stored)) => stored.media.push(file),

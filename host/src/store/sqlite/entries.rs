@@ -113,20 +113,31 @@ pub(super) fn history(db: &Connection, request: &HistoryRequest) -> Result<Histo
     let found = rows::first(db, sql, [signed(request.turn)], |row| <(i64, i64)>::try_from(row))?;
     let Some((session, generation)) = found else { return Ok(History::default()) };
 
-    let sql = "SELECT id, images, data, text FROM entries INDEXED BY summary_entries
-               WHERE session = ? AND generation = ? AND kind = 'summary' ORDER BY id DESC LIMIT 1";
-    let summary = rows::first(db, sql, (session, generation), |row| entry(db, row, Images::Skip))?;
-    let summary = match summary.flatten() {
-        Some(Entry::Compacted { summary: Some(text), through }) => Some((through, text)),
-        _ => None,
-    };
+    let model = &request.model;
+    let mut summaries = db.prepare_cached(
+        "SELECT id, images, data, text FROM entries INDEXED BY summary_entries
+         WHERE session = ? AND generation = ? AND kind = 'summary' ORDER BY id DESC",
+    )?;
+    let summary = summaries
+        .query_map((session, generation), |row| {
+            Ok(entry(db, row, Images::Skip)?.and_then(|entry| history::summary_for(model, entry)))
+        })?
+        .find_map(Result::transpose)
+        .transpose()?;
+    let sql = "SELECT id, images, data, text FROM entries INDEXED BY repair_entries
+               WHERE session = ? AND generation = ? AND kind = 'repair' ORDER BY id";
+    let repairs: Vec<_> = rows::all(db, sql, (session, generation), |row| {
+        let id = rows::unsigned(row, "id")?;
+        Ok(entry(db, row, Images::Skip)?.and_then(|entry| history::repair_for(model, id, entry)))
+    })?;
+    let repairs = repairs.into_iter().flatten().collect();
     let mut statement = db.prepare_cached(
         "SELECT id, images, data, text FROM entries
          WHERE session = ? AND generation = ? AND id > ? AND id <= ? AND kind = 'message'
          ORDER BY id DESC",
     )?;
     let messages = &mut statement;
-    history::collect(request, summary, move |after| {
+    history::collect(request, summary, repairs, move |after| {
         let range = (session, generation, signed(after), signed(request.through));
         let found = messages.query_map(range, |row| match entry(db, row, Images::Read)? {
             Some(Entry::Message(message)) => Ok(Some(message)),

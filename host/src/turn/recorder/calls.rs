@@ -39,6 +39,8 @@ struct OpenCall {
     given_id: String,
     name: String,
     may_have_run: bool,
+    /// Whether the files of its result are delivered to the user.
+    delivers: bool,
 }
 
 impl Caller {
@@ -77,8 +79,24 @@ impl<S: Sink> Recorder<S> {
             given_id,
             name,
             may_have_run: is_native,
+            delivers: !call.name.eq_ignore_ascii_case("read"),
         });
         id
+    }
+
+    /// Records calls that the harness will not run. They come before their results, as parallel
+    /// calls do.
+    pub(in crate::turn) fn calls_not_run(&mut self, calls: &[ToolCall], reason: &str) {
+        let result = ToolResult::error(self.secrets.scrub(reason));
+        let ids: Vec<_> = calls.iter().map(|call| self.start_call(call, Caller::Model)).collect();
+        ids.iter().for_each(|id| drop(self.end_call(id, Some(&result))));
+    }
+
+    /// Records that a script is about to run. Its calls deliver their own files, so the images of
+    /// its result are only for the model.
+    pub(in crate::turn) fn start_script(&mut self, id: &str) {
+        self.mark_running(id);
+        self.calls.open.iter_mut().filter(|call| call.id == id).for_each(|it| it.delivers = false);
     }
 
     /// Records that a host tool is about to run. It gives false if the call has ended already.
@@ -119,12 +137,12 @@ impl<S: Sink> Recorder<S> {
         let Some(index) = self.calls.open.iter().position(|call| call.id == id) else {
             return Vec::new();
         };
-        let OpenCall { caller, id, name, may_have_run, .. } = self.calls.open.remove(index);
+        let OpenCall { caller, id, name, may_have_run, delivers, .. } =
+            self.calls.open.remove(index);
         let given_up = ToolResult::error(if may_have_run { UNFINISHED } else { NOT_RUN });
         let ToolResult { text, is_error, media, .. } = result.unwrap_or(&given_up);
         // An image that the model reads is only for the model. One that it sends is only for the user.
-        let for_user =
-            if *is_error || name.eq_ignore_ascii_case("read") { &[] } else { media.as_slice() };
+        let for_user = if *is_error || !delivers { &[] } else { media.as_slice() };
         let is_for_model = |file: &&Media| file.is_image() && name != "message";
         self.sink.append(caller.entry(Message {
             images: media.iter().filter(is_for_model).cloned().collect(),

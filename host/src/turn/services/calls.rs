@@ -138,7 +138,7 @@ impl Services {
 async fn run_script(code: String, open: OpenCall) -> ToolResult {
     let services = &open.services;
     let _one_at_a_time = services.script.lock().await;
-    services.record(|recorder| recorder.mark_running(&open.id));
+    services.record(|recorder| recorder.start_script(&open.id));
     let offered = &services.inputs.offered;
     let (catalogue, hits) = (Arc::clone(&offered.catalogue), offered.hits());
     let images = Arc::new(parking_lot::Mutex::new(ScriptImages::default()));
@@ -164,7 +164,5 @@ async fn run_script(code: String, open: OpenCall) -> ToolResult {
              {MAX_SCRIPT_IMAGES} are attached. Ask for the others in another script.]"
         );
     }
-    // The journal has the images under the calls that returned them, so they join only afterwards.
-    let result = open.answer(result);
-    ToolResult { media, ..result }
+    open.answer(ToolResult { media, ..result })
 }

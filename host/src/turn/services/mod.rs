@@ -277,7 +277,7 @@ impl TurnHost for Services {
             Event::ToolEnd { .. } => 0,
             other => json::size(other),
         });
-        let ServiceInputs { journal, secrets, native_tools, .. } = &self.inputs;
+        let ServiceInputs { journal, model, native_tools, .. } = &self.inputs;
         match event {
             Event::ToolStart(call) if !native_tools => {
                 self.record(|recorder| recorder.recorded.side_effects = true);
@@ -299,9 +299,10 @@ impl TurnHost for Services {
                 Event::ProviderState { state } => recorder.provider_state(state),
                 Event::SteeringConsumed => recorder.consume_steering(),
                 Event::Compaction { summary, through } => {
-                    let summary = summary.map(|text| secrets.scrub(&text).into_owned());
-                    journal.append(Entry::Compacted { summary, through });
+                    recorder.compaction(summary, through, None);
                 }
+                Event::Repair(repair) => recorder.repair(repair, model),
+                Event::CallsNotRun { calls, reason } => recorder.calls_not_run(&calls, &reason),
                 _ => {}
             })),
         }

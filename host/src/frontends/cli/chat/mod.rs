@@ -212,7 +212,7 @@ impl Chat<'_> {
             }
         };
         self.lacked_approval |= outcome::lacked_approval(&result);
-        outcome::warn_of_denials(&result);
+        outcome::warn(&result);
         if self.output.json {
             self.output.json_line(&result).map_err(|error| output::unwritable(&error))?;
         } else if result.status == TurnStatus::Cancelled {

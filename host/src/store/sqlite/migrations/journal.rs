@@ -113,7 +113,7 @@ fn move_summaries(db: &Connection) -> Result<()> {
                ) ORDER BY s.id";
     let summary = |row: &Row| {
         let (summary, through) = (row.get("text")?, rows::unsigned(row, "through")?);
-        entry_row(row, Entry::Compacted { summary, through })
+        entry_row(row, Entry::Compacted { summary, through, only_for: None })
     };
     db.prepare(sql)?.query_map([], summary)?.try_for_each(|row| entries::insert(db, row?).map(drop))
 }

@@ -1,115 +1,21 @@
-//! OpenAI Responses. The provider stores nothing, so reasoning is sent back encrypted.
+//! Reads a reply of OpenAI Responses.
+
+use std::mem;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tackroom_plugin_api::{Media, Message, Role, ThinkingLevel, Usage};
+use tackroom_plugin_api::Usage;
 
-use super::{
-    Answer, CachedTokens, Call, Decoder, Draft, Field, Request, Stop, UnknownFields,
-    call_for_replay, decode, stored_state,
+use super::{remove_id, text_item};
+use crate::builtin::api::{
+    Answer, Call, Decoder, Draft, Field, Stop, Thinking, TokenDetails, UnknownFields, decode,
 };
 use crate::builtin::fault::Fault;
-
-const STATE_KEY: &str = "responses";
-/// The lowest output limit that the API accepts.
-const MIN_OUTPUT_TOKENS: u64 = 16;
-
-pub(super) fn encode(request: &Request<'_>) -> Value {
-    let mut input = Vec::new();
-    for message in &request.messages {
-        match message.role {
-            Role::User => {
-                input.push(json!({"type": "message", "role": "user", "content": parts(message)}));
-            }
-            Role::Assistant => assistant(message, &mut input),
-            Role::Tool => input.push(json!({
-                "type": "function_call_output",
-                "call_id": message.tool_call_id,
-                "output": if message.images.is_empty() { json!(message.text) } else { parts(message) },
-            })),
-        }
-    }
-    // A strict schema would make every optional argument required.
-    let tools = request.tools.iter().map(|tool| {
-        json!({
-            "type": "function", "name": tool.name, "description": tool.description,
-            "parameters": tool.input_schema, "strict": false,
-        })
-    });
-    let mut body = json!({
-        "model": request.attempt.model,
-        "stream": true,
-        "store": false,
-        "include": ["reasoning.encrypted_content"],
-        "instructions": request.system,
-        "max_output_tokens": request.max_tokens().map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
-        "reasoning": request.thinking.map(|level| match level {
-            ThinkingLevel::Off => json!({"effort": request.effort()}),
-            _ => json!({"effort": request.effort(), "summary": "auto"}),
-        }),
-        "temperature": request.sampling.temperature,
-        "top_p": request.sampling.top_p,
-        "prompt_cache_key": request.cache_key(),
-    });
-    body["tools"] = tools.collect();
-    body["input"] = input.into();
-    body
-}
-
-fn parts(message: &Message) -> Value {
-    let image = |url| json!({"type": "input_image", "image_url": url, "detail": "auto"});
-    let text = Some(&message.text).filter(|text| !text.is_empty());
-    let text = text.map(|text| json!({"type": "input_text", "text": text}));
-    text.into_iter().chain(message.images.iter().map(Media::to_data_url).map(image)).collect()
-}
-
-/// The API links a reasoning item to the items after it by their ids. Those ids are therefore sent
-/// back if there is a reasoning item, and never otherwise.
-fn assistant(message: &Message, input: &mut Vec<Value>) {
-    let state: State = stored_state(message, STATE_KEY);
-    let with_id = |mut item: Value, id: Option<&str>| {
-        if let Some(id) = id.filter(|_| !state.reasoning.is_empty()) {
-            item["id"] = id.into();
-        }
-        item
-    };
-    input.extend(state.reasoning.iter().map(|item| json!(item)));
-    if !message.text.trim().is_empty() {
-        let mut item = json!({
-            "type": "message", "role": "assistant", "status": "completed",
-            "content": [{"type": "output_text", "text": message.text, "annotations": []}],
-        });
-        if let Some(phase) = state.phase.get() {
-            item["phase"] = json!(phase);
-        }
-        input.push(with_id(item, state.message.get().map(String::as_str)));
-    }
-    input.extend(message.tool_calls.iter().enumerate().map(|(position, call)| {
-        let (name, args) = call_for_replay(call);
-        let item = json!({
-            "type": "function_call", "call_id": call.id, "name": name, "arguments": args.to_string(),
-        });
-        with_id(item, state.calls.get(position).and_then(Value::as_str))
-    }));
-}
-
-/// What goes back to the model with an assistant message.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct State {
-    reasoning: Vec<Item>,
-    /// The id of the reply's first message item.
-    message: Field<String>,
-    /// The phase of the reply's last message item.
-    phase: Field<String>,
-    /// The item id of each call, or null.
-    calls: Vec<Value>,
-}
 
 /// An output item. It serialises to the JSON that it was read from.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub(super) enum Item {
+pub(in crate::builtin::api) enum Item {
     Message(OutputMessage),
     FunctionCall(FunctionCall),
     Reasoning(Reasoning),
@@ -119,11 +25,7 @@ pub(super) enum Item {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct OutputMessage {
-    #[serde(skip_serializing_if = "Field::is_absent")]
-    id: Field<String>,
-    #[serde(skip_serializing_if = "Field::is_absent")]
-    phase: Field<String>,
+pub(in crate::builtin::api) struct OutputMessage {
     #[serde(skip_serializing_if = "Field::is_absent")]
     content: Field<Vec<Field<Part>>>,
     #[serde(flatten)]
@@ -132,9 +34,7 @@ pub(super) struct OutputMessage {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct FunctionCall {
-    #[serde(skip_serializing_if = "Field::is_absent")]
-    id: Field<String>,
+pub(in crate::builtin::api) struct FunctionCall {
     #[serde(skip_serializing_if = "Field::is_absent")]
     call_id: Field<String>,
     #[serde(skip_serializing_if = "Field::is_absent")]
@@ -147,13 +47,24 @@ pub(super) struct FunctionCall {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Reasoning {
+pub(in crate::builtin::api) struct Reasoning {
     #[serde(skip_serializing_if = "Field::is_absent")]
     encrypted_content: Field<String>,
     #[serde(skip_serializing_if = "Field::is_absent")]
     content: Field<Vec<Field<Part>>>,
     #[serde(flatten)]
     unknown: UnknownFields,
+}
+
+impl OutputMessage {
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.content.get().into_iter().flatten().filter_map(Field::get)
+    }
+
+    fn has_content(&self) -> bool {
+        self.parts()
+            .any(|part| part.text.non_empty().is_some() || part.unknown.contains_key("refusal"))
+    }
 }
 
 impl Reasoning {
@@ -225,24 +136,29 @@ struct IncompleteDetails {
 #[serde(default)]
 struct TokenCounts {
     input_tokens: Field<u64>,
-    input_tokens_details: Field<CachedTokens>,
+    input_tokens_details: Field<TokenDetails>,
     output_tokens: Field<u64>,
+    output_tokens_details: Field<TokenDetails>,
 }
 
 impl TokenCounts {
     fn into_usage(self) -> Option<Usage> {
+        let input = self.input_tokens_details.known().unwrap_or_default();
+        let output = self.output_tokens_details.known().unwrap_or_default();
         Some(Usage {
             input_tokens: self.input_tokens.known()?,
-            cached_input_tokens: self.input_tokens_details.get().map_or(0, |it| it.cached_tokens),
+            cached_input_tokens: input.cached_tokens.known().unwrap_or(0),
+            cache_write_tokens: input.cache_write_tokens.known().unwrap_or(0),
             output_tokens: self.output_tokens.known().unwrap_or(0),
-            ..Usage::default()
+            reasoning_tokens: output.reasoning_tokens.known().unwrap_or(0),
         })
     }
 }
 
 #[derive(Default)]
-pub(super) struct Stream {
-    state: State,
+pub(in crate::builtin::api) struct Stream {
+    /// The items that are done. A call only holds a place here, as the answer has its fields.
+    items: Vec<Item>,
     /// Whether the current message item's text has come as deltas.
     streamed: bool,
     /// How many calls at the start of the answer are done.
@@ -273,6 +189,8 @@ impl Decoder for Stream {
             (Some(EventType::ItemAdded), Some(item)) => {
                 // A new item is progress. Its content is counted when that arrives.
                 draft.count(1);
+                let is_reasoning = matches!(item, Item::Reasoning(_));
+                draft.thinking = if is_reasoning { Thinking::Yes } else { Thinking::No };
                 if let Item::FunctionCall(item) = item {
                     let call = to_call(index, item, draft);
                     draft.answer.calls.push(call);
@@ -291,17 +209,43 @@ impl Decoder for Stream {
     }
 
     fn finish(&mut self, answer: &mut Answer) {
-        let state = &mut self.state;
-        state.calls = answer.calls.iter().map(|call| call.state.clone()).collect();
-        let is_needed = !state.reasoning.is_empty() || state.phase.get().is_some();
-        answer.state = is_needed.then(|| json!({STATE_KEY: state}));
+        let mut items = mem::take(&mut self.items);
+        // The API refuses an id whose reasoning is missing.
+        let is_empty = |item: &Item| matches!(item, Item::Reasoning(it) if !it.has_content());
+        let lacks_reasoning = items.iter().any(is_empty);
+        items.retain(|item| !is_empty(item));
+
+        // Some servers never send an item whole, or send it without the text of its deltas.
+        let has_text = |item: &Item| matches!(item, Item::Message(it) if it.has_content());
+        if !items.iter().any(has_text) {
+            items.retain(|item| !matches!(item, Item::Message(_)));
+            let first_call = items.iter().position(|item| matches!(item, Item::FunctionCall(_)));
+            if !answer.text.trim().is_empty() {
+                items.insert(
+                    first_call.unwrap_or(items.len()),
+                    Item::Unknown(text_item(&answer.text)),
+                );
+            }
+        }
+        let mut calls = answer.calls.iter_mut().map(to_item);
+        let items = items.into_iter().filter_map(|item| match item {
+            Item::FunctionCall(_) => calls.next(),
+            item => Some(item),
+        });
+        answer.parts = items.map(|item| json!(item)).collect();
+        answer.parts.extend(calls.map(|item| json!(item)));
+        // It also refuses reasoning that no item follows.
+        while answer.parts.pop_if(|item| item["type"] == "reasoning").is_some() {}
+        if lacks_reasoning {
+            answer.parts.iter_mut().filter(|item| item["type"] != "reasoning").for_each(remove_id);
+        }
     }
 }
 
 impl Stream {
     fn text(&mut self, draft: &mut Draft<'_>, piece: &str) {
         if !piece.is_empty() {
-            if !std::mem::replace(&mut self.streamed, true) && !draft.answer.text.is_empty() {
+            if !mem::replace(&mut self.streamed, true) && !draft.answer.text.is_empty() {
                 draft.text("\n\n");
             }
             draft.text(piece);
@@ -310,25 +254,28 @@ impl Stream {
 
     fn item(&mut self, draft: &mut Draft<'_>, index: Option<u64>, item: Item) {
         match item {
-            Item::Message(message) => {
+            Item::Message(ref message) => {
                 if !self.streamed {
-                    let texts = message.content.items().filter_map(|part| part.text.known());
-                    texts.for_each(|text| self.text(draft, &text));
+                    message
+                        .parts()
+                        .filter_map(|part| part.text.get())
+                        .for_each(|text| self.text(draft, text));
                 }
                 self.streamed = false;
-                self.state.phase = message.phase;
-                if self.state.message.get().is_none() {
-                    self.state.message = message.id;
-                }
+                draft.count_json(&item);
+                self.items.push(item);
             }
             Item::FunctionCall(item) => {
+                self.items.push(Item::FunctionCall(FunctionCall::default()));
                 let mut done = to_call(index, item, draft);
                 let open = &mut draft.answer.calls[self.calls_done..];
-                let same = |call: &Call| call.index == index && call.state == done.state;
+                let same = |call: &Call| {
+                    call.index == index && call.unknown.get("id") == done.unknown.get("id")
+                };
                 match open.iter().position(same).or((open.len() == 1).then_some(0)) {
                     Some(at) => {
                         if done.arguments.is_empty() {
-                            done.arguments = std::mem::take(&mut open[at].arguments);
+                            done.arguments = mem::take(&mut open[at].arguments);
                         }
                         open[at] = done;
                         self.calls_done += usize::from(at == 0);
@@ -340,11 +287,11 @@ impl Stream {
                     }
                 }
             }
-            Item::Reasoning(ref reasoning) if reasoning.has_content() => {
+            Item::Reasoning(_) | Item::Unknown(Value::Object(_)) => {
                 draft.count_json(&item);
-                self.state.reasoning.push(item);
+                self.items.push(item);
             }
-            Item::Reasoning(_) | Item::Unknown(_) => {}
+            Item::Unknown(_) => {}
         }
     }
 
@@ -381,6 +328,15 @@ fn to_call(index: Option<u64>, item: FunctionCall, draft: &mut Draft<'_>) -> Cal
         id: item.call_id.known().unwrap_or_default(),
         name: draft.content("function_call.name", item.name),
         arguments: item.arguments.known().unwrap_or_default(),
-        state: json!(item.id),
+        unknown: item.unknown,
     }
+}
+
+fn to_item(call: &mut Call) -> Item {
+    Item::FunctionCall(FunctionCall {
+        call_id: Field::Known(call.id.clone()),
+        name: Field::Known(call.name.clone()),
+        arguments: Field::Known(call.arguments.clone()),
+        unknown: mem::take(&mut call.unknown),
+    })
 }
