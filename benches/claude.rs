@@ -21,7 +21,7 @@ const ARGUMENTS: &str = "
 ";
 
 pub fn run() {
-    let server = ModelServer::answering(|_| Reply::text(REPLY));
+    let server = ModelServer::answering(|_| Reply::text(REPLY)).unchecked();
     let homes = [(); 2].map(|()| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
     let mut provider = server.provider(Api::Messages);
     provider["agentRuntime"] = json!({ "id": "claude-cli" });

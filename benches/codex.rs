@@ -22,7 +22,7 @@ pub fn run() {
 }
 
 fn measure(sandbox: &str) {
-    let server = ModelServer::answering(|_| Reply::text(REPLY));
+    let server = ModelServer::answering(|_| Reply::text(REPLY)).unchecked();
     let (program, alone) = (agents::codex("0.177.4"), checkout().join("tests/agents/codex-alone"));
     let homes = [(); 2].map(|()| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
     let mut provider = server.provider(Api::Responses);

@@ -12,7 +12,7 @@ use crate::model::{Api, ModelServer, Reply};
 use crate::room::Room;
 
 pub fn run() {
-    let server = ModelServer::answering(|_| Reply::text("First."));
+    let server = ModelServer::answering(|_| Reply::text("First.")).unchecked();
     let room = Room::new(
         &[],
         json!({ "models": { "providers": { "local": server.provider(Api::Chat) } } }),

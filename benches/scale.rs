@@ -30,7 +30,7 @@ pub fn run() {
     });
 
     tenfold(100, |messages| {
-        let server = ModelServer::answering(|_| Reply::text("Read."));
+        let server = ModelServer::answering(|_| Reply::text("Read.")).unchecked();
         let mut local = server.provider(Api::Chat);
         local["models"] = json!([{ "id": "any", "contextWindow": 1_000_000 }]);
         let room = Room::new(&[], json!({ "models": { "providers": { "local": local } } }));

@@ -52,7 +52,8 @@ fn turn(runtime: &Runtime, host: &Host, model: &str) -> Duration {
 fn first_request(runtime: &Runtime) {
     let mut whole = None;
     for mode in MODES {
-        let (model, mut config) = (ModelServer::start([Reply::text("Done.")]), config(mode, 300));
+        let (model, mut config) =
+            (ModelServer::start([Reply::text("Done.")]).unchecked(), config(mode, 300));
         config["models"]["providers"]["acme"] = model.provider(Api::Chat);
         let room = Room::new(&[], config);
         let host = room.host();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Api, Request};
+use super::{Request, list};
 
 /// One piece of a conversation: its kind, its call id and what it says.
 type Entry = (String, String, String);
@@ -18,8 +18,7 @@ impl Request {
     #[track_caller]
     pub fn conversation(&self) -> Vec<String> {
         let mut entries = Vec::new();
-        let field = if self.api == Api::Responses { "input" } else { "messages" };
-        for message in list(&self.body[field]).iter().filter(|m| m["role"] != "system") {
+        for message in self.messages().iter().filter(|m| m["role"] != "system") {
             let before = entries.len();
             read(message, &string(&message["role"]), &mut entries);
             assert!(entries.len() > before || message["type"] == "reasoning", "empty: {message}");
@@ -75,14 +74,6 @@ fn read(part: &Value, role: &str, entries: &mut Vec<Entry>) {
             let parts = list(&part["content"]).iter().chain(list(&part["tool_calls"]));
             parts.for_each(|part| read(part, role, entries));
         }
-    }
-}
-
-fn list(value: &Value) -> &[Value] {
-    match value {
-        Value::Array(parts) => parts,
-        Value::Null => &[],
-        one => std::slice::from_ref(one),
     }
 }
 

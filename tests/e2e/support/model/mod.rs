@@ -1,23 +1,34 @@
 //! A scripted model endpoint on loopback. It streams OpenAI Chat Completions, OpenAI Responses and
 //! Anthropic Messages, chosen by the end of the request's path.
 //!
-//! It needs only `std` and `serde_json`, so that benchmarks can include it.
+//! It enforces the vendors' rules. A request that breaks one gets the vendor's error and takes no
+//! reply from the script. The test then fails, unless it is [`ModelServer::expecting`] that rule.
 
-#![allow(dead_code, reason = "tests and benchmarks each use a part")]
+#![allow(dead_code, unused_imports, reason = "tests and benchmarks each use a part")]
 
 mod conversation;
 mod frames;
+mod gate;
+mod prefix;
 mod reply;
+mod rules;
+mod signatures;
+mod vendor;
 mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+pub use gate::Gate;
 pub use reply::Reply;
+use rules::Rules;
+pub use rules::{Refusal, Rule};
 use serde_json::{Value, json};
+use signatures::Signatures;
+pub use vendor::Vendor;
 
 /// A protocol that the server speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +66,8 @@ pub struct Request {
     pub headers: BTreeMap<String, String>,
     pub body: Value,
     pub arrived: Instant,
+    /// Why the server refused the request, if it broke a rule.
+    pub refusal: Option<Refusal>,
 }
 
 impl Request {
@@ -62,12 +75,26 @@ impl Request {
     pub fn mentions(&self, text: &str) -> bool {
         self.body.to_string().contains(text)
     }
+
+    fn model(&self) -> &str {
+        text(&self.body["model"])
+    }
+
+    /// The messages, or the input items of Responses.
+    fn messages(&self) -> &[Value] {
+        list(&self.body[if self.api == Api::Responses { "input" } else { "messages" }])
+    }
+
+    fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", String::as_str)
+    }
 }
 
-/// The server, which stops when it is dropped.
+/// The server. When it is dropped, it stops, and panics if it refused a request unexpectedly.
 pub struct ModelServer {
     address: SocketAddr,
     shared: Arc<Shared>,
+    expected: Mutex<Vec<Rule>>,
 }
 
 type Responder = dyn Fn(&Request) -> Reply + Send + Sync;
@@ -76,6 +103,8 @@ struct Shared {
     script: Mutex<VecDeque<Reply>>,
     /// Answers once the script has run out.
     otherwise: Box<Responder>,
+    rules: Mutex<Rules>,
+    signatures: Mutex<Signatures>,
     requests: Mutex<Vec<Request>>,
     arrived: Condvar,
     stopping: AtomicBool,
@@ -97,6 +126,8 @@ impl ModelServer {
         let shared = Arc::new(Shared {
             script: Mutex::default(),
             otherwise: Box::new(respond),
+            rules: Mutex::default(),
+            signatures: Mutex::default(),
             requests: Mutex::default(),
             arrived: Condvar::new(),
             stopping: AtomicBool::new(false),
@@ -109,12 +140,70 @@ impl ModelServer {
                 std::thread::spawn(move || drop(wire::serve(&socket, &serving)));
             }
         });
-        Self { address, shared }
+        Self { address, shared, expected: Mutex::default() }
+    }
+
+    /// Checks nothing, so that a benchmark does not measure the checks.
+    pub fn unchecked(self) -> Self {
+        lock(&self.shared.rules).unchecked = true;
+        self
+    }
+
+    /// Speaks this vendor's dialect and enforces its rules too.
+    pub fn as_vendor(self, vendor: Vendor) -> Self {
+        lock(&self.shared.rules).vendor = vendor;
+        self
+    }
+
+    /// Refuses every other key, with [`Rule::Key`].
+    pub fn with_key(self, key: &str) -> Self {
+        lock(&self.shared.rules).key = Some(key.to_owned());
+        self
+    }
+
+    /// Refuses all images, with [`Rule::Image`].
+    pub fn text_only(self) -> Self {
+        lock(&self.shared.rules).text_only = true;
+        self
+    }
+
+    /// Refuses a request of more than `tokens` in these words, with [`Rule::Window`]. See
+    /// [`Request::tokens`] for how they are counted.
+    pub fn with_window(self, tokens: usize, wording: &str) -> Self {
+        lock(&self.shared.rules).window = Some((tokens, wording.to_owned()));
+        self
+    }
+
+    /// Refuses each request for which `breaks` holds in these words, with [`Rule::Custom`].
+    pub fn refusing(
+        self,
+        wording: &str,
+        breaks: impl Fn(&Request) -> bool + Send + 'static,
+    ) -> Self {
+        lock(&self.shared.rules).custom.push((wording.to_owned(), Box::new(breaks)));
+        self
+    }
+
+    /// Acts as after a change of key or organisation: all reasoning so far is refused from now on,
+    /// with [`Rule::Signature`].
+    pub fn rotate_key(&self) {
+        lock(&self.shared.signatures).revoke_all();
+    }
+
+    /// Declares that requests may break this rule.
+    pub fn expecting(self, rule: Rule) -> Self {
+        self.expect(rule);
+        self
+    }
+
+    /// The same as [`Self::expecting`], for a server that is already in use.
+    pub fn expect(&self, rule: Rule) {
+        lock(&self.expected).push(rule);
     }
 
     /// Appends to the script.
     pub fn add(&self, replies: impl IntoIterator<Item = Reply>) {
-        self.shared.script.lock().expect("no panic under the lock").extend(replies);
+        lock(&self.shared.script).extend(replies);
     }
 
     /// The address, without a path.
@@ -122,24 +211,41 @@ impl ModelServer {
         format!("http://{}", self.address)
     }
 
-    /// An entry for `models.providers` that leads here.
-    pub fn provider(&self, api: Api) -> Value {
-        json!({"baseUrl": self.url() + "/v1", "api": api.name(), "apiKey": "made-up-model-key"})
+    /// The address with the path under which the vendor serves its API.
+    pub fn base_url(&self) -> String {
+        self.url() + lock(&self.shared.rules).vendor.base_path()
     }
 
-    /// The requests that took a reply so far, without probes of other paths.
+    /// An entry for `models.providers` that leads here.
+    pub fn provider(&self, api: Api) -> Value {
+        json!({"baseUrl": self.base_url(), "api": api.name(), "apiKey": "made-up-model-key"})
+    }
+
+    /// The requests that met the rules and took a reply, without probes of other paths.
     pub fn requests(&self) -> Vec<Request> {
         self.wait_for(0)
     }
 
-    /// Waits until `count` requests have arrived, and returns them all.
+    /// All requests in their order, with the refused ones.
+    pub fn received(&self) -> Vec<Request> {
+        lock(&self.shared.requests).clone()
+    }
+
+    /// The rule that each refused request broke.
+    pub fn refusals(&self) -> Vec<Rule> {
+        let requests = lock(&self.shared.requests);
+        requests.iter().filter_map(|request| Some(request.refusal.as_ref()?.rule)).collect()
+    }
+
+    /// Waits until `count` requests have met the rules, and returns them all.
     #[track_caller]
     pub fn wait_for(&self, count: usize) -> Vec<Request> {
+        let accepted = |request: &&Request| request.refusal.is_none();
+        let too_few = |all: &mut Vec<Request>| all.iter().filter(accepted).count() < count;
         let Shared { requests, arrived, .. } = &*self.shared;
-        let requests = requests.lock().expect("no panic under the lock");
-        let waited =
-            arrived.wait_timeout_while(requests, Duration::from_secs(60), |r| r.len() < count);
-        let requests = waited.expect("no panic under the lock").0.clone();
+        let waited = arrived.wait_timeout_while(lock(requests), Duration::from_secs(60), too_few);
+        let requests: Vec<_> =
+            waited.expect("no panic under the lock").0.iter().filter(accepted).cloned().collect();
         assert!(requests.len() >= count, "got {} of {count} model requests", requests.len());
         requests
     }
@@ -150,6 +256,15 @@ impl Drop for ModelServer {
         self.shared.stopping.store(true, Ordering::Relaxed);
         // Wakes the accepting thread.
         drop(TcpStream::connect(self.address));
+
+        let (expected, requests) = (lock(&self.expected), lock(&self.shared.requests));
+        let refusals = requests.iter().filter_map(|request| request.refusal.as_ref());
+        let unexpected: Vec<_> = refusals.filter(|it| !expected.contains(&it.rule)).collect();
+        if !unexpected.is_empty() {
+            // This is printed first because it often explains a panic that is already under way.
+            eprintln!("the model server refused: {unexpected:#?}");
+            assert!(std::thread::panicking(), "a request broke a rule: {}", unexpected[0].message);
+        }
     }
 }
 
@@ -158,10 +273,40 @@ impl Shared {
         self.stopping.load(Ordering::Relaxed)
     }
 
+    /// Records the request, and chooses its reply.
     fn take(&self, request: &Request) -> Reply {
-        let scripted = self.script.lock().expect("no panic under the lock").pop_front();
-        self.requests.lock().expect("no panic under the lock").push(request.clone());
+        let refusal = lock(&self.rules).check(request, &lock(&self.signatures)).err();
+        let reply = match refusal.clone() {
+            Some(refusal) => Some(Reply { refusal: Some(refusal), ..Reply::default() }),
+            None => lock(&self.script).pop_front(),
+        };
+        lock(&self.requests).push(Request { refusal, ..request.clone() });
         self.arrived.notify_all();
-        scripted.unwrap_or_else(|| (self.otherwise)(request))
+        let reply = reply.unwrap_or_else(|| (self.otherwise)(request));
+        match &reply.refusal {
+            Some(refusal) => {
+                let body = lock(&self.rules).vendor.error(request.api, refusal);
+                Reply { http: Some((refusal.status, body.to_string())), ..reply }
+            }
+            None => reply,
+        }
     }
+}
+
+/// Locks a mutex even after a failed test has poisoned it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// The elements of a list. Any other value but null counts as a list of one.
+fn list(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(parts) => parts,
+        Value::Null => &[],
+        one => std::slice::from_ref(one),
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }

@@ -2,20 +2,41 @@
 
 use serde_json::{Value, json};
 
+use super::{Gate, Refusal, Rule};
+
 /// What the model answers. The default is a complete reply with nothing in it.
 #[derive(Debug, Clone, Default)]
 pub struct Reply {
-    pub(super) reasoning: Vec<String>,
-    pub(super) text: Vec<String>,
-    pub(super) calls: Vec<Call>,
-    pub(super) items: Vec<Value>,
-    pub(super) usage: Option<[u64; 3]>,
+    pub(super) parts: Vec<Part>,
+    pub(super) usage: Usage,
     pub(super) no_usage: bool,
     pub(super) out_of_tokens: bool,
     pub(super) frames: Option<Vec<String>>,
-    pub(super) refusal: Option<(u16, String)>,
+    /// An error that still has to be put in the vendor's shape.
+    pub(super) refusal: Option<Refusal>,
+    pub(super) http: Option<(u16, String)>,
     pub(super) headers: Vec<(String, String)>,
     pub(super) ending: Ending,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Part {
+    Text {
+        pieces: Vec<String>,
+        id: Option<String>,
+        phase: Option<String>,
+    },
+    /// The signature comes only when the gate, if there is one, is released.
+    Thinking {
+        pieces: Vec<String>,
+        gate: Option<Gate>,
+    },
+    Redacted,
+    Call(Call),
+    /// An output item of Responses.
+    Item(Value),
+    /// A content block of Messages.
+    Block(Value),
 }
 
 #[derive(Debug, Clone)]
@@ -23,6 +44,22 @@ pub(super) struct Call {
     pub(super) id: Option<String>,
     pub(super) name: String,
     pub(super) arguments: String,
+}
+
+/// `input` includes `cached` and `written`, and `output` includes `reasoning`.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Usage {
+    pub(super) input: u64,
+    pub(super) cached: u64,
+    pub(super) written: u64,
+    pub(super) output: u64,
+    pub(super) reasoning: u64,
+}
+
+impl Default for Usage {
+    fn default() -> Self {
+        Self { input: 10, cached: 0, written: 0, output: 5, reasoning: 0 }
+    }
 }
 
 /// What follows the last delta.
@@ -44,10 +81,11 @@ impl Reply {
 
     /// A reply of text that is streamed in these pieces.
     pub fn pieces<S: Into<String>>(pieces: impl IntoIterator<Item = S>) -> Self {
-        Self { text: pieces.into_iter().map(Into::into).collect(), ..Self::default() }
+        let pieces = pieces.into_iter().map(Into::into).collect();
+        Self::default().and(Part::Text { pieces, id: None, phase: None })
     }
 
-    /// A reply of one tool call. A JSON string as `arguments` is sent as it is.
+    /// A reply of one tool call. A JSON string as `arguments` is sent as it is, spacing and all.
     pub fn call(name: &str, arguments: Value) -> Self {
         Self::default().and_call(name, arguments)
     }
@@ -75,9 +113,14 @@ impl Reply {
         Self::http(status, &json!({"type": "error", "error": error}).to_string())
     }
 
+    /// An HTTP error in the shape of the server's vendor.
+    pub fn vendor_error(status: u16, message: &str) -> Self {
+        Self { refusal: Some(Rule::Custom.broken(message).status(status)), ..Self::default() }
+    }
+
     /// Any status with any body.
     pub fn http(status: u16, body: &str) -> Self {
-        Self { refusal: Some((status, body.to_owned())), ..Self::default() }
+        Self { http: Some((status, body.to_owned())), ..Self::default() }
     }
 
     /// A stream of just these events.
@@ -90,36 +133,89 @@ impl Reply {
         Self { frames: Some(frames.into_iter().map(Into::into).collect()), ..Self::default() }
     }
 
-    pub fn and_call(mut self, name: &str, arguments: Value) -> Self {
+    fn and(mut self, part: Part) -> Self {
+        self.parts.push(part);
+        self
+    }
+
+    /// Appends text, as a block or a message of its own.
+    pub fn and_text(self, text: &str) -> Self {
+        self.and(Part::Text { pieces: vec![text.to_owned()], id: None, phase: None })
+    }
+
+    pub fn and_call(self, name: &str, arguments: Value) -> Self {
         let arguments = arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned);
-        self.calls.push(Call { id: None, name: name.to_owned(), arguments });
-        self
+        self.and(Part::Call(Call { id: None, name: name.to_owned(), arguments }))
     }
 
-    /// Gives the last call this id.
-    pub fn with_id(mut self, id: &str) -> Self {
-        self.calls.last_mut().expect("a call to name").id = Some(id.to_owned());
-        self
+    /// Appends signed reasoning, which is streamed in two pieces.
+    pub fn and_thinking(self, text: &str) -> Self {
+        self.and(Part::Thinking { pieces: halves(text).map(str::to_owned).into(), gate: None })
     }
 
-    /// Adds a piece of reasoning, which is sent first and signed with [`Self::SIGNATURE`].
-    pub fn reasoning(mut self, piece: &str) -> Self {
-        self.reasoning.push(piece.to_owned());
-        self
+    /// Appends reasoning that has no text. Only pings or comments flow until `gate` is released.
+    pub fn and_hidden_thinking(self, gate: &Gate) -> Self {
+        self.and(Part::Thinking { pieces: Vec::new(), gate: Some(gate.clone()) })
     }
 
-    /// The opaque part of reasoning, in the protocols that have one.
-    pub const SIGNATURE: &str = "c2NyaXB0ZWQ=";
+    /// Appends reasoning that comes only in encrypted form.
+    pub fn and_redacted_thinking(self) -> Self {
+        self.and(Part::Redacted)
+    }
 
     /// Appends a raw output item, which only Responses sends.
-    pub fn item(mut self, item: Value) -> Self {
-        self.items.push(item);
+    pub fn item(self, item: Value) -> Self {
+        self.and(Part::Item(item))
+    }
+
+    /// Appends a raw content block, which only Messages sends.
+    pub fn block(self, block: Value) -> Self {
+        self.and(Part::Block(block))
+    }
+
+    /// Gives this id to the last part, which is a call or the text of a Responses message.
+    pub fn with_id(mut self, new: &str) -> Self {
+        match self.parts.last_mut() {
+            Some(Part::Call(Call { id, .. }) | Part::Text { id, .. }) => *id = Some(new.to_owned()),
+            other => panic!("{other:?} takes no id"),
+        }
         self
     }
+
+    /// Gives this phase to the last part, which is the text of a Responses message.
+    pub fn with_phase(mut self, new: &str) -> Self {
+        match self.parts.last_mut() {
+            Some(Part::Text { phase, .. }) => *phase = Some(new.to_owned()),
+            other => panic!("{other:?} takes no phase"),
+        }
+        self
+    }
+
+    /// Adds a piece to the signed reasoning at the start of the reply.
+    pub fn reasoning(mut self, piece: &str) -> Self {
+        match self.parts.first_mut() {
+            Some(Part::Thinking { pieces, .. }) => pieces.push(piece.to_owned()),
+            _ => self.parts.insert(0, Part::Thinking { pieces: vec![piece.into()], gate: None }),
+        }
+        self
+    }
+
+    /// How every signature and all encrypted reasoning begin. A unique number follows.
+    pub const SIGNATURE: &str = "c2NyaXB0ZWQg";
 
     /// `input` includes `cached`. The default is 10, 0 and 5.
     pub fn usage(self, input: u64, cached: u64, output: u64) -> Self {
-        Self { usage: Some([input, cached, output]), ..self }
+        Self { usage: Usage { input, cached, output, ..self.usage }, ..self }
+    }
+
+    /// The part of the input that was written to the prompt cache.
+    pub fn cache_writes(self, written: u64) -> Self {
+        Self { usage: Usage { written, ..self.usage }, ..self }
+    }
+
+    /// The part of the output that was spent on reasoning.
+    pub fn reasoning_tokens(self, reasoning: u64) -> Self {
+        Self { usage: Usage { reasoning, ..self.usage }, ..self }
     }
 
     pub fn without_usage(self) -> Self {
@@ -159,6 +255,11 @@ impl Reply {
     pub fn endless_comments(self) -> Self {
         self.endless(": keep-alive\n\n")
     }
+}
+
+/// A text in two pieces, so that clients have to join them.
+pub(super) fn halves(text: &str) -> [&str; 2] {
+    text.split_at(text.floor_char_boundary(text.len() / 2)).into()
 }
 
 /// An event as it is written. A JSON string stands for bare data, such as `[DONE]`.

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::frames::Frame;
 use super::reply::{Ending, Reply};
-use super::{Api, Request, Shared, frames};
+use super::{Api, Request, Shared, frames, lock};
 
 /// Answers the requests of one connection.
 pub(super) fn serve(mut socket: &TcpStream, shared: &Shared) -> io::Result<()> {
@@ -27,19 +28,26 @@ pub(super) fn serve(mut socket: &TcpStream, shared: &Shared) -> io::Result<()> {
 
         let upgrades = headers.contains_key("upgrade");
         let api = Api::of(path).filter(|_| method == "POST" && body.is_object());
-        let request = api.map(|api| Request { api, path: path.into(), headers, body, arrived });
+        let request = api.map(|api| Request {
+            api,
+            path: path.into(),
+            headers,
+            body,
+            arrived,
+            refusal: None,
+        });
         let reply = match &request {
             // This makes a client that prefers WebSockets use plain HTTP at once.
             _ if upgrades => Reply::status(426),
             None => Reply::status(404),
             Some(request) => match shared.take(request) {
-                reply if reply.refusal.is_some() || request.body["stream"] == true => reply,
+                reply if reply.http.is_some() || request.body["stream"] == true => reply,
                 _ => Reply::error(400, json!({"message": "only streaming is scripted"})),
             },
         };
         let extra: String =
             reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        if let Some((status, body)) = &reply.refusal {
+        if let Some((status, body)) = &reply.http {
             let head = format!(
                 "HTTP/1.1 {status} Scripted\r\ncontent-type: application/json\r\n\
                  content-length: {}\r\n{extra}\r\n",
@@ -67,7 +75,19 @@ fn stream(
     let send = |mut socket: &TcpStream, piece: &str| {
         socket.write_all(format!("{:x}\r\n{piece}\r\n", piece.len()).as_bytes())
     };
-    frames::of(reply, request).iter().try_for_each(|frame| send(socket, frame))?;
+    let vendor = lock(&shared.rules).vendor;
+    let frames = frames::of(reply, request, vendor, &mut lock(&shared.signatures));
+    for frame in frames {
+        match frame {
+            Frame::Data(data) => send(socket, &data)?,
+            Frame::Pause { gate, keep_alive } => {
+                while gate.holds() && !shared.is_stopping() {
+                    send(socket, &keep_alive)?;
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+            }
+        }
+    }
     match &reply.ending {
         Ending::Complete => return send(socket, ""),
         Ending::Last(frame) => return send(socket, frame).and_then(|()| send(socket, "")),
