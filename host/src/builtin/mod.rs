@@ -5,8 +5,10 @@ mod api;
 mod context;
 mod fault;
 mod http;
+mod images;
 mod loops;
 mod model;
+mod repair;
 mod rounds;
 mod steering;
 mod summary;
@@ -34,18 +36,34 @@ pub(crate) struct Builtin {
     key_variable: KeyVariableOf,
     quirks: QuirksOf,
     clients: http::Clients,
+    images: images::ImageFitter,
     inboxes: steering::Inboxes,
 }
 
 impl Builtin {
     /// The runtime with this harness id.
     pub(crate) fn new(id: &'static str, key_variable: KeyVariableOf, quirks: QuirksOf) -> Self {
-        Self { id, key_variable, quirks, clients: Default::default(), inboxes: Default::default() }
+        Self {
+            id,
+            key_variable,
+            quirks,
+            clients: Default::default(),
+            images: Default::default(),
+            inboxes: Default::default(),
+        }
     }
 
-    async fn target(&self, attempt: &Attempt) -> Result<http::Target, Failure> {
+    async fn open<'a>(
+        &'a self,
+        attempt: &'a Attempt,
+        turn: &'a Turn,
+    ) -> Result<(Model<'a>, Context<'a>), Failure> {
         let key_variable = (self.key_variable)(&attempt.provider, &attempt.endpoint);
-        http::Target::new(&self.clients, attempt, key_variable).await
+        let quirks = (self.quirks)(&attempt.provider, &attempt.endpoint, &attempt.model);
+        let target = http::Target::new(&self.clients, attempt, key_variable, &quirks).await?;
+        let model = Model::new(target, attempt, turn);
+        let context = Context::read(&model, quirks, &self.images).await?;
+        Ok((model, context))
     }
 }
 
@@ -68,13 +86,13 @@ impl AgentHarness for Builtin {
 
     async fn run_attempt(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
         let inbox = self.inboxes.open(&attempt.run);
-        let model = Model::new(self.target(attempt).await?, attempt, turn);
-        rounds::run(model, Context::read(attempt, turn).await?, &inbox).await
+        let (model, context) = self.open(attempt, turn).await?;
+        rounds::run(&model, context, &inbox).await
     }
 
     async fn compact(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
-        let mut model = Model::new(self.target(attempt).await?, attempt, turn);
-        Context::read(attempt, turn).await?.compact_all(&mut model, &attempt.prompt).await?;
+        let (model, context) = self.open(attempt, turn).await?;
+        context.compact_all(&model, &attempt.prompt).await?;
         Ok(Outcome::Completed)
     }
 

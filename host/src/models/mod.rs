@@ -221,7 +221,7 @@ fn ways_to_start(known: &[String]) -> String {
     ];
     for (provider, way, model) in [
         ("claude-cli", "With Claude Code's login:", "sonnet"),
-        ("codex", "With Codex's login:", "gpt-6.2-sol"),
+        ("codex", "With Codex's login:", "default"),
         ("ollama", "With a model in Ollama:", "MODEL"),
     ] {
         if known.iter().any(|id| id == provider) {
