@@ -1,5 +1,12 @@
 //! The built-in runtime on each model API: what it sends, and what it makes of the answers.
 
+mod context;
+mod dialects;
+mod faults;
+mod images;
+mod repairs;
+mod replay;
+
 use tackroom::api::Media;
 use tackroom::{Host, SessionKey, TurnRequest};
 
@@ -20,9 +27,15 @@ impl Rig {
     }
 
     pub fn on(api: Api, server: ModelServer) -> Self {
+        Self::serving("acme/m", api, server)
+    }
+
+    /// A room with another provider and default model.
+    pub fn serving(model: &str, api: Api, server: ModelServer) -> Self {
+        let provider = model.split('/').next().unwrap();
         let config = json!({
-            "models": {"providers": {"acme": server.provider(api)}},
-            "agents": {"defaults": {"model": "acme/m", "instructions": "Be brief."}},
+            "models": {"providers": {provider: server.provider(api)}},
+            "agents": {"defaults": {"model": model, "instructions": "Be brief."}},
         });
         let room = Room::new();
         room.configure(config.clone());
@@ -33,7 +46,16 @@ impl Rig {
 
     /// Sets a key of the provider.
     pub fn with(mut self, key: &str, value: Value) -> Self {
-        self.config["models"]["providers"]["acme"][key] = value;
+        let mut providers =
+            self.config["models"]["providers"].as_object_mut().unwrap().values_mut();
+        providers.next().unwrap()[key] = value;
+        self.room.configure(self.config.clone());
+        self
+    }
+
+    /// Sets a key at the top of the configuration.
+    pub fn with_section(mut self, key: &str, value: Value) -> Self {
+        self.config[key] = value;
         self.room.configure(self.config.clone());
         self
     }
@@ -58,6 +80,25 @@ impl Rig {
         self.server.add([Reply::text("Still here.")]);
         assert_eq!(self.say("next").text(), "Still here.", "{:?}", self.api);
         self.last().conversation()
+    }
+
+    /// Runs a turn that `reply` answers, and returns its notes on repairs with the number of
+    /// requests that were refused in it.
+    #[track_caller]
+    pub fn repaired(&self, reply: Reply, options: &[&str]) -> (String, usize) {
+        let before = self.server.refusals().len();
+        self.server.add([reply]);
+        let result = self.say_with("go on", options).ok().json();
+        let notes = result["repairs"].as_array().into_iter().flatten().flat_map(Value::as_str);
+        (Vec::from_iter(notes).join("\n"), self.server.refusals().len() - before)
+    }
+
+    /// Runs one more turn, which must need no repair and begin with the last request.
+    #[track_caller]
+    pub fn has_settled(&self, options: &[&str]) {
+        let earlier = self.last();
+        assert_eq!(self.repaired(Reply::text("Still here."), options), (String::new(), 0));
+        assert_eq!(self.last().departure_from(&earlier), None);
     }
 
     /// The room as a library, with a request in the session `s`.

@@ -7,8 +7,6 @@ mod agent_end;
 mod agent_steering;
 mod boundary;
 mod builtin;
-mod builtin_context;
-mod builtin_faults;
 #[cfg(target_os = "linux")]
 mod campaign;
 mod chat;

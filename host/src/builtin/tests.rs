@@ -47,12 +47,54 @@ fn errors_are_typed_by_code_and_status() {
         (400, json!({"code": 400, "type": "exceed_context_size_error"}), ContextOverflow),
         (400, json!({"message": "prompt is too long: 9 > 8"}), ContextOverflow),
         (400, json!({"code": "invalid_api_key"}), Auth),
+        (400, json!({"message": "You have reached your specified API usage limits."}), Billing),
+        (400, json!({"message": "API key not valid. Please pass a valid API key."}), Auth),
+        (400, json!("Incorrect API key provided"), Auth),
+        (
+            400,
+            json!({"message": "The input token count (9000) exceeds the maximum"}),
+            ContextOverflow,
+        ),
+        (413, json!({"code": "rate_limit_exceeded"}), RateLimit),
+        (429, json!({"message": "Too many tokens, please wait"}), RateLimit),
+        (
+            400,
+            json!({"metadata": {"raw": r#"{"error": {"code": "context_length_exceeded"}}"#}}),
+            ContextOverflow,
+        ),
+        (
+            422,
+            json!({"detail": [{"msg": "Bad", "loc": [], "input": "my credit balance"}]}),
+            ModelError,
+        ),
         (404, json!("no such model"), ModelError),
         (404, json!({"type": "api_error"}), ModelError),
         (529, Value::Null, Overloaded),
     ] {
         let body = json!({"error": error}).to_string();
         assert_eq!(Fault::refused(status, &HeaderMap::new(), &body).kind, kind, "{body}");
+    }
+}
+
+#[test]
+fn a_wait_is_read_from_the_body_and_from_a_stream() {
+    let message = |text: &str| json!({"message": text});
+    for (error, millis) in [
+        (message("Please try again in 11.054s. Visit the dashboard."), Some(11_054)),
+        (message("Please try again in 1m2.5s"), Some(62_500)),
+        (message("Try again in 250ms."), Some(250)),
+        (message("Please retry after 6 seconds. To raise the limit, ask."), Some(6000)),
+        (json!({"message": "Slow down", "details": [{}, {"retryDelay": "7s"}]}), Some(7000)),
+        (message("Try again in a while"), None),
+        (message("Try again in -3s"), None),
+    ] {
+        let (body, wait) = (json!({"error": error}), millis.map(Duration::from_millis));
+        assert_eq!(
+            Fault::refused(429, &HeaderMap::new(), &body.to_string()).retry_after,
+            wait,
+            "{body}"
+        );
+        assert_eq!(Fault::streamed(&body).retry_after, wait, "{body}");
     }
 }
 

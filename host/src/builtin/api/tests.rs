@@ -120,6 +120,79 @@ fn reasoning_goes_back_with_its_unknown_fields() {
     );
 }
 
+#[test]
+fn reasoning_that_version_1_of_the_store_kept_still_goes_back() {
+    let thinking = json!({"type": "thinking", "thinking": "hm", "signature": "s"});
+    let item = json!({"type": "reasoning", "id": "rs_1", "encrypted_content": "x"});
+    let piece = |text| json!({"type": "reasoning.text", "text": text});
+    let chat =
+        json!({"message": {"reasoning_details": [piece("h"), piece("m")]}, "calls": [{"a": 1}]});
+    for (api, state, expected) in [
+        (
+            Api::Messages,
+            json!({"messages": [thinking]}),
+            vec![("/0", thinking.clone()), ("/2/id", json!("c"))],
+        ),
+        (
+            Api::Responses,
+            json!({"responses": {"reasoning": [item], "message": "msg_1", "phase": null, "calls": ["fc_1"]}}),
+            vec![
+                ("/0", item.clone()),
+                ("/1/id", json!("msg_1")),
+                ("/1/content/0/text", json!("hi")),
+                ("/2/id", json!("fc_1")),
+            ],
+        ),
+        (
+            Api::Chat,
+            json!({"chat": chat}),
+            vec![
+                ("/0/reasoning_details", json!([piece("hm")])),
+                ("/0/tool_calls/0/extra_content/a", json!(1)),
+            ],
+        ),
+    ] {
+        let tool_calls = vec![ToolCall { id: "c".into(), ..ToolCall::new("read", json!({})) }];
+        let reply = Message::new(Role::Assistant, "hi");
+        let mut messages = [Message { tool_calls, provider_state: Some(state), ..reply }];
+        api.restore(&mut messages);
+        let parts: Value = api.parts(&messages[0]).map(|part| part.into_owned()).collect();
+        for (pointer, value) in expected {
+            assert_eq!(parts.pointer(pointer), Some(&value), "{pointer} in {parts}");
+        }
+    }
+}
+
+#[test]
+fn a_reply_whose_calls_were_not_all_stored_is_written_anew() {
+    let call = |id| json!({"type": "tool_use", "id": id, "name": "read", "input": {}});
+    let state = Api::Messages.state(vec![call("a"), call("b")], &[]);
+    let tool_calls = vec![ToolCall { id: "a".into(), ..ToolCall::new("read", json!({})) }];
+    let reply = Message::new(Role::Assistant, "");
+    let mut messages = [Message { tool_calls, provider_state: Some(state), ..reply }];
+    Api::Messages.restore(&mut messages);
+    assert_eq!(json!(Vec::from_iter(Api::Messages.parts(&messages[0]))), json!([call("a")]));
+}
+
+#[test]
+fn reasoning_under_any_name_is_progress_and_goes_back_under_that_name() {
+    let delta = |delta| json!({"choices": [{"delta": delta}]}).to_string();
+    let (mut draft, mut decoder) = (Draft::new(None, 1000), Api::Chat.decoder());
+    for piece in ["a", "b"] {
+        let before = draft.size();
+        let fields = json!({"thinking_text": piece, "channel": "analysis", "name": "Bot"});
+        draft.read(&mut *decoder, &delta(fields)).unwrap();
+        assert!(draft.size() > before);
+    }
+    let before = draft.size();
+    draft.read(&mut *decoder, &delta(json!({"name": "Bot", "thinking_text": ""}))).unwrap();
+    assert_eq!(draft.size(), before, "a repeated field is no progress");
+    decoder.finish(&mut draft.answer);
+    let written =
+        json!({"role": "assistant", "content": null, "thinking_text": "ab", "name": "Bot"});
+    assert_eq!(draft.answer.parts, [written]);
+}
+
 /// An object with some of the fields that blocks and items have, each with a value of any type.
 fn any_object() -> impl Strategy<Value = Value> {
     let types = "text thinking redacted_thinking tool_use message function_call reasoning new";

@@ -6,6 +6,7 @@ use tackroom_plugin_api::{Message, Role, StoredRepair};
 
 use super::Context;
 use super::fit::cut_result;
+use crate::builtin::api::Api;
 use crate::builtin::repair::{self, Images, Repair};
 
 /// What a context keeps of its repairs, beside their changes to requests and messages.
@@ -34,10 +35,12 @@ impl Context<'_> {
     }
 
     /// Whether the model refuses the first reasoning that it has been sent since it last refused
-    /// some. Dropping reasoning once more would then help for just one request.
+    /// some. Dropping reasoning once more would then help for just one request. On Messages, that
+    /// also happens when the context is fitted twice in a row, so it proves nothing there.
     pub(in crate::builtin) fn refuses_all_reasoning(&self) -> bool {
         let has_reasoning = |message: &&Message| self.api.remove_reasoning(&mut (*message).clone());
-        self.repaired.has_dropped_reasoning
+        self.api != Api::Messages
+            && self.repaired.has_dropped_reasoning
             && self.messages.iter().filter(has_reasoning).count() == 1
     }
 
