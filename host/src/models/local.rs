@@ -111,7 +111,8 @@ pub(crate) async fn served_models(any: &ResolvedModel) -> Served {
 
 /// Whether a server's id stands for this model. Ollama adds the tag that the user may leave out.
 pub(super) fn is_same_model(served: &str, model: &str) -> bool {
-    served == model || served.strip_suffix(":latest") == Some(model)
+    let is_model = |id: &str| id.eq_ignore_ascii_case(model);
+    is_model(served) || served.strip_suffix(":latest").is_some_and(is_model)
 }
 
 /// The address of the model's server without `/v1`, if that server is one to ask.
