@@ -37,12 +37,15 @@ impl TurnStatus {
 /// Why a turn failed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct TurnError {
     /// A stable code for programs, such as `rate_limit`.
     pub code: String,
     /// What happened and what to do, for people.
     pub message: String,
+    /// How many milliseconds the provider asked to wait before another try, if it said so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
 }
 
 /// A stored turn, as [`on_agent_end`](crate::PluginApi::on_agent_end) hooks get it.

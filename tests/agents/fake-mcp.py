@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -194,7 +195,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 def main() -> None:
     log(f"start {os.getpid()}")
-    while options.meet and open(options.log).read().count("start ") < options.meet:
+    while options.meet and Path(options.log).read_text().count("start ") < options.meet:
         time.sleep(0.01)
     if options.http:
         server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tackroom::api::Media;
 
-use crate::builtin::Rig;
+use crate::builtin::{Rig, read};
 use crate::support::http::TOKEN;
 use crate::support::model::{Api, Reply};
 use crate::support::server::{COMPLETIONS, completion, with};
@@ -15,12 +15,12 @@ fn content(chunks: &[Value]) -> String {
 }
 
 #[test]
-#[ignore = "needs scripts/install-openai"]
+#[ignore = "needs scripts/install-python-tools"]
 fn the_official_python_client_works_and_retries_only_what_had_no_side_effect() {
     let room = Room::scripted();
     room.configure(json!({ "tools": { "approval": "allow" } }));
     let server = room.serve(&[]);
-    let mut python = Command::new(checkout().join(".tools/openai-3.76.1/bin/python"));
+    let mut python = Command::new(checkout().join(".tools/python/bin/python"));
     python.arg(checkout().join("tests/clients/official_openai.py")).env_clear();
     python.env("OPENAI_BASE_URL", format!("http://{}/v1", server.address));
     python.env("OPENAI_API_KEY", TOKEN);
@@ -28,6 +28,24 @@ fn the_official_python_client_works_and_retries_only_what_had_no_side_effect() {
     server.counts(r#"tackroom_tool_calls_total{tool="write",outcome="ok"} 2"#);
     server.counts(r#"tackroom_turns_total{harness="script",outcome="overloaded"} 2"#);
     server.counts(r#"tackroom_turns_total{harness="script",outcome="rate_limit"} 3"#);
+}
+
+#[test]
+fn the_wait_that_a_provider_asks_for_reaches_every_client() {
+    let limited = Reply::status(429).header("retry-after-ms", "3600001");
+    let script = [read("a.txt"), limited.clone(), limited.clone(), limited, Reply::status(401)];
+    let rig = Rig::new(Api::Chat, script);
+    assert_eq!(rig.say("hi").json()["error"]["retryAfterMs"], 3_600_001);
+
+    let server = rig.room.serve(&[]);
+    let response = server.say("acme", "hi");
+    assert_eq!(response.header("retry-after"), Some("3601"));
+    assert_eq!(response.is(429)["error"]["retryAfterMs"], 3_600_001);
+    assert_eq!(server.result(&server.start("acme", "t", "hi"))["error"]["retryAfterMs"], 3_600_001);
+
+    let response = server.say("acme", "hi");
+    assert_eq!(response.header("retry-after"), None);
+    assert_eq!(response.is(502)["error"].get("retryAfterMs"), None);
 }
 
 #[test]

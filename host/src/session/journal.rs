@@ -191,7 +191,7 @@ impl TurnJournal {
                     result.tools.iter().map(String::as_str).collect();
                 let tools = Vec::from_iter(tools).join(", ");
                 let message = format_args!("{error} (after calling these tools: {tools})");
-                (TurnStatus::Failed, Some(Error::new(error.code(), message)))
+                (TurnStatus::Failed, Some(error.reworded(message)))
             }
         };
         let (usage, attempts) = (result.usage, result.attempts.clone());

@@ -343,7 +343,7 @@ for_each_store! {
     }
 
     async fn a_command_reaches_its_receiver_once_and_brings_the_reply_back(store) {
-        let refusal = Err(TurnError { code: "cannot_steer".into(), message: "no".into() });
+        let refusal = Err(TurnError { code: "cannot_steer".into(), message: "no".into(), retry_after_ms: None });
         let sending = store.send("run", Command::Steer("left".into()), Duration::from_secs(60));
         let receiving = async {
  let mut changes = store.subscribe(Topic::Commands);

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use tackroom_plugin_api::ToolSpec;
 
 pub(super) use self::coerce::coerce;
-use crate::types::{MAX_JSON_DEPTH, json};
+use crate::types::{MAX_JSON_DEPTH, json, json_schema};
 
 /// The arguments as an object. A runtime passes arguments that it could not parse as a string, and
 /// passes nothing for a tool without parameters.
@@ -50,7 +50,17 @@ pub(super) fn check_schema(schema: &Value) -> Result<(), String> {
             format!("its schema is invalid at {:?}: {error}", error.instance_path().as_str())
         })
     };
-    check(schema).or_else(|error| check(&patterns::without_unsupported(schema).ok_or(error)?))
+    let check = |schema: &Value| {
+        check(schema).or_else(|error| check(&patterns::without_unsupported(schema).ok_or(error)?))
+    };
+    check(schema).or_else(|error| check(&upgraded(schema).ok_or(error)?))
+}
+
+/// How to read a schema that is invalid as it stands. It may have the forms of an older draft, and
+/// not say so in `$schema`.
+fn upgraded(schema: &Value) -> Option<Value> {
+    let mut schema = schema.clone();
+    json_schema::upgrade(&mut schema).ok().map(|()| schema)
 }
 
 /// A tool's schema, compiled at its first call.
@@ -65,6 +75,14 @@ struct Compiled {
 
 impl Compiled {
     fn new(schema: &Value) -> Result<Self, String> {
+        Self::as_written(schema).or_else(|error| {
+            let upgraded = upgraded(schema).ok_or(error)?;
+            let Self { validator, loosened } = Self::as_written(&upgraded)?;
+            Ok(Self { validator, loosened: loosened.or(Some(upgraded)) })
+        })
+    }
+
+    fn as_written(schema: &Value) -> Result<Self, String> {
         let error = match Validator::new(schema) {
             Ok(validator) => return Ok(Self { validator, loosened: None }),
             Err(error) => error.to_string(),

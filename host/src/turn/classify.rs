@@ -37,7 +37,7 @@ impl TurnContext {
         };
         let verdict = verdict.map_err(|error| {
             let message = route.declined_message().unwrap_or_else(|| error.to_string());
-            Error::new(error.code(), route.secrets.scrub(&message))
+            error.reworded(route.secrets.scrub(&message))
         });
         let record = AttemptRecord {
             model: route.model.reference.to_string(),
@@ -101,7 +101,9 @@ fn failed_on(HarnessEntry { plugin, info, .. }: &HarnessEntry, failure: &Failure
     let what = match failure.kind {
         FailureKind::HarnessFailure => &failure.message,
         FailureKind::Cancelled => "it ended as cancelled, and nobody had cancelled the turn",
-        kind => return Error::new(kind.into(), failure),
+        kind => {
+            return Error::new(kind.into(), failure).with_retry_after_ms(failure.retry_after_ms);
+        }
     };
     let message = format!("the harness {:?} of the plugin {plugin:?} failed: {what}", info.id);
     Error::new(ErrorCode::HarnessFailure, message)

@@ -14,6 +14,7 @@ use super::ErrorCode;
 pub struct Error {
     code: ErrorCode,
     cause: Arc<dyn std::error::Error + Send + Sync>,
+    retry_after_ms: Option<u64>,
 }
 
 impl Error {
@@ -22,12 +23,27 @@ impl Error {
         Self {
             code,
             cause: Box::<dyn std::error::Error + Send + Sync>::from(message.to_string()).into(),
+            retry_after_ms: None,
         }
     }
 
     /// The stable code for programs.
     pub fn code(&self) -> ErrorCode {
         self.code
+    }
+
+    /// How many milliseconds the provider asked to wait before another try, if it said so.
+    pub fn retry_after_ms(&self) -> Option<u64> {
+        self.retry_after_ms
+    }
+
+    pub(crate) fn with_retry_after_ms(self, retry_after_ms: Option<u64>) -> Self {
+        Self { retry_after_ms, ..self }
+    }
+
+    /// The same error with another message.
+    pub(crate) fn reworded(&self, message: impl fmt::Display) -> Self {
+        Self::new(self.code, message).with_retry_after_ms(self.retry_after_ms)
     }
 
     /// The typed error that this one was made from, such as a [`ConfigError`](crate::ConfigError).
@@ -39,7 +55,7 @@ impl Error {
         code: ErrorCode,
         cause: impl std::error::Error + Send + Sync + 'static,
     ) -> Self {
-        Self { code, cause: Arc::new(cause) }
+        Self { code, cause: Arc::new(cause), retry_after_ms: None }
     }
 
     /// The request itself is at fault.
@@ -55,13 +71,17 @@ impl Error {
 
 impl From<Error> for TurnError {
     fn from(error: Error) -> Self {
-        Self { code: error.code.as_str().to_owned(), message: error.to_string() }
+        Self {
+            code: error.code.as_str().to_owned(),
+            message: error.to_string(),
+            retry_after_ms: error.retry_after_ms,
+        }
     }
 }
 
 impl From<TurnError> for Error {
     fn from(error: TurnError) -> Self {
-        Self::new(ErrorCode::of(&error), error.message)
+        Self::new(ErrorCode::of(&error), error.message).with_retry_after_ms(error.retry_after_ms)
     }
 }
 

@@ -7,6 +7,7 @@ mod error;
 mod error_code;
 mod event;
 pub(crate) mod json;
+pub(crate) mod json_schema;
 mod media_file;
 mod quirk;
 pub mod records;

@@ -60,8 +60,11 @@ fn report(
 ) -> Result<ExitCode, Error> {
     let first_error =
         examination.findings.iter().find(|finding| finding.severity == Severity::Error);
-    let error =
-        first_error.cloned().map(|Finding { code, message, .. }| TurnError { code, message });
+    let error = first_error.cloned().map(|Finding { code, message, .. }| TurnError {
+        code,
+        message,
+        retry_after_ms: None,
+    });
     let exit = match &error {
         None => ExitCode::SUCCESS,
         Some(error) if error.code == "invalid_config" => output::exit_code(error),

@@ -75,7 +75,7 @@ pub(super) fn unwritable(error: &io::Error) -> Error {
 }
 
 pub(super) fn report_error(error: &TurnError) {
-    let TurnError { code, message } = error;
+    let TurnError { code, message, .. } = error;
     match ErrorCode::of(error) {
         // It has one problem a line, each beginning with its place in the file.
         ErrorCode::InvalidConfig => terminal::print(&format!("error[{code}]: {message}")),

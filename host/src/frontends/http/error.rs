@@ -43,11 +43,14 @@ struct ErrorDetails {
     code: String,
     /// Whether sending the request again could repeat something.
     side_effects: bool,
+    /// How many milliseconds the provider asked to wait before another try, if it said so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_ms: Option<u64>,
 }
 
 impl ApiError {
     pub(super) fn new(code: ErrorCode, message: impl ToString) -> Self {
-        TurnError { code: code.to_string(), message: message.to_string() }.into()
+        Error::new(code, message.to_string()).into()
     }
 
     pub(super) fn invalid(param: &str, problem: impl std::fmt::Display) -> Self {
@@ -63,7 +66,7 @@ impl ApiError {
     }
 
     pub(super) fn body(&self) -> ErrorBody {
-        let TurnError { code, message } = self.error.clone();
+        let TurnError { code, message, retry_after_ms } = self.error.clone();
         let r#type = match self.status().as_u16() {
             401 => "authentication_error",
             403 => "permission_error",
@@ -72,7 +75,9 @@ impl ApiError {
             _ => "invalid_request_error",
         };
         let (param, side_effects) = (self.param.clone(), self.side_effects);
-        ErrorBody { error: ErrorDetails { message, r#type, param, code, side_effects } }
+        ErrorBody {
+            error: ErrorDetails { message, r#type, param, code, side_effects, retry_after_ms },
+        }
     }
 
     fn status(&self) -> StatusCode {
@@ -106,15 +111,18 @@ impl IntoResponse for ApiError {
                 headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }
             ErrorCode::TooManyTurns => headers.insert(RETRY_AFTER, HeaderValue::from(1)),
-            _ => None,
+            _ => self
+                .error
+                .retry_after_ms
+                .and_then(|wait| headers.insert(RETRY_AFTER, wait.div_ceil(1000).into())),
         };
         response
     }
 }
 
 impl From<TurnError> for ApiError {
-    fn from(TurnError { code, message }: TurnError) -> Self {
-        let error = TurnError { code, message: shorten(message) };
+    fn from(error: TurnError) -> Self {
+        let error = TurnError { message: shorten(error.message), ..error };
         Self { error, param: None, side_effects: false }
     }
 }

@@ -95,7 +95,10 @@ fn failure() -> ReferenceOr<Response> {
     let mut response = Response { description, ..Response::default() };
     (response.body::<ErrorBody>(JSON))
         .header(SHOULD_RETRY, "`true` if the request may succeed soon and would repeat nothing.")
-        .header("retry-after", "The seconds to wait after `too_many_turns`.")
+        .header(
+            "retry-after",
+            "The seconds to wait after `too_many_turns`, or as long as the provider asked.",
+        )
         .header("www-authenticate", "`Bearer`, after `unauthorized`.");
     ReferenceOr::Item(response)
 }

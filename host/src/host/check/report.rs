@@ -67,7 +67,11 @@ impl Report {
             [Verdict::Pass, Verdict::Fail, Verdict::Skip].map(|verdict| count(&checks, verdict));
         let failures = checks.iter().filter(|it| it.result == Verdict::Fail).map(|it| it.id);
         let message = format!("checks failed: {}", failures.collect::<Vec<_>>().join(", "));
-        let error = (failed > 0).then(|| TurnError { code: "check_failed".to_owned(), message });
+        let error = (failed > 0).then(|| TurnError {
+            code: "check_failed".to_owned(),
+            message,
+            retry_after_ms: None,
+        });
         Self { checks, passed, failed, skipped, error }
     }
 

@@ -1,32 +1,20 @@
-//! Fits one tool's JSON Schema to what model APIs accept.
+//! Fits one tool's JSON Schema to what model APIs accept: draft 2020-12, with a plain object at
+//! the root.
 //!
 //! It only ever loosens what the model is shown. Calls are still checked against the original.
 
 use serde_json::{Map, Value, json};
 use tackroom_plugin_api::ModelApi;
 
+use crate::types::json::depth;
+use crate::types::json_schema::{UpgradeError, upgrade};
+
 /// The deepest nesting of JSON in a schema, which leaves room to wrap it in a request.
 const MAX_DEPTH: usize = 64;
 
-const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 const COMBINATORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
-const DROPPED_AT_ROOT: [&str; 7] = ["$ref", "allOf", "anyOf", "oneOf", "$schema", "enum", "not"];
-/// Keywords whose value is a schema or a list of them.
-const SUBSCHEMA_KEYWORDS: [&str; 11] = [
-    "items",
-    "prefixItems",
-    "additionalProperties",
-    "contains",
-    "not",
-    "if",
-    "then",
-    "else",
-    "allOf",
-    "anyOf",
-    "oneOf",
-];
-/// Keywords whose value maps names to schemas.
-const SCHEMA_MAP_KEYWORDS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+const DROPPED_AT_ROOT: [&str; 7] =
+    ["$ref", "allOf", "anyOf", "oneOf", "enum", "not", "unevaluatedProperties"];
 
 /// Why a schema cannot be offered to a model.
 #[derive(Debug, thiserror::Error)]
@@ -35,26 +23,20 @@ pub(super) enum SchemaError {
     NotAnObject,
     #[error("its schema is nested more than {MAX_DEPTH} levels deep")]
     TooDeep,
-    #[error("its schema has a malformed `{0}`")]
-    Malformed(String),
-    #[error("its schema refers to {0:?}, which is not inside it")]
-    Reference(String),
+    #[error(transparent)]
+    Invalid(#[from] UpgradeError),
     #[error("Anthropic does not accept its argument name {0:?}")]
     ArgumentName(String),
 }
 
 pub(super) fn fit(schema: &mut Value, api: Option<ModelApi>) -> Result<(), SchemaError> {
-    if is_deeper(schema, MAX_DEPTH) {
+    if depth(schema) > MAX_DEPTH {
         return Err(SchemaError::TooDeep);
     }
     if schema.is_null() {
         *schema = json!({});
     }
-    let mut references = Vec::new();
-    repair(schema, "inputSchema", &mut references)?;
-    if let Some(missing) = references.iter().find(|target| resolve(schema, target).is_none()) {
-        return Err(SchemaError::Reference(missing.clone()));
-    }
+    upgrade(schema)?;
     flatten_root(schema)?;
 
     let plain = |name: &str| {
@@ -67,61 +49,8 @@ pub(super) fn fit(schema: &mut Value, api: Option<ModelApi>) -> Result<(), Schem
     }
 }
 
-fn is_deeper(value: &Value, limit: usize) -> bool {
-    let deeper = |inner| limit == 0 || is_deeper(inner, limit - 1);
-    match value {
-        Value::Array(items) => items.iter().any(deeper),
-        Value::Object(members) => members.values().any(deeper),
-        _ => false,
-    }
-}
-
 fn resolve<'a>(root: &'a Value, target: &str) -> Option<&'a Value> {
     root.pointer(target.strip_prefix('#')?)
-}
-
-/// Checks a schema and its subschemas. Adds `items` to arrays, because model APIs require it.
-fn repair(
-    schema: &mut Value,
-    keyword: &str,
-    references: &mut Vec<String>,
-) -> Result<(), SchemaError> {
-    let malformed = |keyword: &str| SchemaError::Malformed(keyword.to_owned());
-    let members = match schema {
-        Value::Bool(_) => return Ok(()),
-        Value::Object(members) => members,
-        _ => return Err(malformed(keyword)),
-    };
-    let types = match members.get("type") {
-        Some(Value::Array(types)) => types.as_slice(),
-        other => other.map(std::slice::from_ref).unwrap_or_default(),
-    };
-    if !types.iter().all(|name| name.as_str().is_some_and(|name| TYPES.contains(&name))) {
-        return Err(malformed("type"));
-    }
-    if types.iter().any(|name| name == "array") {
-        members.entry("items").or_insert_with(|| json!({}));
-    }
-    for (keyword, value) in members {
-        match (keyword.as_str(), value) {
-            ("$ref", Value::String(target)) => references.push(target.clone()),
-            ("required", Value::Array(names)) if names.iter().all(Value::is_string) => {}
-            ("enum", Value::Array(_)) => {}
-            (_, Value::Object(schemas)) if SCHEMA_MAP_KEYWORDS.contains(&keyword.as_str()) => {
-                schemas.values_mut().try_for_each(|inner| repair(inner, keyword, references))?;
-            }
-            (_, Value::Array(schemas)) if SUBSCHEMA_KEYWORDS.contains(&keyword.as_str()) => {
-                schemas.iter_mut().try_for_each(|inner| repair(inner, keyword, references))?;
-            }
-            (name, _) if SCHEMA_MAP_KEYWORDS.contains(&name) || COMBINATORS.contains(&name) => {
-                return Err(malformed(name));
-            }
-            (name @ ("$ref" | "required" | "enum"), _) => return Err(malformed(name)),
-            (name, inner) if SUBSCHEMA_KEYWORDS.contains(&name) => repair(inner, name, references)?,
-            _ => {}
-        }
-    }
-    Ok(())
 }
 
 /// Makes the root a plain object with `properties`, since no API takes a union there.
@@ -189,9 +118,13 @@ fn names(schema: &Value) -> std::collections::BTreeSet<&str> {
 fn add_choice(properties: &mut Map<String, Value>, name: &str, form: &Value) {
     let known = properties.entry(name).or_insert_with(|| form.clone());
     if known != form {
-        match known.get_mut("anyOf").and_then(Value::as_array_mut) {
+        let union = known.as_object_mut().filter(|known| known.len() == 1);
+        match union.and_then(|known| known.get_mut("anyOf")?.as_array_mut()) {
             Some(forms) => forms.push(form.clone()),
             None => *known = json!({ "anyOf": [known, form] }),
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

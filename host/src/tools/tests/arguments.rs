@@ -34,6 +34,22 @@ async fn the_hosts_tools_take_numbers_and_lists_in_any_plain_spelling() {
 }
 
 #[tokio::test]
+async fn calls_are_checked_by_the_schemas_own_draft_even_if_it_does_not_name_that() {
+    let tuple = json!({"items": [{"const": 1}], "additionalItems": false});
+    let mut named = with_member(tuple.clone());
+    named["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    for (schema, good, bad) in [
+        (named, json!({"a": [1]}), json!({"a": [1, 2]})),
+        (with_member(tuple), json!({"a": [1]}), json!({"a": [2]})),
+        (with_member(json!({"required": true})), json!({"a": 1}), json!({})),
+    ] {
+        assert_eq!(crate::tools::arguments::check_schema(&schema), Ok(()));
+        assert_eq!(received(&schema, good.clone()).await, Ok(good));
+        assert!(received(&schema, bad).await.unwrap_err().starts_with("Invalid arguments"));
+    }
+}
+
+#[tokio::test]
 async fn a_value_gets_the_type_that_its_schema_asks_for() {
     let list = json!({"type": "array", "items": with_member(json!({"type": "integer"}))});
     for (schema, given, expected) in [

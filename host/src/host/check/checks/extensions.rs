@@ -191,7 +191,11 @@ pub fn end_turns(subject: Subject) -> Step {
     };
     let failed = AgentEnd {
         status: TurnStatus::Failed,
-        error: Some(TurnError { code: "auth".to_owned(), message: "no key".to_owned() }),
+        error: Some(TurnError {
+            code: "auth".to_owned(),
+            message: "no key".to_owned(),
+            retry_after_ms: None,
+        }),
         text: String::new(),
         messages: answered.messages[..1].to_vec(),
         ..answered.clone()
