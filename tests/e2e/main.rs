@@ -48,6 +48,7 @@ mod mcp_faults;
 mod middleware;
 mod model_server;
 mod plan;
+mod providers;
 mod questions;
 mod real_work;
 mod run;

@@ -7,10 +7,10 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use tackroom_plugin_api::bridge::MAX_JSON_DEPTH;
-use tackroom_plugin_api::{ApprovalRequest, Message, Question, TurnError, TurnStatus, Usage};
+use tackroom_plugin_api::{ApprovalRequest, Message, Question, TurnError, TurnStatus};
 
 use super::records::RequestOutcome;
-use super::{AttemptRecord, Denial, MediaFile, json};
+use super::{AttemptRecord, Denial, MediaFile, PricedUsage, json};
 
 /// One fact about a turn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,11 +53,21 @@ pub enum Entry {
     },
     /// A tool's file has been saved for the user.
     Delivered(MediaFile),
-    Usage(Usage),
+    /// One model request.
+    Usage(PricedUsage),
     /// The runtime shortened its context. A summary stands for the messages up to `through`.
     Compacted {
         summary: Option<String>,
         through: u64,
+        /// The one `provider/model` that reads the summary, if the others keep the messages.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        only_for: Option<String>,
+    },
+    /// A model accepted a request after the runtime had changed it as `data` describes.
+    Repaired {
+        model: String,
+        note: String,
+        data: Value,
     },
     /// A harness saved its binding. Null clears it.
     BindingSaved {
@@ -210,7 +220,7 @@ pub struct TurnEnd {
     /// The harness that was selected for that model, if one was.
     pub harness: Option<String>,
     /// The turn's usage and attempts, repeated here for the store's list of turns.
-    pub usage: Option<Usage>,
+    pub usage: Option<PricedUsage>,
     pub attempts: Vec<AttemptRecord>,
 }
 
