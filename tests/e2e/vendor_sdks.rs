@@ -19,14 +19,13 @@ fn problems(requests: &[Value]) -> Vec<Value> {
 }
 
 /// Plays one session on a ready provider, and checks each request that it sent.
-fn check_story(provider: &str, vendor: Vendor, models: [&str; 2]) {
+fn check_story(provider: &str, vendor: Vendor, api: Api, models: [&str; 2]) {
     let server = ModelServer::start([]).as_vendor(vendor);
     let [first, second] = models.map(|model| format!("{provider}/{model}"));
     let room = Room::new();
-    let entry = json!({"baseUrl": server.base_url(), "apiKey": "made-up-model-key"});
     room.configure(json!({
-        "models": {"providers": {provider: entry}},
-        "agents": {"defaults": {"model": first, "runtime": "builtin", "instructions": "Be brief."}},
+        "models": {"providers": {provider: server.provider(api)}},
+        "agents": {"defaults": {"model": first, "instructions": "Be brief."}},
     }));
     let mut png = Cursor::new(Vec::new());
     image::RgbImage::new(4, 4).write_to(&mut png, image::ImageFormat::Png).unwrap();
@@ -80,11 +79,11 @@ fn check_story(provider: &str, vendor: Vendor, models: [&str; 2]) {
 }
 
 macro_rules! stories {
-    ($($provider:ident: $vendor:ident, $models:expr;)+) => {$(
+    ($($name:ident: $provider:literal, $vendor:ident, $api:ident, $models:expr;)+) => {$(
         #[test]
         #[ignore = "needs scripts/install-python-tools"]
-        fn $provider() {
-            check_story(stringify!($provider), Vendor::$vendor, $models);
+        fn $name() {
+            check_story($provider, Vendor::$vendor, Api::$api, $models);
         }
     )+};
 }
@@ -93,15 +92,16 @@ mod a_whole_session_fits_the_sdk_of {
     use super::*;
 
     stories! {
-        anthropic: Generic, ["claude-opus-5-5", "claude-haiku-4-5"];
-        openai: OpenAi, ["gpt-5.6", "gpt-4.1"];
-        azure: Azure, ["gpt-5.6", "gpt-4.1"];
-        openrouter: OpenRouter, ["anthropic/claude-sonnet-5.5", "openai/gpt-5.6"];
-        mistral: Mistral, ["mistral-medium-latest", "mistral-large-latest"];
-        groq: Groq, ["openai/gpt-oss-120b", "openai/gpt-oss-20b"];
-        deepseek: DeepSeek, ["deepseek-v4-pro", "deepseek-v4-flash"];
-        gemini: Gemini, ["gemini-3.1-pro-preview", "gemini-2.5-flash"];
-        xai: Xai, ["grok-4.3", "grok-4"];
+        anthropic: "anthropic", Generic, Messages, ["claude-opus-5-5", "claude-haiku-4-5"];
+        openai: "openai", OpenAi, Responses, ["gpt-5.6-sol", "gpt-4.1"];
+        openai_on_chat: "openai", OpenAi, Chat, ["gpt-5.4", "gpt-4.1"];
+        azure: "azure", Azure, Responses, ["gpt-5.6-sol", "gpt-4.1"];
+        openrouter: "openrouter", OpenRouter, Chat, ["anthropic/claude-sonnet-5.5", "openai/gpt-5.6-sol"];
+        mistral: "mistral", Mistral, Chat, ["mistral-medium-latest", "mistral-large-latest"];
+        groq: "groq", Groq, Chat, ["openai/gpt-oss-120b", "unlisted"];
+        deepseek: "deepseek", DeepSeek, Chat, ["deepseek-flash", "deepseek-v4-pro"];
+        gemini: "gemini", Gemini, Chat, ["gemini-2.5-flash", "gemini-3.5-flash"];
+        xai: "xai", Xai, Chat, ["grok-4.3", "grok-4.7"];
     }
 }
 

@@ -63,7 +63,8 @@ fn deltas(reply: &Reply, vendor: Vendor, signatures: &mut Signatures) -> Vec<Val
                 deltas.extend(pieces.iter().map(|piece| json!({"content": piece})));
             }
             Part::Thinking { pieces, gate } => {
-                deltas.extend(pieces.iter().map(|piece| match vendor {
+                let is_shown = !matches!(vendor, Vendor::OpenAi | Vendor::Azure | Vendor::Gemini);
+                deltas.extend(pieces.iter().filter(|_| is_shown).map(|piece| match vendor {
                     Vendor::OpenRouter => with(
                         json!({"content": "", "reasoning": piece}),
                         detail(json!({"type": "reasoning.text", "text": piece})),
