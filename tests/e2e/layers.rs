@@ -148,7 +148,12 @@ fn the_analyser_finds_a_forbidden_import_however_it_is_written() {
         ("host/a.rs", "use crate::Error;", "Error", root),
         ("host.rs", "use super::*;", "", root),
         ("frontends/a.rs", "use crate::host::Host;", "host::Host", front_end),
-        ("builtin/a.rs", "use crate::types::E;", "types::E", "builtin imports only system"),
+        (
+            "builtin/a.rs",
+            "use crate::types::E;",
+            "types::E",
+            "builtin imports only system and types",
+        ),
     ] {
         let expected = format!("{file} imports crate::{path}, but {rule}");
         assert_eq!(layer_violations(&made_up(&[(file, text)])), [expected].into());

@@ -8,6 +8,7 @@ mod http;
 mod images;
 mod loops;
 mod model;
+mod recovery;
 mod repair;
 mod rounds;
 mod steering;

@@ -9,7 +9,7 @@ use super::api::{Answer, Stop};
 use super::context::Context;
 use super::loops::LoopGuard;
 use super::model::Model;
-use super::repair;
+use super::recovery;
 use super::steering::Inbox;
 
 /// How many times in a row the model may retry calls that the output limit cut off.
@@ -32,7 +32,7 @@ pub(super) async fn run(
         }
         context.fit(model).await;
         let Answer { text, calls, parts, stop, usage, .. } =
-            repair::ask(model, &mut context).await?;
+            recovery::ask(model, &mut context).await?;
         context.calibrate(usage);
         let calls: Vec<_> = calls.into_iter().map(|call| context.register_call(call)).collect();
         let truncated = stop == Some(Stop::OutOfTokens);

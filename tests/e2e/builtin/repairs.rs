@@ -7,6 +7,8 @@ use crate::support::model::{Api, ModelServer, Reply, Request, Rule, Vendor};
 
 /// A refusal that says nothing of its cause.
 const OPAQUE: &str = "Das ging leider nicht.";
+/// How every PNG file begins in base64.
+const PNG: &str = "iVBORw0KGgo";
 const THINKING: [&str; 2] = ["--thinking", "high"];
 
 fn refusing(api: Api, breaks: impl Fn(&Request) -> bool + Send + 'static) -> Rig {
@@ -27,7 +29,7 @@ fn has_level(request: &Request) -> bool {
 
 /// Whether a request has the level, the reasoning and the image of [`fill`].
 fn contents(request: &Request) -> [bool; 3] {
-    [has_level(request), request.mentions("Ponder"), request.mentions("image/png")]
+    [has_level(request), request.mentions("Ponder"), request.mentions(PNG)]
 }
 
 #[test]
@@ -134,7 +136,7 @@ fn reasoning_from_before_a_change_of_key_is_dropped_and_later_reasoning_is_kept(
         let (note, _) = rig.repaired(Reply::text("Done."), &THINKING);
         assert!(note.ends_with("accepted it without the model's earlier reasoning"), "{note}");
         assert_eq!(contents(&rig.last()), [true, false, true], "{vendor:?}");
-        assert!(rig.last().mentions("Anew"));
+        assert!(rig.last().mentions(Reply::SIGNATURE), "the new reasoning");
         rig.has_settled(&THINKING);
     }
 }
@@ -169,8 +171,7 @@ fn a_text_only_model_gets_a_note_and_the_command_warns() {
 
 #[test]
 fn of_too_many_images_the_newest_stay() {
-    let rig =
-        refusing(Api::Chat, |request| request.body.to_string().matches("image/png").count() > 1);
+    let rig = refusing(Api::Chat, |request| request.body.to_string().matches(PNG).count() > 1);
     fill(&rig);
     let (note, _) = rig.repaired(Reply::text("Done."), &["--image", "p.png"]);
     assert!(note.ends_with("without the images of earlier messages"), "{note}");
@@ -197,7 +198,7 @@ fn the_quirks_of_a_vendor_under_another_name_are_found_and_lose_nothing() {
                 && (note.is_empty() || note.ends_with("it without the setting `stream_options`")),
             "{note}"
         );
-        assert!(rig.last().mentions("image/png"));
+        assert!(rig.last().mentions(PNG));
         rig.has_settled(&[]);
     }
 }

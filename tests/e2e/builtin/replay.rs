@@ -138,7 +138,7 @@ fn the_images_of_a_script_and_calls_through_tool_search_are_replayed() {
         rig.room.write("p.png", png(4, 4));
         rig.server.add([call, Reply::text("Done.")]);
         assert_eq!(rig.say("go").ok().json()["media"], json!([]));
-        assert_eq!(rig.last().mentions("image/png"), mode == "code");
+        assert_eq!(rig.last().mentions("iVBORw0KGgo"), mode == "code");
         rig.has_settled(&[]);
     }
 }

@@ -93,6 +93,14 @@ impl Api {
         }
     }
 
+    fn format(self) -> &'static replay::Format {
+        match self {
+            Self::Chat => &chat::FORMAT,
+            Self::Responses => &responses::FORMAT,
+            Self::Messages => &messages::FORMAT,
+        }
+    }
+
     pub(super) fn decoder(self) -> Box<dyn Decoder> {
         match self {
             Self::Chat => Box::<chat::Stream>::default(),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tackroom_plugin_api::bridge::{MAX_JSON_DEPTH, json_depth};
 use tackroom_plugin_api::{Message, ToolCall};
 
-use super::{Api, chat, messages, responses};
+use super::Api;
 
 /// The levels of JSON around a call's arguments in a provider state.
 const STATE_DEPTH: usize = 3;
@@ -33,14 +33,6 @@ pub(super) struct Format {
 }
 
 impl Api {
-    fn format(self) -> &'static Format {
-        match self {
-            Self::Chat => &chat::FORMAT,
-            Self::Responses => &responses::FORMAT,
-            Self::Messages => &messages::FORMAT,
-        }
-    }
-
     /// The provider state for a reply whose calls were registered as `calls`.
     ///
     /// Servers refuse a history with a repeated id, an invalid name or invalid arguments, even if

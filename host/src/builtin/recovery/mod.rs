@@ -1,16 +1,18 @@
-//! Tries repairs until the model accepts a request.
+//! Tries repairs until the model accepts a request that it has refused.
+
+mod candidates;
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher as _, RandomState};
 
 use tackroom_plugin_api::{self as sdk, Event, Failure, FailureKind};
 
-use super::candidates::{Candidate, Candidates, Topic};
-use super::{Repair, note, to_data};
-use crate::builtin::api::Answer;
-use crate::builtin::context::{Context, Shrunk};
-use crate::builtin::fault::Refusal;
-use crate::builtin::model::{Model, NoAnswer};
+use self::candidates::{Candidate, Candidates, Topic};
+use super::api::Answer;
+use super::context::{Context, Shrunk};
+use super::fault::Refusal;
+use super::model::{Model, NoAnswer};
+use super::repair::{Repair, note, to_data};
 
 /// The most changed requests for one refusal, apart from those that shorten the conversation.
 const MAX_TRIES: usize = 16;
@@ -20,7 +22,7 @@ const LENGTH_DIVISORS: [u64; 4] = [2, 4, 16, 64];
 const MIN_SHORTENED_TOKENS: u64 = 256;
 
 /// Gets one round's reply. If that takes a repair, `context` keeps it and the host is told.
-pub(in crate::builtin) async fn ask<'a>(
+pub(super) async fn ask<'a>(
     model: &Model<'_>,
     context: &mut Context<'a>,
 ) -> Result<Answer, Failure> {

@@ -1,20 +1,32 @@
-//! Repairs a request that a provider has refused, and remembers what worked.
+//! The changes that can make a provider accept a request, and the form in which they are stored.
 //!
-//! `candidates` lists the repairs that could apply, and `search` tries them. The host stores those
-//! that worked, and [`Context`](super::context::Context) applies them again in each later turn.
-
-mod candidates;
-mod search;
+//! `recovery` finds them. The host stores those that worked, and `context` applies them again in
+//! each later turn.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::Digest as _;
 use tackroom_plugin_api::Attempt;
 
-pub(super) use self::candidates::named_setting;
-pub(super) use self::search::ask;
 use super::api::SettingChange;
+use super::fault::Refusal;
 use crate::types::Quirk;
+
+/// Fields that only make a request cheaper, or its reply more informative.
+pub(super) const EXTRA_FIELDS: [&str; 4] =
+    ["stream_options", "prompt_cache_key", "include", "reasoning.summary"];
+pub(super) const SAMPLING_FIELDS: [&str; 8] = [
+    "temperature",
+    "top_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "seed",
+    "random_seed",
+    "stop",
+    "stop_sequences",
+];
+pub(super) const THINKING_FIELDS: [&str; 4] =
+    ["reasoning_effort", "reasoning", "thinking", "output_config"];
 
 /// One change to the requests of a session. The JSON form is part of the store's format.
 ///
@@ -81,7 +93,7 @@ impl Repair {
 }
 
 /// Tells the user what these repairs left out. It is empty if they lost nothing.
-fn note(attempt: &Attempt, repairs: &[Repair]) -> String {
+pub(super) fn note(attempt: &Attempt, repairs: &[Repair]) -> String {
     let mut losses: Vec<_> = repairs.iter().filter_map(Repair::loss).collect();
     losses.dedup();
     let Attempt { provider, model, .. } = attempt;
@@ -92,7 +104,7 @@ fn note(attempt: &Attempt, repairs: &[Repair]) -> String {
 }
 
 /// What the host stores of repairs that worked together.
-fn to_data(attempt: &Attempt, repairs: &[Repair]) -> Value {
+pub(super) fn to_data(attempt: &Attempt, repairs: &[Repair]) -> Value {
     json!({"target": target(attempt), "repairs": repairs})
 }
 
@@ -107,4 +119,16 @@ pub(super) fn from_data(attempt: &Attempt, data: &Value) -> Vec<Repair> {
 fn target(Attempt { endpoint, context_window, .. }: &Attempt) -> String {
     let facts = json!([endpoint.base_url, endpoint.api, context_window]).to_string();
     hex::encode(&sha2::Sha256::digest(facts)[..4])
+}
+
+pub(super) fn optional_fields() -> impl Iterator<Item = &'static str> {
+    EXTRA_FIELDS.into_iter().chain(SAMPLING_FIELDS).chain(THINKING_FIELDS)
+}
+
+/// The removal of the optional setting that a refusal names, if the request has that setting.
+pub(super) fn named_setting(refusal: &Refusal, settings: &Value) -> Option<SettingChange> {
+    let named = optional_fields().filter(|field| refusal.blames_field(field));
+    named
+        .map(|field| SettingChange::new(settings, field, Value::Null))
+        .find(|it| !it.refused.is_null())
 }

@@ -4,26 +4,14 @@
 
 use serde_json::Value;
 
-use super::{Images, Repair};
 use crate::builtin::api::{Api, SettingChange};
 use crate::builtin::context::Context;
 use crate::builtin::fault::Refusal;
+use crate::builtin::repair::{
+    EXTRA_FIELDS, Images, Repair, SAMPLING_FIELDS, THINKING_FIELDS, optional_fields,
+};
 use crate::types::Quirk;
 
-/// Fields that only make a request cheaper, or its reply more informative.
-const EXTRA_FIELDS: [&str; 4] =
-    ["stream_options", "prompt_cache_key", "include", "reasoning.summary"];
-const SAMPLING_FIELDS: [&str; 8] = [
-    "temperature",
-    "top_p",
-    "frequency_penalty",
-    "presence_penalty",
-    "seed",
-    "random_seed",
-    "stop",
-    "stop_sequences",
-];
-const THINKING_FIELDS: [&str; 4] = ["reasoning_effort", "reasoning", "thinking", "output_config"];
 const LEVEL_FIELDS: [&str; 3] = ["reasoning_effort", "reasoning.effort", "output_config.effort"];
 const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 /// The levels that many models lack, each with the nearest that most have.
@@ -210,19 +198,4 @@ impl<'a> Candidates<'a> {
             .map(|which| vec![Repair::DropImages(which)])
             .into()
     }
-}
-
-fn optional_fields() -> impl Iterator<Item = &'static str> {
-    EXTRA_FIELDS.into_iter().chain(SAMPLING_FIELDS).chain(THINKING_FIELDS)
-}
-
-/// The removal of the optional setting that a refusal names, if the request has that setting.
-pub(in crate::builtin) fn named_setting(
-    refusal: &Refusal,
-    settings: &Value,
-) -> Option<SettingChange> {
-    let named = optional_fields().filter(|field| refusal.blames_field(field));
-    named
-        .map(|field| SettingChange::new(settings, field, Value::Null))
-        .find(|it| !it.refused.is_null())
 }
