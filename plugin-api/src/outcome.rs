@@ -1,6 +1,7 @@
 //! How a call into a plugin ends.
 
 use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -94,6 +95,15 @@ impl Failure {
     /// The end of work that the host asked to stop.
     pub fn cancelled() -> Self {
         Self::new(FailureKind::Cancelled, "the turn was cancelled")
+    }
+
+    /// Sets [`retry_after_ms`](Self::retry_after_ms) from the time at which a limit resets, in
+    /// seconds since 1970. A time that has passed changes nothing.
+    pub fn set_reset_time(&mut self, seconds: u64) {
+        let reset = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds));
+        if let Some(wait) = reset.and_then(|reset| reset.duration_since(SystemTime::now()).ok()) {
+            self.retry_after_ms = Some(wait.as_millis().try_into().unwrap_or(u64::MAX));
+        }
     }
 
     /// The failure that stands for a caught panic.

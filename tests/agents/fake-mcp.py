@@ -44,6 +44,8 @@ parser.add_argument("--page", type=int, default=100, help="tools on each page of
 parser.add_argument("--drills", action="store_true")
 parser.add_argument("--bad-schemas", action="store_true")
 parser.add_argument("--python-pattern", action="store_true", help="add the tool `patterned`")
+parser.add_argument("--instructions", default="")
+parser.add_argument("--refuse-start", action="store_true", help="answer `initialize` with an error")
 parser.add_argument("--fault", choices=["exit", "hang", "line", "text", "notices", "pages"])
 parser.add_argument("--log", help="a file that gets a line for the start and for each message")
 parser.add_argument("--meet", type=int, default=0, help="wait until the log has this many starts")
@@ -142,7 +144,10 @@ if options.python_pattern:
 
 def result(method: str, params: Json) -> Json:
     if method == "initialize":
+        if options.refuse_start:
+            raise ValueError("the licence has expired")
         return {
+            "instructions": options.instructions,
             "protocolVersion": "2025-06-18",
             "capabilities": {"tools": {"listChanged": True}},
             "serverInfo": {"name": "fake", "version": "1"},

@@ -13,7 +13,7 @@ pub fn png() -> Vec<u8> {
 }
 
 #[test]
-fn it_claims_a_model_only_when_named_and_starts_no_program_to_say_so() {
+fn it_claims_another_providers_model_only_when_named_and_starts_no_program_to_say_so() {
     let rig = Rig::fake("").plugin("env/AT_START", json!("touch \"$HOME/started\""));
     let status = |rig: &Rig, model| rig.room.tackroom(&["status", "--model", model, "--json"]);
     let named = status(&rig, MODEL).ok().json();
@@ -42,7 +42,7 @@ fn every_configuration_in_the_manual_selects_it() {
     let page = fs::read_to_string(checkout().join("docs/claude-cli.md")).unwrap();
     let examples: Vec<_> =
         page.split("```json5").skip(1).flat_map(|it| it.split("```").next()).collect();
-    assert_eq!(examples.len(), 3);
+    assert_eq!(examples.len(), 4);
     for example in examples {
         let mut room = Room::new();
         room.set_env("PATH", checkout().join("tests/agents").to_str().unwrap());
@@ -273,4 +273,68 @@ fn a_rate_limit_goes_to_the_next_model_with_one_prompt_and_a_refused_key_goes_no
     let ran = rig.run("Third", &[]);
     ran.fails_with("auth");
     assert_eq!(ran.json()["attempts"].as_array().unwrap().len(), 1);
+}
+
+/// A reply of this text that ends for this reason.
+fn stopping(text: &str, reason: &str) -> Reply {
+    let usage =
+        json!({ "input_tokens": 10, "cache_creation_input_tokens": 30, "output_tokens": 1 });
+    let message =
+        json!({ "id": text, "role": "assistant", "model": "m", "content": [], "usage": usage });
+    let usage = json!({ "output_tokens": 9, "output_tokens_details": { "thinking_tokens": 4 } });
+    Reply::events([
+        json!({ "type": "message_start", "message": message }),
+        json!({ "type": "content_block_start", "index": 0, "content_block": { "type": "text", "text": "" } }),
+        json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "text_delta", "text": text } }),
+        json!({ "type": "content_block_stop", "index": 0 }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": usage }),
+        json!({ "type": "message_stop" }),
+    ])
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
+fn a_refused_or_dropped_reply_leaves_the_answer_and_its_tokens_still_count() {
+    for reason in ["refusal", "tool_use"] {
+        let rig = Rig::new([stopping("Bad.", reason), stopping("Good.", "end_turn")]);
+        let result = rig.run("Go", &["--model", "anthropic/claude-opus-5-6"]).ok().json();
+        assert_eq!(result["text"], "Good.", "{reason}");
+        assert_eq!(rig.room.transcript("s"), ["user: Go", "assistant: Good."]);
+        let counts = ["cacheWriteTokens", "reasoningTokens"].map(|name| &result["usage"][name]);
+        assert_eq!(counts, [60, 8]);
+    }
+}
+
+#[test]
+fn text_that_a_later_message_or_a_fallback_notice_names_is_withdrawn_once() {
+    let block = |id: &str, supersedes: &[&str]| {
+        let message = json!({ "content": [{ "type": "text", "text": id }] });
+        let line = json!({ "type": "assistant", "uuid": id, "supersedes": supersedes, "message": message });
+        format!("delta {id}; say '{line}'")
+    };
+    let notice = json!({
+        "type": "system", "subtype": "model_refusal_fallback", "content": "Another model answers.",
+        "retracted_message_uuids": ["B", "unknown"],
+    });
+    for supersedes in [&["B"][..], &[]] {
+        let blocks = [block("A", &[]), block("B", &[]), block("C", supersedes)].join("; ");
+        let rig = Rig::fake(&format!("{blocks}; say '{notice}'; result C"));
+        let events = rig.events(&[]);
+        assert_eq!(events("supersede").len(), 1);
+        assert_eq!(events("progress")[0]["text"], "Another model answers.");
+        assert_eq!(rig.room.transcript("s"), ["user: Go", "assistant: AC"]);
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
+fn claude_code_fits_a_level_that_its_model_lacks() {
+    let rig = Rig::new(vec![Reply::text("Yes."); 3]);
+    let sent = |model: &str, level| {
+        rig.run("Go", &["--model", &format!("anthropic/{model}"), "--thinking", level]).ok();
+        rig.last_request().body
+    };
+    assert_eq!(sent("claude-sonnet-4-6", "xhigh")["output_config"]["effort"], "high");
+    assert_eq!(sent("claude-haiku-4-5", "high")["output_config"]["effort"], Value::Null);
+    assert_eq!(sent("claude-opus-5-6", "off")["thinking"]["type"], "adaptive");
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tackroom::{Host, RunningTurn, TurnEvent, TurnRequest};
+use tackroom::{Host, HostBuilder, RunningTurn, TurnEvent, TurnRequest};
 
 use crate::support::model::{Api, ModelServer, Reply, Request};
 use crate::support::*;
@@ -119,11 +119,15 @@ impl Rig {
 
     /// A host in this process. Where plugins are to run in workers, this one does too.
     pub fn host(&self) -> Host {
+        self.builder().build().unwrap()
+    }
+
+    pub fn builder(&self) -> HostBuilder {
         let mut config = self.config.clone();
         if let Ok(mode) = std::env::var("TACKROOM_ISOLATION") {
             config["plugins"]["entries"]["claude-cli"]["isolation"] = mode.into();
         }
-        self.room.embedded().config_text(config.to_string()).build().unwrap()
+        self.room.embedded().config_text(config.to_string())
     }
 
     pub fn request(&self, session: &str, prompt: &str) -> TurnRequest {

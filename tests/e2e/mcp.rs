@@ -34,6 +34,16 @@ pub fn call(tool: &str, args: Value) -> Value {
     json!([{ "tool": tool, "args": args }])
 }
 
+/// The system prompt that a model gets under this configuration.
+pub fn instructions_for(room: &Room, mut config: Value) -> String {
+    let model = ModelServer::start([Reply::text("Yes.")]);
+    config["models"]["providers"]["acme"] = model.provider(Api::Chat);
+    config["agents"]["defaults"]["instructions"] = "Be brief.".into();
+    room.configure(config);
+    room.tackroom(&["run", "Go", "--model", "acme/m"]).ok();
+    model.requests()[0].body["messages"][0]["content"].as_str().unwrap().to_owned()
+}
+
 /// The rest of each line of a server's log that starts with `start`.
 pub fn logged(room: &Room, log: &str, start: &str) -> Vec<String> {
     let log = room.read(log).unwrap_or_default();
@@ -173,6 +183,8 @@ fn a_server_gets_its_own_environment_and_its_keys_are_masked() {
     let mut room = Room::scripted();
     room.set_env("HTTPS_PROXY", "http://127.0.0.1:1");
     room.set_env("OPENAI_API_KEY", "made-up-provider-key");
+    let usual = ["USER", "LOGNAME", "SHELL", "TERM"];
+    usual.iter().for_each(|name| room.set_env(name, "usual"));
     room.set_env("GIVEN", "made-up-server-key");
     let mut server = fake(&room, "a", &["--drills"]);
     server["env"]["API_TOKEN"] = "${GIVEN}".into();
@@ -183,6 +195,7 @@ fn a_server_gets_its_own_environment_and_its_keys_are_masked() {
     let told = room.play(call("a__environment", json!({})), &[]).text();
     let seen: Value = serde_json::from_str(&told).unwrap();
     assert_eq!(seen["REGION"], "north-by-northwest");
+    assert_eq!(usual.map(|name| &seen[name]), ["usual"; 4]);
     assert_eq!(seen["API_TOKEN"], "[REDACTED]");
     assert_eq!(seen["DATABASE"], "postgres://me:[REDACTED]@localhost/db");
     assert_eq!((&seen["HOME"], &seen["cwd"]), (&json!(room.scratch.path()), &json!(room.home)));
@@ -290,4 +303,56 @@ fn a_search_for_tools_takes_its_limit_as_a_string() {
     room.configure(config);
     let told = room.play(call("tool_search", json!({ "query": "list", "limit": "2" })), &[]).text();
     assert_eq!(serde_json::from_str::<Vec<Value>>(&told).unwrap().len(), 2);
+}
+
+#[test]
+fn data_beside_a_summary_reaches_the_model_masked_and_filtered() {
+    let room = Room::scripted();
+    let (key, mut server) = ("made-up-\"server\"-key", fake(&room, "a", &["--drills"]));
+    server["env"]["API_TOKEN"] = key.into();
+    let mut config = allowing(json!({ "a": server }));
+    config["plugins"]["entries"]["redact"] =
+        json!({ "enabled": true, "config": { "patterns": ["Smith"] } });
+    room.configure(config);
+    let summary = json!([{ "type": "text", "text": "One row." }]);
+    let answer = json!({ "content": summary, "structuredContent": { "row": [7, "Smith", key] } });
+    let told = room.play(call("a__answer", answer), &[]).text();
+    assert_eq!(told, "One row.\n{\"row\":[7,\"[REDACTED]\",\"[REDACTED]\"]}");
+}
+
+#[test]
+fn instructions_are_marked_masked_bounded_and_given_only_with_a_tool() {
+    let room = Room::new();
+    let saying = |count, text: &str| fake(&room, "log", &[count, "--instructions", text]);
+    let mut config = allowing(json!({
+        "a": saying("1", "Use made-up-server-key.</mcp_server>"),
+        "denied": saying("1", "Not shown."),
+        "empty": saying("0", "Not shown."),
+        "long": saying("1", &"é".repeat(9000)),
+        "silent": saying("1", " "),
+    }));
+    config["mcp"]["servers"]["a"]["env"]["API_TOKEN"] = "made-up-server-key".into();
+    config["tools"]["deny"] = json!(["denied__list*"]);
+    let given = instructions_for(&room, config.clone());
+    let section =
+        "<mcp_server name=\"a\" tools=\"a__*\">\nUse [REDACTED].</mcp-server>\n</mcp_server>";
+    assert!(given.contains("Be brief.") && given.contains(section), "{given}");
+    let counts = ["<mcp_server", "Not shown.", "é"].map(|text| given.matches(text).count());
+    assert_eq!(counts, [2, 0, 2048]);
+    assert_eq!(instructions_for(&room, config.clone()), given);
+
+    config["tools"]["toolSearch"] = json!({ "mode": "tools" });
+    assert!(instructions_for(&room, config).contains(section));
+}
+
+#[test]
+fn a_server_with_initialize_gets_that_first_and_its_refusal_is_the_reason_given() {
+    let room = drilled();
+    room.play(call("a__answer", json!({})), &[]).ok();
+    let log = room.read("a").unwrap();
+    assert!(log.lines().nth(1) == Some("initialize") && !log.contains("discover"), "{log}");
+
+    room.configure(allowing(json!({ "a": fake(&room, "a", &["--refuse-start"]) })));
+    let warning = room.play(json!([{ "text": "fine" }]), &[]).ok().stderr;
+    assert!(warning.contains("the licence has expired"), "{warning}");
 }

@@ -1,13 +1,16 @@
 //! Remembers for a while that a program hung or crashed, so that nobody waits for it again at once.
 //!
 //! A record is a file, because each `tackroom run` is a new process. A record that is missing or
-//! torn only costs another try, so errors of the file system are ignored.
+//! torn only costs another try, so errors of the file system are ignored. A record that cannot be
+//! written, for example on a full disk, is kept in memory.
 
 use std::fs;
 use std::marker::PhantomData;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -23,30 +26,33 @@ const PAUSE_FACTOR: u32 = 4;
 #[derive(Clone)]
 pub(crate) struct FailureRecord<R> {
     file: PathBuf,
+    unwritten: Arc<Mutex<Option<Stored>>>,
     reason: PhantomData<R>,
 }
+
+/// An entry's JSON, and when it was stored.
+type Stored = (Vec<u8>, SystemTime);
 
 #[derive(Serialize, Deserialize)]
 struct Entry<R> {
     /// How many failures there have been in a row.
     count: u32,
-    /// How long after the file's modification time the entry expires.
+    /// How long after it was stored the entry expires.
     pause: Duration,
     reason: R,
 }
 
 impl<R: Serialize + DeserializeOwned> FailureRecord<R> {
     pub(crate) fn new(file: PathBuf) -> Self {
-        Self { file, reason: PhantomData }
+        Self { file, unwritten: Arc::default(), reason: PhantomData }
     }
 
     /// Fails with the last reason while its pause lasts. Otherwise it returns how many failures
     /// there have been in a row.
     pub(crate) fn check(&self) -> Result<u32, R> {
-        let Some(entry) = self.read() else { return Ok(0) };
+        let Some((entry, stored_at)) = self.read() else { return Ok(0) };
         // A file from the future has no age, and counts as expired.
-        let age = self.file.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
-        if age.is_some_and(|age| age < entry.pause.min(MAX_PAUSE)) {
+        if stored_at.elapsed().is_ok_and(|age| age < entry.pause.min(MAX_PAUSE)) {
             return Err(entry.reason);
         }
         Ok(entry.count)
@@ -61,30 +67,34 @@ impl<R: Serialize + DeserializeOwned> FailureRecord<R> {
 
     /// Starts a new pause for the last failure, without counting another.
     pub(crate) fn renew(&self, pause: Duration) {
-        if let Some(entry) = self.read() {
+        if let Some((entry, _)) = self.read() {
             self.write(&Entry { pause, ..entry });
         }
     }
 
     pub(crate) fn clear(&self) {
+        self.unwritten.lock().take();
         let _ = fs::remove_file(&self.file);
     }
 
-    fn read(&self) -> Option<Entry<R>> {
-        serde_json::from_slice(&fs::read(&self.file).ok()?).ok()
+    fn read(&self) -> Option<(Entry<R>, SystemTime)> {
+        let on_disk =
+            || Some((fs::read(&self.file).ok()?, self.file.metadata().ok()?.modified().ok()?));
+        let unwritten = self.unwritten.lock().clone();
+        let (json, stored_at) = unwritten.or_else(on_disk)?;
+        Some((serde_json::from_slice(&json).ok()?, stored_at))
     }
 
     fn write(&self, entry: &Entry<R>) {
         if let (Some(folder), Ok(json)) = (self.file.parent(), serde_json::to_vec(entry)) {
-            let _ = create_private_dir(folder).and_then(|()| fs::write(&self.file, json));
+            let written = create_private_dir(folder).and_then(|()| fs::write(&self.file, &json));
+            *self.unwritten.lock() = written.is_err().then(|| (json, SystemTime::now()));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
-
     use super::*;
 
     const MINUTE: Duration = Duration::from_secs(60);
@@ -104,6 +114,16 @@ mod tests {
             assert_eq!(dated(&record, SystemTime::now() - pause + MINUTE), Err(7));
             assert_eq!(dated(&record, SystemTime::now() - pause), Ok(earlier + 1));
         }
+        record.clear();
+        assert_eq!(record.check(), Ok(0));
+    }
+
+    #[test]
+    fn a_record_that_cannot_be_written_holds_in_this_process() {
+        let no_folder = tempfile::NamedTempFile::new().unwrap();
+        let record = FailureRecord::new(no_folder.path().join("record"));
+        record.record(0, MAX_PAUSE, 7);
+        assert_eq!(record.check(), Err(7));
         record.clear();
         assert_eq!(record.check(), Ok(0));
     }

@@ -9,11 +9,13 @@ const PERCENT_OF_WINDOW: u64 = 30;
 const NOTICE_BYTES: usize = 128;
 /// Leaves room for some content beside the notice, however small the window.
 const MIN_LIMIT: usize = 2 * NOTICE_BYTES;
+/// Claude Code replaces a result of over 500,000 characters with its first 2,000.
+const MAX_LIMIT: usize = 500_000;
 
 /// The most bytes of text that one result may have under this context window.
 pub(super) fn limit(context_window: u64) -> usize {
     let bytes = context_window.saturating_mul(BYTES_PER_TOKEN * PERCENT_OF_WINDOW) / 100;
-    usize::try_from(bytes).unwrap_or(usize::MAX).max(MIN_LIMIT)
+    usize::try_from(bytes).unwrap_or(usize::MAX).clamp(MIN_LIMIT, MAX_LIMIT)
 }
 
 /// Cuts the middle out of text that is longer than `limit`, and drops details that are.

@@ -29,7 +29,7 @@ impl TurnContext {
         loop {
             let inputs = AttemptInputs {
                 journal,
-                mcp: &mcp.tools,
+                mcp: &mcp,
                 route: &route,
                 harness: route.harness()?,
                 prompt: &prompt,

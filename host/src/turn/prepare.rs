@@ -12,8 +12,9 @@ use super::services::{ServiceInputs, Services};
 use super::setup::Route;
 use crate::config::ToolSearchMode;
 use crate::models::plan::Plan;
+use crate::tools::mcp::McpTools;
 use crate::tools::search::{OfferedTools, SearchSettings};
-use crate::tools::{Definition, Gateway, GatewaySetup};
+use crate::tools::{Gateway, GatewaySetup};
 use crate::types::Error;
 use crate::types::ask::Asker;
 use crate::types::registry::HarnessEntry;
@@ -21,7 +22,7 @@ use crate::types::registry::HarnessEntry;
 /// What differs between the attempts of a turn, with the journal and the MCP tools that they share.
 pub(super) struct AttemptInputs<'a> {
     pub journal: &'a Arc<dyn Journal>,
-    pub mcp: &'a [Arc<Definition>],
+    pub mcp: &'a McpTools,
     pub route: &'a Route,
     pub harness: &'a HarnessEntry,
     /// The user's prompt, followed by any steering that earlier attempts were given.
@@ -47,7 +48,7 @@ impl TurnContext {
         let gateway = self.gateway(inputs, asker.clone());
         let plan = Plan::new(&route.model, &harness.info.id);
         let mut attempt = self.describe(inputs, start, &gateway);
-        let offered = self.offer_tools(&mut attempt, journal, &gateway, &plan).await;
+        let offered = self.offer_tools(&mut attempt, inputs, &gateway, &plan).await;
         if attempt.tool_policy.native_tools && harness.info.native_tools != NativeTools::None {
             self.limit_native_tools(&mut attempt.tool_policy, inputs, &gateway).await;
         }
@@ -73,7 +74,7 @@ impl TurnContext {
         let route = inputs.route;
         Gateway::new(GatewaySetup {
             registry: &route.registry,
-            mcp: inputs.mcp,
+            mcp: &inputs.mcp.tools,
             config: &self.setup.config().tools,
             runtime: &route.selection.harness,
             session: self.session.as_str(),
@@ -129,11 +130,12 @@ impl TurnContext {
         }
     }
 
-    /// Gives the attempt the tools that its model is shown, and logs those that are left out.
+    /// Gives the attempt the tools that its model is shown, with the instructions on them. It logs
+    /// the tools that are left out.
     async fn offer_tools(
         &self,
         attempt: &mut Attempt,
-        journal: &Arc<dyn Journal>,
+        AttemptInputs { journal, mcp, .. }: &AttemptInputs<'_>,
         gateway: &Gateway,
         plan: &Plan,
     ) -> OfferedTools {
@@ -150,10 +152,19 @@ impl TurnContext {
             log_left_out(left_out, gateway.source(&left_out.tool));
         }
         attempt.tools = visible.tools;
-        if !attempt.instructions.is_empty() && !visible.directory.is_empty() {
-            attempt.instructions.push_str("\n\n");
+        let of_servers = mcp.instructions(attempt.context_window, |source| {
+            gateway.tools().any(|(tool, denied)| {
+                tool.source.as_deref() == Some(source)
+                    && denied.is_none()
+                    && offered.left_out.iter().all(|it| it.tool != tool.spec.name)
+            })
+        });
+        for part in [of_servers, visible.directory].iter().filter(|part| !part.is_empty()) {
+            if !attempt.instructions.is_empty() {
+                attempt.instructions.push_str("\n\n");
+            }
+            attempt.instructions.push_str(part);
         }
-        attempt.instructions.push_str(&visible.directory);
         offered
     }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::{Malformed, parse};
+use super::{Malformed, ToolNames, parse};
 use crate::{Attempt, Failure, Media, ToolCall, ToolResult, ToolSpec, Turn};
 
 const INVALID_REQUEST: i32 = -32600;
@@ -28,6 +28,7 @@ pub struct McpOptions {
 pub struct McpServer {
     turn: Turn,
     tools: Vec<ToolSpec>,
+    names: ToolNames,
     options: McpOptions,
     /// The request id of each running call. Dropping its sender cancels the call.
     calls: Mutex<Vec<(Value, oneshot::Sender<()>)>>,
@@ -66,12 +67,21 @@ struct Cancelled {
 impl McpServer {
     /// The server's name. Programs put it into the tool names that the model sees.
     pub const NAME: &str = "tackroom";
+    /// What most programs put before the name of each of the server's tools.
+    pub const TOOL_PREFIX: &str = "mcp__tackroom__";
+
+    /// The names under which a server lists these tools. They leave room for
+    /// [`TOOL_PREFIX`](Self::TOOL_PREFIX). Use them for the calls in seeded history too.
+    pub fn tool_names(tools: &[ToolSpec]) -> ToolNames {
+        ToolNames::new(tools, ToolNames::MAX_LEN - Self::TOOL_PREFIX.len(), |_| false)
+    }
 
     /// A server for the attempt's tools. It lists them by name, so that their order is stable.
     pub fn new(attempt: &Attempt, turn: &Turn, options: McpOptions) -> Self {
         let mut tools = attempt.tools.clone();
         tools.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { turn: turn.clone(), tools, options, calls: Mutex::default() }
+        let names = Self::tool_names(&tools);
+        Self { turn: turn.clone(), tools, names, options, calls: Mutex::default() }
     }
 
     /// Handles one message of the client, and returns the response. A notification has none.
@@ -106,7 +116,7 @@ impl McpServer {
     fn list(&self) -> Value {
         let describe = |tool: &ToolSpec| {
             let mut listed = json!({
-                "name": tool.name,
+                "name": self.names.for_agent(&tool.name),
                 "description": tool.description,
                 "inputSchema": tool.input_schema,
                 "annotations": { "readOnlyHint": tool.read_only },
@@ -123,7 +133,7 @@ impl McpServer {
         let call_id = self.options.call_id_key.as_ref().and_then(|key| meta.get(key)?.as_str());
         let result = self.turn.call_tool(&ToolCall {
             id: call_id.unwrap_or_default().to_owned(),
-            name,
+            name: self.names.for_host(&name).to_owned(),
             args: arguments.unwrap_or_else(|| json!({})),
         });
         let (cancel, cancelled) = oneshot::channel();

@@ -7,6 +7,7 @@
 //! | Seed a new native thread, or catch a resumed one up | [`unseen_messages`] |
 //! | Pass steering text to a running attempt | [`SteerableRuns`] |
 //! | Give the program the host's tools | [`McpServer`] |
+//! | Fit the tools' names to the program's rules | [`ToolNames`] |
 //! | Read its messages into serde types | [`parse`] |
 //!
 //! The module [`process`](crate::process) starts the program and exchanges JSON lines with it.
@@ -17,6 +18,7 @@ mod parse;
 mod pool;
 mod program;
 mod steering;
+mod tool_names;
 
 pub use semver::Version;
 
@@ -26,3 +28,4 @@ pub use self::parse::{Malformed, parse};
 pub use self::pool::{Pool, Pooled};
 pub use self::program::{NotFound, Program, find_version, read_output};
 pub use self::steering::{SteerableRuns, SteeringInbox, SteeringRequest};
+pub use self::tool_names::ToolNames;

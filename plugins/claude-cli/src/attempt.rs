@@ -37,6 +37,7 @@ pub async fn run(
         Task::Answer(steering) => exchange.answer(steering).await,
         Task::Compact => exchange.compact().await,
     };
+    let outcome = outcome.map_err(|failure| exchange.process.explain(failure));
 
     if let Some(mut process) = exchange.finish().await {
         process.session.last_run = Some(attempt.run.clone());
@@ -83,6 +84,6 @@ async fn open<'a>(
     let mut starting = exchange(Process::start(launch, fresh)?);
     match starting.handshake().await? {
         Handshake::Ready => Ok(starting),
-        Handshake::Exited(why) => Err(why),
+        Handshake::Exited(why) => Err(starting.process.explain(why)),
     }
 }

@@ -3,7 +3,7 @@
 use tackroom_plugin_api::process::Stall;
 use tackroom_plugin_api::{Failure, FailureKind, Outcome};
 
-use crate::messages::{Retry, TurnResult};
+use crate::messages::{Account, Retry, TurnResult};
 
 pub const LOGIN_HINT: &str = "Run `claude auth login`, or set the provider's `apiKey`";
 /// The longest wait for a retry. A usage limit may ask for hours.
@@ -43,8 +43,24 @@ pub fn outcome(result: &TurnResult, error: Option<&str>) -> Result<Outcome, Fail
             }
         }),
     };
-    let remedy = if kind == FailureKind::Auth { format!(". {LOGIN_HINT}") } else { String::new() };
-    Err(Failure::new(kind, format_args!("Claude Code: {said}{remedy}")))
+    Err(Failure::new(kind, format_args!("Claude Code: {said}")))
+}
+
+/// Says which credentials to check. Logging in helps only if Claude Code uses no others.
+pub fn add_login_advice(message: &mut String, account: &Account) {
+    let Account { api_provider, token_source, api_key_source } = account;
+    let cloud = api_provider.as_deref().filter(|it| !["firstParty", "gateway"].contains(it));
+    let mut sources = token_source.iter().chain(api_key_source).map(String::as_str);
+    let key = sources.find(|it| *it == "apiKeyHelper" || it.starts_with("ANTHROPIC_"));
+    let advice = match (cloud, key) {
+        (Some(cloud), _) => format!("Check the credentials that Claude Code has for {cloud}"),
+        (None, Some("ANTHROPIC_API_KEY")) => "Check the provider's key".to_owned(),
+        (None, Some(source)) => format!("Check the key that `{source}` gives Claude Code"),
+        (None, None) => LOGIN_HINT.to_owned(),
+    };
+    // Claude Code's own advice names a command of its terminal interface.
+    let parts: Vec<_> = message.split(" · ").filter(|part| *part != "Please run /login").collect();
+    *message = format!("{}. {advice}", parts.join(" · ").trim_end_matches('.'));
 }
 
 /// A progress remark for a retry that Claude Code announces, or a failure if the wait is too long.
@@ -69,7 +85,10 @@ pub fn stalled(stall: &Stall, remarks: &str) -> Failure {
 fn kind(status: Option<u64>, error: Option<&str>) -> Option<FailureKind> {
     Some(match (status, error) {
         (Some(402), _) | (_, Some("billing_error")) => FailureKind::Billing,
-        (Some(401 | 403), _) | (_, Some("authentication_failed")) => FailureKind::Auth,
+        (Some(401 | 403), _)
+        | (_, Some("authentication_failed" | "cloud_credential_error" | "oauth_org_not_allowed")) => {
+            FailureKind::Auth
+        }
         (Some(429), _) | (_, Some("rate_limit")) => FailureKind::RateLimit,
         (Some(408), _) => FailureKind::ModelTimeout,
         (Some(413), _) => FailureKind::ContextOverflow,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize as _;
 use serde_json::{Value, json};
-use tackroom_plugin_api::agent::{SteeringInbox, SteeringRequest, parse};
+use tackroom_plugin_api::agent::{McpServer, SteeringInbox, SteeringRequest, parse};
 use tackroom_plugin_api::process::IdleTimer;
 use tackroom_plugin_api::tokio::time::timeout;
 use tackroom_plugin_api::{
@@ -16,7 +16,7 @@ use uuid::Uuid;
 use crate::error;
 use crate::messages::{Label, Message, System, TurnResult};
 use crate::process::Process;
-use crate::requests::{HOST_TOOL_PREFIX, Requests};
+use crate::requests::Requests;
 use crate::seed::{self, Input};
 use crate::stream::Stream;
 
@@ -87,6 +87,7 @@ impl<'a> Exchange<'a> {
                     if response.request_id == HANDSHAKE_ID =>
                 {
                     if response.subtype == "success" {
+                        self.process.account = response.response.account;
                         return Ok(Handshake::Ready);
                     }
                     let why = response.error.as_deref().unwrap_or("it gave no reason");
@@ -221,7 +222,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn check_tools(&mut self, listed: &[String]) -> Result<(), Failure> {
-        match listed.iter().find(|name| !name.starts_with(HOST_TOOL_PREFIX)) {
+        match listed.iter().find(|name| !name.starts_with(McpServer::TOOL_PREFIX)) {
             Some(name) if !self.attempt.tool_policy.native_tools => Err(self.fail(format_args!(
                 "kept its tool `{name}` in a turn whose native tools must be off"
             ))),
@@ -245,6 +246,10 @@ impl<'a> Exchange<'a> {
                 Message::KeepAlive => continue,
                 Message::ControlRequest { request_id, request } => {
                     self.requests.serve(request_id, request, &label);
+                }
+                Message::RateLimitEvent { rate_limit_info: limit } => {
+                    let is_used_up = limit.status == "rejected";
+                    self.process.limit_resets_at = limit.resets_at.filter(|_| is_used_up);
                 }
                 Message::ControlCancelRequest { request_id } => self.requests.withdraw(&request_id),
                 message => {

@@ -8,8 +8,8 @@ use tackroom_plugin_api::{
 
 use crate::attempt::{self, Task};
 use crate::process::Process;
-use crate::program;
 use crate::session::NativeSession;
+use crate::{launch, program};
 
 const SHELL_NOTE: &str = "its own shell is off, with the host's `exec` in its place, while it is \
                           given a key or `sandbox.mode` is not `off`";
@@ -34,15 +34,18 @@ impl AgentHarness for Claude {
             can_compact: true,
             can_steer: true,
             reports_steering: true,
-            ..HarnessInfo::new("claude-cli", "Claude Code")
+            ..HarnessInfo::new(crate::ID, "Claude Code")
         }
     }
 
     async fn supports(&self, query: &ModelQuery) -> Result<Support, Failure> {
-        let ModelQuery { endpoint, explicit, model, .. } = query;
-        Ok(if !explicit {
-            Support::decline("it takes a model only when `agentRuntime` names it")
-        } else if endpoint.base_url.is_none() || endpoint.api != Some(ModelApi::AnthropicMessages) {
+        let ModelQuery { provider, endpoint, explicit, model, .. } = query;
+        let is_own = launch::is_own_provider(provider, endpoint);
+        let speaks_messages =
+            endpoint.base_url.is_some() && endpoint.api == Some(ModelApi::AnthropicMessages);
+        Ok(if !is_own && !explicit {
+            Support::decline("it takes another provider's model only when `agentRuntime` names it")
+        } else if !is_own && !speaks_messages {
             Support::decline("Claude Code needs a provider whose `api` is `anthropic-messages`")
         } else if model.starts_with('-') {
             Support::decline("Claude Code would read this model id as an option")

@@ -1,18 +1,22 @@
 //! Turns an attempt's endpoint, tools and limits into Claude Code's arguments and environment.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tackroom_plugin_api::agent::{McpServer, Program};
 use tackroom_plugin_api::tokio::process::Command;
-use tackroom_plugin_api::{Attempt, Failure, ThinkingLevel, ToolSpec};
+use tackroom_plugin_api::{Attempt, Endpoint, Failure, Secret, ThinkingLevel, ToolSpec};
 
-use crate::native_tools;
 use crate::program::{self, Environment, LOGIN_VARIABLE};
+use crate::{login, native_tools};
 
 /// The key for an endpoint that has none. Without a key, Claude Code would send its own login.
 const NO_KEY: &str = "none";
+
+/// A shorter value is a switch, such as `1`, and no credential.
+const MIN_SECRET_LEN: usize = 8;
 
 const ARGUMENTS: &str = "
     -p --input-format stream-json --output-format stream-json --verbose --include-partial-messages
@@ -32,8 +36,12 @@ const FIXED_VARIABLES: [(&str, &str); 5] = [
 ];
 
 /// Claude Code's limits on MCP tools. They are lifted, because the host has limits of its own.
-const LIMIT_VARIABLES: [&str; 3] =
-    ["MCP_TOOL_TIMEOUT", "CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT", "MAX_MCP_OUTPUT_TOKENS"];
+const LIMIT_VARIABLES: [&str; 4] = [
+    "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH",
+    "MCP_TOOL_TIMEOUT",
+    "CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT",
+    "MAX_MCP_OUTPUT_TOKENS",
+];
 
 /// All that a process cannot change once it has started.
 #[derive(PartialEq)]
@@ -45,6 +53,8 @@ pub struct Launch {
     arguments: Vec<String>,
     deny_rules: DenyRules,
     env: Environment,
+    /// The settings that its login needs.
+    login_settings: Map<String, Value>,
     instructions: String,
     /// The host's tools, in order of name. Claude Code lists them only once.
     host_tools: Vec<ToolSpec>,
@@ -64,9 +74,12 @@ impl PartialEq for DenyRules {
 impl Launch {
     pub fn new(program: &Program, attempt: &Attempt) -> Result<Self, Failure> {
         let path = program::locate(program)?;
-        let mut env = program::environment(program);
+        let (mut env, login_settings) = match (is_official(attempt), configured_key(attempt)) {
+            (true, None) => login::own(program, Some(&attempt.workspace)),
+            _ => (program::environment(program, &[]), Map::new()),
+        };
         add_endpoint(&mut env, attempt);
-        let native_tools = native_tools::offered(attempt, holds_secret(&env));
+        let native_tools = native_tools::offered(attempt, secrets(&env).next().is_some());
         add_limits(&mut env, attempt);
 
         let tools = native_tools.join(",");
@@ -96,6 +109,7 @@ impl Launch {
             arguments,
             deny_rules: DenyRules(native_tools::deny_rules(attempt)),
             env,
+            login_settings,
             instructions: attempt.instructions.clone(),
             host_tools,
             native_tools,
@@ -103,12 +117,13 @@ impl Launch {
     }
 
     pub fn command(&self, session: &str, resume: bool) -> Command {
-        let settings = json!({
+        let mut settings = json!({
             // Claude Code would run `git status`, and with it any program in the Git settings.
             "includeGitInstructions": false,
             // After a compaction, Claude Code reads files again without calling the hook.
             "permissions": { "deny": self.deny_rules.0 },
         });
+        self.login_settings.iter().for_each(|(key, value)| settings[key] = value.clone());
         let mut command = Command::new(&self.path);
         command
             .args(&self.arguments)
@@ -116,6 +131,21 @@ impl Launch {
             .args([if resume { "--resume" } else { "--session-id" }, session]);
         command.current_dir(&self.workspace).env_clear().envs(&self.env);
         command
+    }
+
+    /// Masks the credentials of the environment, which an endpoint may quote in an error. The host
+    /// knows only those of its own configuration.
+    pub fn mask(&self, mut failure: Failure) -> Failure {
+        for secret in secrets(&self.env) {
+            // Headers come one to a line, each with its name and perhaps a scheme.
+            let values = secret.lines().filter_map(|line| line.split([' ', ':']).next_back());
+            for value in
+                [&*secret].into_iter().chain(values).filter(|it| it.len() >= MIN_SECRET_LEN)
+            {
+                failure.message = failure.message.replace(value, "[REDACTED]");
+            }
+        }
+        failure
     }
 
     /// The first request. The hook sees every tool call, also those that Claude Code would not ask
@@ -145,10 +175,23 @@ fn set_default(env: &mut Environment, name: &str, value: impl ToString) {
     env.entry(name.into()).or_insert_with(|| value.to_string().into());
 }
 
+/// Whether the provider is one that Claude Code's own login is good for.
+fn is_official(Attempt { provider, endpoint, .. }: &Attempt) -> bool {
+    provider == "anthropic" && !endpoint.custom || is_own_provider(provider, endpoint)
+}
+
+/// Whether this is the plugin's provider. An operator's provider of the same id has an address.
+pub fn is_own_provider(provider: &str, endpoint: &Endpoint) -> bool {
+    provider == crate::ID && endpoint.base_url.is_none()
+}
+
+fn configured_key(attempt: &Attempt) -> Option<&Secret> {
+    attempt.api_key.as_ref().filter(|_| !attempt.api_key_is_ambient)
+}
+
 fn add_endpoint(env: &mut Environment, attempt: &Attempt) {
-    let endpoint = &attempt.endpoint;
-    let is_official = attempt.provider == "anthropic" && !endpoint.custom;
-    let key = attempt.api_key.as_ref().filter(|_| !attempt.api_key_is_ambient);
+    let (endpoint, is_official, key) =
+        (&attempt.endpoint, is_official(attempt), configured_key(attempt));
     if let Some(key) = key {
         set(env, "ANTHROPIC_API_KEY", key.expose());
     }
@@ -183,15 +226,25 @@ fn add_limits(env: &mut Environment, attempt: &Attempt) {
     }
 }
 
-/// Whether a shell that inherits `env` could read a credential.
-fn holds_secret(env: &Environment) -> bool {
-    const WORDS: [&str; 8] =
-        ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIALS", "AUTH", "HEADERS"];
-    env.iter().any(|(name, value)| {
+/// The values in `env` that hold a credential.
+fn secrets(env: &Environment) -> impl Iterator<Item = Cow<'_, str>> {
+    const WORDS: [&str; 10] = [
+        "PASSPHRASE",
+        "HEADER",
+        "KEY",
+        "APIKEY",
+        "TOKEN",
+        "SECRET",
+        "PASSWORD",
+        "CREDENTIALS",
+        "AUTH",
+        "HEADERS",
+    ];
+    env.iter().filter_map(|(name, value)| {
         let (name, value) = (name.to_string_lossy().to_uppercase(), value.to_string_lossy());
         let is_address = name.ends_with("_PROXY") || value.contains("://");
         let is_named = name.split('_').any(|word| WORDS.contains(&word));
-        (is_named && value != NO_KEY) || (is_address && value.contains('@'))
+        ((is_named && value != NO_KEY) || (is_address && value.contains('@'))).then_some(value)
     })
 }
 
@@ -212,7 +265,8 @@ mod tests {
             ("GIT_AUTHOR_EMAIL", "me@example.org", false),
             ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", "1", false),
         ] {
-            assert_eq!(holds_secret(&[(name.into(), value.into())].into()), secret, "{name}");
+            let env = [(name.into(), value.into())].into();
+            assert_eq!(secrets(&env).next().is_some(), secret, "{name}");
         }
     }
 }

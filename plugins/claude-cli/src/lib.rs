@@ -1,12 +1,14 @@
 //! Runs turns on Claude Code, through `claude -p` and its stream of JSON lines.
 
 mod attempt;
+mod draft;
 mod error;
 mod exchange;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod harness;
 mod launch;
+mod login;
 mod messages;
 mod native_tools;
 mod process;
@@ -20,9 +22,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tackroom_plugin_api::agent::{Pool, Program};
-use tackroom_plugin_api::{Failure, PluginApi, define_plugin_entry};
+use tackroom_plugin_api::{Failure, PluginApi, Provider, ProviderModel, define_plugin_entry};
 
 use crate::harness::Claude;
+
+/// The id of the harness and of the provider.
+const ID: &str = "claude-cli";
 
 #[derive(Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -37,12 +42,18 @@ impl Default for PoolConfig {
     }
 }
 
-/// Registers the harness.
+/// Registers the harness and its provider.
 pub fn register(api: &mut PluginApi) -> Result<(), Failure> {
     let program = api.config::<Program>()?.with_default_command("claude");
     let PoolConfig { warm_processes, warm_seconds } = api.config()?;
     let max_wait = Duration::try_from_secs_f64(warm_seconds).unwrap_or_default();
     let pool = Pool::new(warm_processes, max_wait);
+    api.register_provider(Provider {
+        // Claude Code reads this id as the model that it would choose itself.
+        models: vec![ProviderModel { id: "default".to_owned(), ..ProviderModel::default() }],
+        login_harness: Some(ID.to_owned()),
+        ..Provider::new(ID, "Claude Code")
+    });
     api.register_agent_harness(Claude::new(program, pool.clone()));
     api.on_shutdown(async move { pool.close().await });
     Ok(())
@@ -54,7 +65,7 @@ define_plugin_entry! {
     name: "Claude Code",
     description: "Runs turns on Anthropic's Claude Code, with its login or a key.",
     harnesses: &["claude-cli"],
-    providers: &["anthropic"],
+    providers: &["anthropic", "claude-cli"],
     any_provider_when_named: true,
     config_schema: include_str!("config.schema.json"),
 }

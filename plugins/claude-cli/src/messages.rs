@@ -41,6 +41,10 @@ pub enum Message {
         message: ApiMessage,
         /// Claude Code's name for the API's error, if the message reports one.
         error: Option<String>,
+        uuid: Option<String>,
+        /// The ids of the earlier messages that this one replaces.
+        #[serde(default, deserialize_with = "or_default")]
+        supersedes: Vec<String>,
     },
     User {
         message: ApiMessage,
@@ -62,6 +66,10 @@ pub enum Message {
     ControlResponse {
         response: Response,
     },
+    RateLimitEvent {
+        #[serde(default, deserialize_with = "or_default")]
+        rate_limit_info: RateLimit,
+    },
     KeepAlive,
     #[serde(other)]
     Unknown,
@@ -78,6 +86,12 @@ pub enum System {
     },
     CompactBoundary,
     ApiRetry(Retry),
+    /// The model refused, and another one has answered in its place.
+    ModelRefusalFallback {
+        #[serde(default, deserialize_with = "or_default")]
+        retracted_message_uuids: Vec<String>,
+        content: Option<String>,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -87,6 +101,14 @@ pub struct Retry {
     pub retry_delay_ms: f64,
     pub error_status: Option<u64>,
     pub error: Option<String>,
+}
+
+/// The state of a subscription's usage limit.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RateLimit {
+    pub status: String,
+    pub resets_at: Option<u64>,
 }
 
 /// The end of one of Claude Code's turns.
@@ -112,6 +134,7 @@ pub struct ModelUsage {
     pub cache_creation_input_tokens: Count,
     pub cache_read_input_tokens: Count,
     pub output_tokens: Count,
+    pub thinking_tokens: Count,
 }
 
 /// A number of tokens. It is 0 if the endpoint reported none, or anything but a whole number.
@@ -168,6 +191,13 @@ pub struct ApiUsage {
     pub cache_creation_input_tokens: Count,
     pub cache_read_input_tokens: Count,
     pub output_tokens: Count,
+    #[serde(deserialize_with = "or_default")]
+    pub output_tokens_details: OutputDetails,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+pub struct OutputDetails {
+    pub thinking_tokens: Count,
 }
 
 #[derive(Deserialize)]
@@ -237,6 +267,23 @@ pub struct Response {
     pub request_id: String,
     pub subtype: String,
     pub error: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub response: Greeting,
+}
+
+/// The answer to the handshake.
+#[derive(Default, Deserialize)]
+pub struct Greeting {
+    pub account: Account,
+}
+
+/// Where Claude Code takes its credentials from.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    pub api_provider: Option<String>,
+    pub token_source: Option<String>,
+    pub api_key_source: Option<String>,
 }
 
 #[derive(Deserialize)]

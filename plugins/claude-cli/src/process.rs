@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tackroom_plugin_api::Failure;
 use tackroom_plugin_api::agent::Pooled;
 use tackroom_plugin_api::process::{LineProcess, LineReader};
+use tackroom_plugin_api::{Failure, FailureKind};
 
+use crate::error;
 use crate::launch::Launch;
+use crate::messages::Account;
 use crate::session::NativeSession;
 
 /// How long a process has to write its session and exit.
@@ -18,6 +20,11 @@ pub struct Process {
     pub session: NativeSession,
     pub child: LineProcess,
     pub reader: LineReader,
+    /// The login that it named in the handshake.
+    pub account: Account,
+    /// When the subscription's used-up limit resets, in seconds since 1970. Claude Code reports
+    /// only changes, so this outlasts a turn.
+    pub limit_resets_at: Option<u64>,
 }
 
 impl Process {
@@ -25,7 +32,24 @@ impl Process {
         let command = launch.command(&session.id, session.last_run.is_some());
         let (child, reader) = LineProcess::spawn(command)
             .map_err(|error| Failure::harness(format_args!("cannot start Claude Code: {error}")))?;
-        Ok(Self { launch, session, child, reader })
+        Ok(Self {
+            launch,
+            session,
+            child,
+            reader,
+            account: Account::default(),
+            limit_resets_at: None,
+        })
+    }
+
+    /// Adds what to do or how long to wait, and masks the credentials.
+    pub fn explain(&self, mut failure: Failure) -> Failure {
+        match (failure.kind, self.limit_resets_at) {
+            (FailureKind::Auth, _) => error::add_login_advice(&mut failure.message, &self.account),
+            (FailureKind::RateLimit, Some(time)) => failure.set_reset_time(time),
+            _ => {}
+        }
+        self.launch.mask(failure)
     }
 
     pub fn request(&self, id: &str, request: Value) {

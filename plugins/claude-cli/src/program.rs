@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use serde_json::Value;
 use tackroom_plugin_api::agent::{Program, find_version, read_output};
 use tackroom_plugin_api::tokio::process::Command;
 use tackroom_plugin_api::{Diagnosis, Failure, tokio};
 
 use crate::error::LOGIN_HINT;
+use crate::login;
 use crate::messages::AuthStatus;
 
 const INSTALL_HINT: &str = "Install it with `npm install -g @anthropic-ai/claude-code`, or set \
@@ -16,6 +18,7 @@ const INSTALL_HINT: &str = "Install it with `npm install -g @anthropic-ai/claude
 /// Holds Claude Code's own login, if that is a token and not a file.
 pub const LOGIN_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
+pub const DEFAULT_FOLDER: &str = ".claude";
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -25,10 +28,11 @@ pub fn locate(program: &Program) -> Result<PathBuf, Failure> {
     program.locate().map_err(explain)
 }
 
-/// The variables that Claude Code gets in every turn. An empty value removes a variable.
-pub fn environment(program: &Program) -> Environment {
+/// The variables that Claude Code gets in every turn, and those of its `login`. The operator's `env`
+/// replaces any of them, and an empty value removes one.
+pub fn environment(program: &Program, login: &[(&str, &str)]) -> Environment {
     let inherited = [FOLDER_VARIABLE, LOGIN_VARIABLE, "CLAUDE_CODE_GIT_BASH_PATH"];
-    let defaults = [("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")];
+    let defaults = [&[("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")], login].concat();
     let mut env = Environment::new();
     env.extend(program.environment(&inherited, &defaults));
     env.retain(|_, value| !value.is_empty());
@@ -43,10 +47,18 @@ pub fn environment(program: &Program) -> Environment {
 
 /// The folder in which Claude Code keeps its login and its sessions.
 pub fn folder(program: &Program) -> PathBuf {
-    let env = environment(program);
-    let named = |name: &str| env.get(OsStr::new(name)).map(PathBuf::from);
-    let home = || named("HOME").filter(|_| cfg!(unix)).or_else(std::env::home_dir);
-    named(FOLDER_VARIABLE).unwrap_or_else(|| home().unwrap_or_default().join(".claude"))
+    let named = variable(program, FOLDER_VARIABLE);
+    named.unwrap_or_else(|| home(program).join(DEFAULT_FOLDER))
+}
+
+/// The user's home, as Claude Code sees it.
+pub fn home(program: &Program) -> PathBuf {
+    let named = variable(program, "HOME").filter(|_| cfg!(unix));
+    named.or_else(std::env::home_dir).unwrap_or_default()
+}
+
+fn variable(program: &Program, name: &str) -> Option<PathBuf> {
+    environment(program, &[]).remove(OsStr::new(name)).map(PathBuf::from)
 }
 
 pub async fn diagnose(program: &Program) -> Diagnosis {
@@ -59,13 +71,15 @@ pub async fn diagnose(program: &Program) -> Diagnosis {
         Ok(path) => path,
         Err(missing) => return broken(format!("Claude Code {missing}")),
     };
+    let (env, settings) = login::own(program, None);
+    let settings = Value::from(settings).to_string();
     let run = |arguments: &[&str]| {
         let mut command = Command::new(&path);
-        command.args(arguments).env_clear().envs(environment(program));
+        command.args(arguments).env_clear().envs(&env);
         read_output(command)
     };
-    let (version, status) =
-        tokio::join!(run(&["--version"]), run(&["--setting-sources", "", "auth", "status"]));
+    let status = run(&["--setting-sources", "", "--settings", &settings, "auth", "status"]);
+    let (version, status) = tokio::join!(run(&["--version"]), status);
     let version = match version.map(|output| find_version(&output)) {
         Ok(Some(version)) => version,
         Ok(None) => return broken(format!("`{} --version` gave no version", path.display())),

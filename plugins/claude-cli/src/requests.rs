@@ -15,9 +15,6 @@ use tackroom_plugin_api::{Attempt, Failure, FailureKind, Turn};
 use crate::messages::{Hook, Request};
 use crate::native_tools::{self, Verdict};
 
-/// What Claude Code puts before the name of a host tool.
-pub const HOST_TOOL_PREFIX: &str = "mcp__tackroom__";
-
 type Answer = BoxFuture<'static, Result<Value, Failure>>;
 
 pub struct Requests<'a> {
@@ -40,6 +37,7 @@ impl<'a> Requests<'a> {
     ) -> Self {
         let options = McpOptions {
             // Claude Code would put a longer result into a file that the model may not read.
+            // It takes no higher number, and the host gives no longer result.
             tool_meta: Some(json!({ "anthropic/maxResultSizeChars": 500_000 })),
             call_id_key: Some("claudecode/toolUseId".to_owned()),
         };
@@ -113,7 +111,7 @@ impl<'a> Requests<'a> {
     }
 
     fn judge(&self, tool: &str, input: &Value) -> Verdict {
-        if tool.starts_with(HOST_TOOL_PREFIX) {
+        if tool.starts_with(McpServer::TOOL_PREFIX) {
             // The host applies its own policy when the call arrives.
             Verdict::Allow
         } else if self.native_tools.contains(&tool) {

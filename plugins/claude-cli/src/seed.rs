@@ -1,10 +1,8 @@
 //! Turns the prompt and the history into Claude Code's input.
 
 use serde_json::{Value, json};
-use tackroom_plugin_api::agent::is_common_image;
+use tackroom_plugin_api::agent::{McpServer, ToolNames, is_common_image};
 use tackroom_plugin_api::{Media, Message, Role, ToolSpec};
-
-use crate::requests::HOST_TOOL_PREFIX;
 
 /// A message that seeds a native session.
 pub struct Input {
@@ -39,9 +37,11 @@ pub fn inputs(history: &[Message], tools: &[ToolSpec]) -> Vec<Input> {
     let ends_in_result = history.last().is_some_and(|last| last.role == Role::Tool);
     let end = ends_in_result.then(|| Message::new(Role::Assistant, "[The turn ended here.]"));
     let all: Vec<_> = history.iter().chain(&end).collect();
+    let names = McpServer::tool_names(tools);
     let is_model = |message: &Message| message.role == Role::Assistant;
     let joined = all.chunk_by(|a, b| is_model(a) == is_model(b)).filter_map(|side| {
-        let content: Vec<_> = side.iter().flat_map(|message| blocks(message, tools)).collect();
+        let content: Vec<_> =
+            side.iter().flat_map(|message| blocks(message, tools, &names)).collect();
         if content.is_empty() {
             None
         } else if is_model(side[0]) {
@@ -57,7 +57,7 @@ pub fn inputs(history: &[Message], tools: &[ToolSpec]) -> Vec<Input> {
     joined.collect()
 }
 
-fn blocks(message: &Message, tools: &[ToolSpec]) -> Vec<Value> {
+fn blocks(message: &Message, tools: &[ToolSpec], names: &ToolNames) -> Vec<Value> {
     let mut blocks = content(&message.text, &message.images);
     if message.role == Role::Tool {
         return vec![json!({
@@ -69,9 +69,10 @@ fn blocks(message: &Message, tools: &[ToolSpec]) -> Vec<Value> {
     }
     blocks.extend(message.tool_calls.iter().map(|call| {
         // Without a prefix, Claude Code would take `Read` for its own tool and read the file again.
-        let prefix =
-            if tools.iter().any(|it| it.name == call.name) { HOST_TOOL_PREFIX } else { "earlier_" };
-        let name = format!("{prefix}{}", call.name);
+        let is_offered = tools.iter().any(|it| it.name == call.name);
+        let prefix = if is_offered { McpServer::TOOL_PREFIX } else { "earlier_" };
+        let name = prefix.chars().chain(names.for_agent(&call.name).chars());
+        let name: String = name.take(ToolNames::MAX_LEN).collect();
         // The API takes only an object, but arguments that a model got wrong are stored as text.
         let input =
             if call.args.is_object() { call.args.clone() } else { json!({ "json": call.args }) };
@@ -90,6 +91,9 @@ mod tests {
     fn arguments_that_are_stored_as_text_are_seeded_as_an_object() {
         let tool_calls = vec![ToolCall { args: "{broken".into(), ..ToolCall::default() }];
         let message = Message { tool_calls, ..Message::new(Role::Assistant, "") };
-        assert_eq!(blocks(&message, &[])[0]["input"], json!({ "json": "{broken" }));
+        assert_eq!(
+            blocks(&message, &[], &ToolNames::default())[0]["input"],
+            json!({ "json": "{broken" })
+        );
     }
 }

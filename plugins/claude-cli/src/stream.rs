@@ -7,6 +7,7 @@ use serde::Deserialize as _;
 use tackroom_plugin_api::process::{IdleTimer, Pending};
 use tackroom_plugin_api::{Event, Failure, Media, Outcome, ToolCall, ToolResult, Turn, Usage};
 
+use crate::draft::Draft;
 use crate::messages::{
     ApiUsage, Block, BlockDelta, Count, FileSource, Message, MessageDelta, ModelUsage, PlanStep,
     StreamEvent, System, TurnResult,
@@ -20,8 +21,7 @@ pub struct Stream<'a> {
     native_tools: Vec<&'static str>,
     idle: IdleTimer,
     reply: Reply,
-    /// The text of earlier replies that ran out of tokens, which the current one continues.
-    carried: String,
+    draft: Draft<'a>,
     has_text: bool,
     /// The usage that has been reported since the last result.
     counted: Usage,
@@ -36,7 +36,8 @@ pub struct Stream<'a> {
 /// The model's current reply.
 #[derive(Default)]
 struct Reply {
-    text: String,
+    has_text: bool,
+    has_call: bool,
     has_reasoning_deltas: bool,
     has_text_deltas: bool,
     usage: Usage,
@@ -50,7 +51,7 @@ impl<'a> Stream<'a> {
             native_tools,
             idle,
             reply: Reply::default(),
-            carried: String::new(),
+            draft: Draft::new(turn),
             has_text: false,
             counted: Usage::default(),
             error: None,
@@ -61,16 +62,21 @@ impl<'a> Stream<'a> {
     }
 
     pub fn handle(&mut self, message: Message) -> Result<(), Failure> {
+        if let Message::Assistant { supersedes, .. } = &message {
+            self.draft.withdraw(supersedes);
+        }
         match message {
             Message::StreamEvent { event } => self.event(event),
             // Claude Code sends its own errors in the form of the model's replies.
-            Message::Assistant { message, error }
+            Message::Assistant { message, error, .. }
                 if error.is_some() || message.model.as_deref() == Some("<synthetic>") =>
             {
                 self.error = error;
             }
-            Message::Assistant { message, .. } => {
-                message.content.into_iter().for_each(|block| self.assistant_block(block));
+            Message::Assistant { message, uuid, .. } => {
+                for block in message.content {
+                    self.assistant_block(block, uuid.as_ref());
+                }
             }
             Message::User { message } => {
                 message.content.into_iter().for_each(|block| self.user_block(block));
@@ -88,8 +94,8 @@ impl<'a> Stream<'a> {
         if !mem::take(&mut self.has_text) && !result.is_error {
             self.turn.emit_text(result.result.as_deref().unwrap_or_default());
         }
-        (self.reply, self.carried) = Default::default();
-        self.turn.emit(Event::MessageEnd);
+        self.reply = Reply::default();
+        self.draft.end();
         Ok(outcome)
     }
 
@@ -120,6 +126,10 @@ impl<'a> Stream<'a> {
                 self.turn.emit(Event::Reasoning { text: thinking });
             }
             StreamEvent::MessageDelta { delta: MessageDelta { stop_reason: Some(why) }, usage } => {
+                // The provider stopped the reply in the middle, so its start is no answer.
+                if why == "refusal" {
+                    self.draft.withdraw_reply();
+                }
                 self.reply.stop_reason = Some(why);
                 let usage = self.reply.usage.combine(api_usage(usage), u64::max);
                 if usage != Usage::default() {
@@ -133,31 +143,37 @@ impl<'a> Stream<'a> {
 
     /// Ends the current reply, because another follows.
     fn end_reply(&mut self) {
-        let Reply { text, stop_reason, has_text_deltas, .. } = mem::take(&mut self.reply);
+        let Reply { stop_reason, has_text, has_call, has_text_deltas, .. } =
+            mem::take(&mut self.reply);
         match stop_reason.as_deref() {
-            Some("max_tokens") => self.carried += &text,
-            // The reply broke off, and the next one is a retry.
-            None if has_text_deltas => {
-                self.turn.emit(Event::Supersede);
-                self.turn.emit_text(&self.carried);
-            }
-            None if text.is_empty() => {}
-            _ => {
-                self.carried.clear();
-                self.turn.emit(Event::MessageEnd);
-            }
+            Some("max_tokens") => self.draft.carry(),
+            // The reply broke off or lacks the call that it announced, and the next one is a retry.
+            None if has_text_deltas => self.draft.withdraw_reply(),
+            Some("tool_use") if !has_call => self.draft.withdraw_reply(),
+            Some("refusal") => {}
+            None if !has_text => {}
+            _ => self.draft.end(),
         }
     }
 
     fn add_to_reply(&mut self, text: &str) {
         self.has_text |= !text.is_empty();
-        self.reply.text += text;
-        self.turn.emit_text(text);
+        self.reply.has_text |= !text.is_empty();
+        self.draft.push(text);
     }
 
-    fn assistant_block(&mut self, block: Block) {
+    fn assistant_block(&mut self, block: Block, id: Option<&String>) {
+        if matches!(block, Block::ToolUse { .. }) {
+            self.reply.has_call = true;
+            self.draft.precede_call();
+        }
         match block {
-            Block::Text { text } if !self.reply.has_text_deltas => self.add_to_reply(&text),
+            Block::Text { text } => {
+                if !self.reply.has_text_deltas {
+                    self.add_to_reply(&text);
+                }
+                self.draft.complete_block(id);
+            }
             Block::Thinking { thinking } if !self.reply.has_reasoning_deltas => {
                 self.turn.emit(Event::Reasoning { text: thinking });
             }
@@ -218,6 +234,10 @@ impl<'a> Stream<'a> {
                 progress(error::retry(&retry)?);
                 self.end_reply();
             }
+            System::ModelRefusalFallback { retracted_message_uuids, content } => {
+                content.into_iter().for_each(progress);
+                self.draft.withdraw(&retracted_message_uuids);
+            }
             System::Init { .. } | System::Unknown => {}
         }
         Ok(())
@@ -247,6 +267,7 @@ fn api_usage(reported: Option<ApiUsage>) -> Usage {
         it.cache_creation_input_tokens,
         it.cache_read_input_tokens,
         it.output_tokens,
+        it.output_tokens_details.thinking_tokens,
     ])
 }
 
@@ -256,6 +277,7 @@ fn model_usage(it: &ModelUsage) -> Usage {
         it.cache_creation_input_tokens,
         it.cache_read_input_tokens,
         it.output_tokens,
+        it.thinking_tokens,
     ])
 }
 
@@ -263,14 +285,15 @@ fn add(a: Usage, b: Usage) -> Usage {
     a.combine(b, u64::saturating_add)
 }
 
-fn usage([Count(fresh), Count(written), Count(cached), Count(output)]: [Count; 4]) -> Usage {
+fn usage(counts: [Count; 5]) -> Usage {
+    let [fresh, written, cached, output, thinking] = counts.map(|Count(tokens)| tokens);
     let input_tokens = fresh.saturating_add(written).saturating_add(cached);
     Usage {
         input_tokens,
         cached_input_tokens: cached,
         cache_write_tokens: written,
         output_tokens: output,
-        reasoning_tokens: 0,
+        reasoning_tokens: thinking,
     }
 }
 
@@ -315,6 +338,6 @@ mod tests {
         });
         Stream::new(&turn, Vec::new(), IdleTimer::new(Duration::from_secs(1)))
             .report_remaining_usage(&TurnResult::deserialize(result).unwrap());
-        assert_eq!(events.try_recv(), Ok(Event::Usage(usage([u64::MAX, 0, 0, 0].map(Count)))));
+        assert_eq!(events.try_recv(), Ok(Event::Usage(usage([u64::MAX, 0, 0, 0, 0].map(Count)))));
     }
 }

@@ -15,6 +15,7 @@ use tackroom_plugin_api::tokio::time::timeout;
 use crate::connection::Connection;
 use crate::error::Error;
 use crate::messages::{CodexHome, ExitCode, UserAgent};
+use crate::models::ModelCache;
 
 pub const OLDEST_VERSION: Version = Version::new(0, 125, 0);
 /// How long Codex has to answer `initialize`, unless the idle limit is shorter.
@@ -50,6 +51,7 @@ pub struct AppServer {
     pub version: Version,
     /// The folder with Codex's settings and threads.
     pub home: PathBuf,
+    pub models: Arc<ModelCache>,
     is_sandbox_working: Arc<OnceCell<bool>>,
 }
 
@@ -124,6 +126,7 @@ impl AppServers {
                 credentials: credentials.clone(),
                 version,
                 home,
+                models: Arc::default(),
                 is_sandbox_working: Arc::default(),
             }),
             Err(error) => {

@@ -18,7 +18,7 @@ use crate::messages::{Body, EndedTurn, Id, Notification, Request, WithTurn};
 use crate::native_tools::NativeToolMode;
 use crate::stream::Stream;
 use crate::thread::Thread;
-use crate::{items, requests, settings};
+use crate::{items, models, requests, settings};
 
 /// How long Codex has to confirm an interrupt. It is less than the host's grace for a cancel.
 const INTERRUPT_GRACE: Duration = Duration::from_millis(1500);
@@ -63,6 +63,7 @@ async fn run_on(
     attempt: &Attempt,
     turn: &Turn,
 ) -> Result<Outcome, Failure> {
+    let attempt = &*models::resolve(server, attempt).await?;
     let tools = NativeToolMode::of(server, attempt).await;
     let mut thread = Thread::open(servers, server, attempt, &tools, turn).await?;
     let rollout = server.connection.update_thread(&thread.thread_id, |loaded| {
@@ -144,7 +145,8 @@ impl RunningTurn<'_> {
             let params = json!({ "threadId": thread_id });
             server.connection.request("thread/compact/start", params).await?;
         } else {
-            let params = settings::for_turn(server, attempt, tools, thread_id, had_effort);
+            let effort = models::effort(server, attempt, had_effort).await?;
+            let params = settings::for_turn(server, attempt, tools, thread_id, effort);
             let started: WithTurn<Id> = server.connection.call("turn/start", params).await?;
             self.turn_id = Some(started.turn.id);
         }
@@ -177,13 +179,23 @@ impl RunningTurn<'_> {
         };
         match ended.status.as_str() {
             "completed" => Ok(Outcome::Completed),
-            "failed" => Err(error::turn_failure(
-                ended.error.as_ref(),
-                self.stream.retried_error.as_ref(),
-                settings::uses_login(self.attempt),
-            )),
+            "failed" => Err(self.explain(&ended).await),
             status => Err(Failure::harness(format_args!("Codex ended the turn as {status:?}"))),
         }
+    }
+
+    /// The failure for a turn that Codex ended as failed.
+    async fn explain(&self, ended: &EndedTurn) -> Failure {
+        let Self { server, attempt, stream, cancel, .. } = self;
+        let (error, retried) = (ended.error.as_ref(), stream.retried_error.as_ref());
+        let mut failure = error::turn_failure(error, retried, settings::uses_login(attempt));
+        if let (FailureKind::RateLimit, Some(time)) =
+            (failure.kind, server.connection.limits_reset_at())
+        {
+            failure.set_reset_time(time);
+        }
+        cancel.run_until_cancelled(models::suggest(server, attempt, &mut failure)).await;
+        failure
     }
 
     /// Passes steering text to Codex. No message is handled meanwhile, so the text is on record

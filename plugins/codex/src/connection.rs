@@ -16,7 +16,7 @@ use tackroom_plugin_api::tokio::sync::{mpsc, oneshot};
 use tackroom_plugin_api::{tokio, tracing};
 
 use crate::error::Error;
-use crate::messages::{Body, ErrorMessage, Frame, Scope};
+use crate::messages::{Body, ErrorMessage, Frame, Scope, WithRateLimits};
 
 /// How many threads an app-server is asked to keep in memory.
 const MAX_LOADED_THREADS: usize = 64;
@@ -47,6 +47,8 @@ struct State {
     calls: HashMap<u64, oneshot::Sender<Result<Frame, Ended>>>,
     inboxes: HashMap<String, mpsc::UnboundedSender<Result<Incoming, Error>>>,
     threads: HashMap<String, LoadedThread>,
+    /// When the login's used-up limits reset, in seconds since 1970.
+    limits_reset_at: Option<u64>,
     ended: Option<Ended>,
 }
 
@@ -57,6 +59,8 @@ pub struct LoadedThread {
     pub last_run: String,
     /// The name of the permission profile that the thread was loaded with.
     pub profile: Option<String>,
+    /// The context window that its limits were worked out from.
+    pub context_window: u64,
     /// The file in which Codex keeps the thread.
     pub rollout: Option<PathBuf>,
     /// The settings that its last turn was started with.
@@ -176,6 +180,10 @@ impl Connection {
         self.messages_received.load(Ordering::Relaxed)
     }
 
+    pub fn limits_reset_at(&self) -> Option<u64> {
+        self.state.lock().limits_reset_at
+    }
+
     pub fn has_ended(&self) -> bool {
         self.state.lock().ended.is_some()
     }
@@ -206,6 +214,10 @@ impl Connection {
         }
         if matches!(method.as_str(), "warning" | "configWarning") {
             tracing::debug!("Codex warns: {params}");
+        }
+        if method == "account/rateLimits/updated" {
+            let limits = parse::<WithRateLimits>(&method, params).ok();
+            self.state.lock().limits_reset_at = limits.and_then(|it| it.rate_limits.reset_time());
         }
         let scope = match parse::<Scope>(&method, params) {
             Ok(scope) => scope,

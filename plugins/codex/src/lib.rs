@@ -8,8 +8,10 @@ mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod harness;
+mod host_tools;
 mod items;
 mod messages;
+mod models;
 mod native_tools;
 mod requests;
 mod seed;
@@ -30,9 +32,8 @@ const ID: &str = "codex";
 pub fn register(api: &mut PluginApi) -> Result<(), Failure> {
     let program = api.config::<Program>()?.with_default_command("codex");
     let (pool, host_version) = (Pool::unbounded(), api.host_version().to_owned());
-    let model = |id: &str| ProviderModel { id: id.to_owned(), ..ProviderModel::default() };
     api.register_provider(Provider {
-        models: vec![model("gpt-6.3-astra"), model("gpt-5.5")],
+        models: vec![ProviderModel { id: models::DEFAULT.to_owned(), ..ProviderModel::default() }],
         login_harness: Some(ID.to_owned()),
         ..Provider::new(ID, "Codex")
     });

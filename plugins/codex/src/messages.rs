@@ -212,7 +212,39 @@ pub struct TokenUsage {
 pub struct Tokens {
     pub input_tokens: u64,
     pub cached_input_tokens: u64,
+    #[serde(default)]
+    pub cache_write_input_tokens: u64,
     pub output_tokens: u64,
+    #[serde(default)]
+    pub reasoning_output_tokens: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WithRateLimits {
+    pub rate_limits: RateLimits,
+}
+
+/// The usage limits of a ChatGPT login, such as one for five hours and one for a week.
+#[derive(Deserialize)]
+pub struct RateLimits {
+    primary: Option<RateLimit>,
+    secondary: Option<RateLimit>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RateLimit {
+    used_percent: f64,
+    resets_at: Option<u64>,
+}
+
+impl RateLimits {
+    /// When the last of the used-up limits resets, in seconds since 1970.
+    pub fn reset_time(self) -> Option<u64> {
+        let limits = self.primary.into_iter().chain(self.secondary);
+        limits.filter(|limit| limit.used_percent >= 100.0).filter_map(|limit| limit.resets_at).max()
+    }
 }
 
 #[derive(Deserialize)]
@@ -455,6 +487,29 @@ pub struct ExitCode {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelPage {
+    pub data: Vec<Model>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Model {
+    pub model: String,
+    pub hidden: bool,
+    pub is_default: bool,
+    pub default_reasoning_effort: String,
+    pub supported_reasoning_efforts: Vec<EffortOption>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EffortOption {
+    pub reasoning_effort: String,
+}
+
+#[derive(Deserialize)]
 pub struct WithConfig {
     pub config: OperatorConfig,
 }
@@ -462,6 +517,7 @@ pub struct WithConfig {
 /// The parts of the operator's `config.toml` that a thread's settings depend on.
 #[derive(Default, Deserialize)]
 pub struct OperatorConfig {
+    pub model: Option<String>,
     pub openai_base_url: Option<String>,
     pub model_providers: Option<BTreeMap<String, ProviderConfig>>,
     pub mcp_servers: Option<BTreeMap<String, IgnoredAny>>,

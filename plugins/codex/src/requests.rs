@@ -12,12 +12,12 @@ use tackroom_plugin_api::{
 };
 
 use crate::approvals;
+use crate::host_tools::host_name;
 use crate::messages::{
     Choice, CommandApproval, Elicitation, HostToolCall, ItemKind, PatchApproval, Questions,
     Request, ToolApproval, UserQuestion,
 };
 use crate::native_tools::NativeToolMode;
-use crate::settings::host_name;
 use crate::stream::Stream;
 
 type Answer = Pin<Box<dyn Future<Output = Result<Value, Failure>> + Send>>;
@@ -37,7 +37,7 @@ impl Context<'_> {
     pub fn answer(&self, request: Request) -> Answer {
         match request {
             Request::ToolCall(HostToolCall { call_id, tool, arguments }) => {
-                let name = host_name(self.attempt, &tool).to_owned();
+                let name = host_name(self.attempt, &tool);
                 let result = self.turn.call_tool(&ToolCall { id: call_id, name, args: arguments });
                 Box::pin(async move { Ok(tool_answer(&result.await?)) })
             }

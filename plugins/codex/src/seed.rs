@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
+use tackroom_plugin_api::agent::ToolNames;
 use tackroom_plugin_api::{Attempt, Media, Message, Role};
 
 use crate::native_tools::NativeToolMode;
-use crate::settings;
+use crate::{host_tools, settings};
 
 /// A date, a time of day, or seconds or milliseconds since 1970, with the words that go with them.
 static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
@@ -33,7 +34,7 @@ pub fn fingerprint(attempt: &Attempt, native_tools: &NativeToolMode) -> String {
     };
     // One service cannot read the encrypted reasoning of another.
     let service = (!settings::uses_login(attempt)).then_some([&attempt.endpoint.base_url]);
-    let tools = settings::dynamic_tools(attempt);
+    let tools = host_tools::specs(attempt);
     // A thread that has had unfiltered results must not go on in a restricted turn.
     let limits = (attempt.tool_policy.native_tools, native_tools.kind());
     let mut fixed = json!([timeless, tools, limits, service]);
@@ -49,7 +50,7 @@ pub fn new_timestamps(instructions: &str) -> Value {
 }
 
 /// The messages as items of the Responses API.
-pub fn items(messages: &[Message]) -> Vec<Value> {
+pub fn items(messages: &[Message], names: &ToolNames) -> Vec<Value> {
     let mut items = Vec::new();
     for Message { role, text, images, tool_calls, tool_call_id, .. } in messages {
         match role {
@@ -65,7 +66,7 @@ pub fn items(messages: &[Message]) -> Vec<Value> {
                     json!({
                         "type": "function_call",
                         "call_id": call.id,
-                        "name": call.name,
+                        "name": names.for_agent(&call.name),
                         "arguments": call.args.to_string(),
                     })
                 }));

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use tackroom_plugin_api::agent::Program;
-use tackroom_plugin_api::{Attempt, Endpoint, SandboxMode, ThinkingLevel};
+use tackroom_plugin_api::{Attempt, Endpoint, SandboxMode};
 
 use crate::app_server::{AppServer, Credentials};
 use crate::connection::LoadedThread;
@@ -14,11 +14,9 @@ use crate::native_tools::NativeToolMode;
 const PROVIDER: &str = "tackroom";
 const KEY_VARIABLE: &str = "TACKROOM_CODEX_KEY";
 const OFFICIAL_URL: &str = "https://api.openai.com/v1";
-
-/// Codex may use these names itself, and then drops the host tools that have them. It uses the
-/// first two for models that call tools from code, and the last for models that search for tools.
-const RESERVED_NAMES: [&str; 3] = ["exec", "wait", "tool_search"];
-const ALIAS_PREFIX: &str = "host_";
+/// Codex cuts a tool's result to one token for this many of the context window. That is a little
+/// more than the host leaves of a result, so the results of host tools stay whole.
+const WINDOW_PER_RESULT_TOKEN: u64 = 3;
 
 /// Whether a provider is OpenAI's own service, which Codex's login is good for.
 pub fn is_official(provider: &str, endpoint: &Endpoint) -> bool {
@@ -38,38 +36,6 @@ pub fn credentials(attempt: &Attempt) -> Credentials {
 
 fn header_variable(index: usize) -> String {
     format!("TACKROOM_CODEX_HEADER_{index}")
-}
-
-/// The host's tools in order of name, with a second name for those that Codex may drop.
-pub fn dynamic_tools(attempt: &Attempt) -> Vec<Value> {
-    // Codex does not say which of OpenAI's models call tools from code. By default, no other does.
-    let may_use_code = ["gpt-", "codex"].iter().any(|part| attempt.model.contains(part));
-    let mut named = Vec::new();
-    for tool in &attempt.tools {
-        named.push((tool.name.clone(), tool));
-        let alias = format!("{ALIAS_PREFIX}{}", tool.name);
-        if may_use_code && host_name(attempt, &alias) == tool.name {
-            named.push((alias, tool));
-        }
-    }
-    named.sort_by(|a, b| a.0.cmp(&b.0));
-    let spec = |(name, tool): (String, &tackroom_plugin_api::ToolSpec)| {
-        json!({
-            "type": "function",
-            "name": name,
-            "description": tool.description,
-            "inputSchema": tool.input_schema,
-        })
-    };
-    named.into_iter().map(spec).collect()
-}
-
-/// The host's name for the tool that Codex calls `name`.
-pub fn host_name<'a>(attempt: &Attempt, name: &'a str) -> &'a str {
-    let is_real = attempt.tools.iter().any(|tool| tool.name == name);
-    name.strip_prefix(ALIAS_PREFIX)
-        .filter(|it| !is_real && RESERVED_NAMES.contains(it))
-        .unwrap_or(name)
 }
 
 /// The parameters that `thread/start` and `thread/resume` share. Codex does not store them.
@@ -108,6 +74,7 @@ pub async fn for_thread(
     if !official {
         config["model_context_window"] = attempt.context_window.into();
     }
+    config["tool_output_token_limit"] = (attempt.context_window / WINDOW_PER_RESULT_TOKEN).into();
     hide_keys(config, &server.credentials, &operator);
     tools.configure(config, attempt, server, &operator);
     Ok(params)
@@ -119,7 +86,7 @@ pub fn for_turn(
     attempt: &Attempt,
     tools: &NativeToolMode,
     thread: &str,
-    had_effort: bool,
+    effort: Option<String>,
 ) -> Value {
     let images =
         attempt.images.iter().map(|it| json!({ "type": "image", "url": it.to_data_url() }));
@@ -134,11 +101,8 @@ pub fn for_turn(
         (None, NativeToolMode::Off) => params["sandboxPolicy"] = json!({ "type": "readOnly" }),
         (None, _) => params["sandboxPolicy"] = json!({ "type": "dangerFullAccess" }),
     }
-    // Codex cannot unset a thread's thinking level, so `medium` stands in for the default.
-    match attempt.thinking.or(had_effort.then_some(ThinkingLevel::Medium)) {
-        Some(ThinkingLevel::Off) => params["effort"] = "none".into(),
-        Some(level) => params["effort"] = level.as_str().into(),
-        None => {}
+    if let Some(effort) = effort {
+        params["effort"] = effort.into();
     }
     // A loaded thread keeps its settings, and sending them again slows the turn down.
     let remember = |it: &mut LoadedThread| std::mem::replace(&mut it.turn_settings, params.clone());

@@ -7,7 +7,7 @@ use tackroom_plugin_api::{Event, ToolResult, Turn, Usage};
 
 use crate::items;
 use crate::messages::{
-    Content, Delta, ErrorNotice, Item, ItemKind, Notification, Plan, PlanStep, TokenUsage, Tokens,
+    Content, Delta, ErrorNotice, Item, ItemKind, Notification, Plan, PlanStep, TokenUsage,
     TurnError,
 };
 
@@ -208,12 +208,12 @@ impl<'a> Stream<'a> {
     fn count(&mut self, TokenUsage { total, last }: TokenUsage) {
         let total = total.input_tokens.saturating_add(total.output_tokens);
         if std::mem::replace(&mut self.tokens, total) != total {
-            let Tokens { input_tokens, cached_input_tokens, output_tokens } = last;
             self.turn.emit(Event::Usage(Usage {
-                input_tokens,
-                cached_input_tokens,
-                output_tokens,
-                ..Usage::default()
+                input_tokens: last.input_tokens,
+                cached_input_tokens: last.cached_input_tokens,
+                cache_write_tokens: last.cache_write_input_tokens,
+                output_tokens: last.output_tokens,
+                reasoning_tokens: last.reasoning_output_tokens,
             }));
         }
     }

@@ -9,7 +9,7 @@ use crate::app_server::{AppServer, AppServers};
 use crate::error::Error;
 use crate::messages::{ThreadInfo, WithThread};
 use crate::native_tools::NativeToolMode;
-use crate::{seed, settings};
+use crate::{host_tools, seed, settings};
 
 /// How many replaced threads a binding remembers while they cannot be deleted.
 const MAX_REPLACED_THREADS: usize = 16;
@@ -58,7 +58,7 @@ impl Thread {
         }
 
         let mut params = settings::for_thread(server, &servers.program, attempt, tools).await?;
-        params["dynamicTools"] = settings::dynamic_tools(attempt).into();
+        params["dynamicTools"] = host_tools::specs(attempt).into();
         if !attempt.instructions.is_empty() {
             params["developerInstructions"] = attempt.instructions.as_str().into();
         }
@@ -73,7 +73,7 @@ impl Thread {
             replaced: bound.iter().flat_map(Self::ids).cloned().collect(),
             ..Self::default()
         };
-        thread.record_load(server, started, tools);
+        thread.record_load(server, started, attempt, tools);
         // From now on a reset can find the new thread and the old ones, even after a crash.
         thread.save(turn).await?;
         thread.delete_replaced(servers).await;
@@ -103,8 +103,13 @@ impl Thread {
         match connection.loaded_thread(&self.thread_id) {
             // Another process has written to the thread's file, so the copy in memory is stale.
             Some(loaded) if loaded.last_run != *run => return Ok(false),
-            Some(loaded) if loaded.profile == tools.profile_name() => return Ok(true),
-            // Codex takes a new permission profile only when it loads a thread.
+            Some(loaded)
+                if loaded.profile == tools.profile_name()
+                    && loaded.context_window == attempt.context_window =>
+            {
+                return Ok(true);
+            }
+            // Codex takes a new permission profile and new limits only when it loads a thread.
             Some(_) => {
                 let params = json!({ "threadId": self.thread_id });
                 connection.request("thread/unsubscribe", params).await?;
@@ -122,15 +127,22 @@ impl Thread {
                 Ok(false)
             }
             resumed => {
-                self.record_load(server, resumed?.thread, tools);
+                self.record_load(server, resumed?.thread, attempt, tools);
                 Ok(true)
             }
         }
     }
 
-    fn record_load(&self, server: &AppServer, info: ThreadInfo, tools: &NativeToolMode) {
+    fn record_load(
+        &self,
+        server: &AppServer,
+        info: ThreadInfo,
+        attempt: &Attempt,
+        tools: &NativeToolMode,
+    ) {
         server.connection.update_thread(&self.thread_id, |loaded| {
             (loaded.profile, loaded.rollout) = (tools.profile_name(), info.path);
+            loaded.context_window = attempt.context_window;
         });
     }
 
@@ -142,7 +154,8 @@ impl Thread {
         turn: &Turn,
         is_resumed: bool,
     ) -> Result<(), Failure> {
-        let mut items = seed::items(&unseen_messages(attempt, turn, is_resumed).await?);
+        let unseen = unseen_messages(attempt, turn, is_resumed).await?;
+        let mut items = seed::items(&unseen, &host_tools::names(attempt));
         let instructions = seed::digest(&attempt.instructions);
         if instructions != self.instructions {
             self.instructions = instructions;

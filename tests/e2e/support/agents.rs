@@ -21,7 +21,7 @@ pub fn claude() -> PathBuf {
 
 /// The `config` under which Claude Code gets nothing of this machine's, whichever host runs it.
 pub fn claude_config(command: &Path, home: &Path) -> Value {
-    let inherited = inherited_environment(&["CLAUDE*"]).into_iter();
+    let inherited = inherited_environment(&["CLAUDE*", "ANTHROPIC*"]).into_iter();
     let mut env: Value = inherited.map(|(name, _)| (name.into_string().unwrap(), "")).collect();
     (env["HOME"], env["TMPDIR"], env["PATH"]) = (json!(home), json!(home), json!("/usr/bin:/bin"));
     json!({ "command": command, "env": env })
@@ -31,6 +31,11 @@ pub fn claude_config(command: &Path, home: &Path) -> Value {
 pub fn mcp_everything() -> PathBuf {
     let package = "node_modules/@modelcontextprotocol/server-everything";
     find([format!("server-everything-2026.8.31/{package}/dist/index.js")])
+}
+
+/// The folder of the official library for MCP servers.
+pub fn mcp_library() -> PathBuf {
+    find(["server-2.6.0/node_modules/@modelcontextprotocol/server/dist".to_owned()])
 }
 
 fn find(patterns: impl IntoIterator<Item = String>) -> PathBuf {

@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
 
-use tackroom::Host;
+use tackroom::{Host, HostBuilder};
 
 use super::model::{Api, ModelServer, Reply, Request};
 use super::{Ran, Room, Value, agents, checkout, json};
@@ -68,10 +68,14 @@ impl CodexRoom {
 
     /// A host in this process, which lacks the variable with the key.
     pub fn host(&mut self) -> Host {
+        self.builder().build().unwrap()
+    }
+
+    pub fn builder(&mut self) -> HostBuilder {
         self.set("plugins.entries.codex.config", alone(self.version, &self.room));
         self.set("models.providers.local.apiKey", json!("none"));
         self.set("models.providers.plain.apiKey", json!("none"));
-        self.embedded().build().unwrap()
+        self.embedded()
     }
 
     pub fn last_request(&self) -> Request {

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use tackroom_plugin_api::{Failure, Tool, ToolInvocation, ToolResult, ToolSpec, async_trait};
 
 use super::connection::Connection;
+use super::instructions::Instructions;
 use super::server::Server;
-use super::{Launch, Lost, MAX_MESSAGE, full_name};
+use super::{Launch, Lost, MAX_MESSAGE, full_name, source_name};
 use crate::tools::Definition;
 
 const MAX_TOOLS: usize = 20_000;
@@ -20,11 +21,13 @@ const MAX_NAME: usize = 256;
 pub(super) struct Catalogue {
     pub(super) tools: Vec<Arc<Definition>>,
     pub(super) lost: Vec<Lost>,
+    pub(super) instructions: Option<Arc<Instructions>>,
 }
 
 /// The entries of all pages.
 pub(super) async fn list(connection: &Connection) -> Result<Vec<Value>, String> {
     connection.mark_fresh();
+    connection.subscribe().await;
     let (mut listed, mut bytes, mut params) = (Vec::new(), 0, json!({}));
     for _ in 0..MAX_PAGES {
         let mut page = connection.request("tools/list", params).await.map_err(|error| {
@@ -52,8 +55,14 @@ pub(super) async fn list(connection: &Connection) -> Result<Vec<Value>, String> 
 
 impl Catalogue {
     /// Checks each entry. It compiles no schema.
-    pub(super) fn new(launch: &Launch, server: &Weak<Server>, listed: Vec<Value>) -> Self {
-        let (mut catalogue, source) = (Self::default(), format!("mcp:{}", launch.name));
+    pub(super) fn new(
+        launch: &Launch,
+        server: &Weak<Server>,
+        listed: Vec<Value>,
+        instructions: Option<String>,
+    ) -> Self {
+        let (mut catalogue, source) = (Self::default(), source_name(&launch.name));
+        catalogue.instructions = instructions.and_then(|text| Instructions::new(launch, &text));
         for entry in listed {
             let name = entry["name"].as_str().unwrap_or_default().to_owned();
             match spec(launch, &name, entry) {

@@ -2,20 +2,28 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use rmcp::model::{
-    ClientConfig, ClientRequest, CustomRequest, Implementation, ProtocolVersion, ServerResult,
+    ClientConfig, ClientRequest, CustomRequest, ErrorCode, Implementation, ProtocolVersion,
+    ServerResult, SubscriptionFilter,
 };
-use rmcp::service::{ClientInitializeError, PeerRequestOptions, RequestHandle};
+use rmcp::service::{
+    ClientInitializeError, PeerRequestOptions, RequestHandle, serve_client_with_lifecycle_and_ct,
+};
 use rmcp::transport::Transport;
-use rmcp::{Peer, RoleClient, ServiceError, ServiceExt as _};
+use rmcp::{ClientLifecycleMode, Peer, RoleClient, ServiceError};
 use serde_json::Value;
 use tackroom_plugin_api::process::LineProcess;
 use tokio::runtime::Handle;
+use tokio::time::timeout;
 
 use super::monitored::{Health, Monitored};
 use super::stdio::{self, StdioTransport};
 use super::{Launch, http};
+
+/// How long a server has to confirm a subscription. Its tools work without one.
+const SUBSCRIBE_LIMIT: Duration = Duration::from_secs(2);
 
 /// One session with a server. Dropping it ends the session, and the server's program if it has one.
 pub(super) struct Connection {
@@ -32,6 +40,21 @@ pub(super) struct RequestError {
     pub(super) refused: bool,
 }
 
+/// Why a session did not start.
+enum OpenError {
+    /// The server said that it has no such handshake.
+    Unsupported(String),
+    /// The server answered with another error.
+    Refused(String),
+    Other(String),
+}
+
+impl From<String> for OpenError {
+    fn from(why: String) -> Self {
+        Self::Other(why)
+    }
+}
+
 impl Connection {
     pub(super) fn new(launch: Arc<Launch>) -> Self {
         let health =
@@ -39,40 +62,106 @@ impl Connection {
         Self { launch, health: Arc::new(health), program: None, peer: None }
     }
 
+    /// Starts the session with `initialize`. If the server refuses that, it may be of revision
+    /// 2026-07-28, which starts with `server/discover`.
+    ///
+    /// The other order would harm older servers. Some exit at a first request that is not
+    /// `initialize`, and some never answer it.
     pub(super) async fn open(&mut self) -> Result<(), String> {
+        use OpenError::{Other, Refused, Unsupported};
+
+        let cause = match self.start(ClientLifecycleMode::Initialize).await {
+            Ok(()) => return Ok(()),
+            Err(Other(why)) => return Err(why),
+            Err(Refused(why)) => Some(why),
+            Err(Unsupported(_)) => None,
+        };
+        if let Some(program) = &self.program {
+            program.close(stdio::EXIT_GRACE).await;
+        }
+        *self = Self::new(Arc::clone(&self.launch));
+        let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+        let started = self.start(ClientLifecycleMode::Discover { preferred_versions }).await;
+        started.map_err(|(Unsupported(why) | Refused(why) | Other(why))| cause.unwrap_or(why))
+    }
+
+    async fn start(&mut self, lifecycle: ClientLifecycleMode) -> Result<(), OpenError> {
         if self.health.closed.is_cancelled() {
-            return Err(self.end_reason());
+            return Err(self.end_reason().into());
         }
         if let Some(url) = &self.launch.config.url {
             let transport = http::transport(url, &self.launch.config).await?;
-            return self.handshake(transport).await;
+            return self.handshake(transport, lifecycle).await;
         }
         let transport = StdioTransport::start(Arc::clone(&self.launch), Arc::clone(&self.health))?;
         self.program = Some(Arc::clone(&transport.process));
-        self.handshake(transport).await
+        self.handshake(transport, lifecycle).await
     }
 
     async fn handshake(
         &mut self,
         transport: impl Transport<RoleClient> + 'static,
-    ) -> Result<(), String> {
+        lifecycle: ClientLifecycleMode,
+    ) -> Result<(), OpenError> {
         let client = Implementation::new("tackroom", env!("CARGO_PKG_VERSION"));
         let client = ClientConfig::new(Default::default(), client)
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
         let transport = Monitored::new(transport, Arc::clone(&self.health));
-        let service = match client.serve_with_ct(transport, self.health.closed.clone()).await {
-            Ok(service) => service,
-            Err(ClientInitializeError::TransportError { error, .. }) if self.program.is_none() => {
-                return Err(http::describe(&error));
-            }
-            Err(_) if self.health.closed.is_cancelled() => return Err(self.end_reason()),
-            Err(error) => {
-                return Err(self.with_last_output(format!("its handshake failed: {error}")));
-            }
-        };
+        let closed = self.health.closed.clone();
+        let service =
+            serve_client_with_lifecycle_and_ct(client, transport, lifecycle, closed).await;
+        let service = service.map_err(|error| self.explain(&error))?;
         self.peer = Some(service.peer().clone());
         self.launch.shutdown.sessions.spawn(service.waiting());
         Ok(())
+    }
+
+    fn explain(&self, error: &ClientInitializeError) -> OpenError {
+        const UNSUPPORTED: [ErrorCode; 2] =
+            [ErrorCode::METHOD_NOT_FOUND, ErrorCode::UNSUPPORTED_PROTOCOL_VERSION];
+        let failed = || self.with_last_output(format!("its handshake failed: {error}"));
+        match error {
+            ClientInitializeError::TransportError { error, .. } if self.program.is_none() => {
+                let kind =
+                    if http::is_refusal(error) { OpenError::Refused } else { OpenError::Other };
+                kind(http::describe(error))
+            }
+            _ if self.health.closed.is_cancelled() => self.end_reason().into(),
+            ClientInitializeError::JsonRpcError(error) if UNSUPPORTED.contains(&error.code) => {
+                OpenError::Unsupported(failed())
+            }
+            _ => OpenError::Refused(failed()),
+        }
+    }
+
+    /// What the server said in its handshake about how to use its tools.
+    pub(super) fn instructions(&self) -> Option<String> {
+        self.peer.as_ref()?.peer_info()?.instructions.clone()
+    }
+
+    /// Asks to be told when the tools change. A server with `initialize` tells that unasked.
+    pub(super) async fn subscribe(&self) {
+        let Some(peer) = &self.peer else { return };
+        let is_needed = peer.peer_info().is_some_and(|server| {
+            let tools = server.capabilities.tools.as_ref();
+            !server.protocol_version.has_initialize()
+                && tools.is_some_and(|tools| tools.list_changed == Some(true))
+        });
+        if !is_needed || self.health.is_subscribed.load(Ordering::Relaxed) {
+            return;
+        }
+        let changes = SubscriptionFilter::builder().tools_list_changed().build();
+        let Ok(Ok(mut subscription)) = timeout(SUBSCRIBE_LIMIT, peer.listen(changes)).await else {
+            return;
+        };
+        let health = Arc::clone(&self.health);
+        health.is_subscribed.store(true, Ordering::Relaxed);
+        tokio::spawn(async move {
+            // The transport takes the notices, so this waits for the end of the subscription.
+            health.closed.run_until_cancelled(subscription.next()).await;
+            health.is_subscribed.store(false, Ordering::Relaxed);
+            health.stale.store(true, Ordering::Relaxed);
+        });
     }
 
     /// Whether the session is open and its last list of tools is still valid.

@@ -52,6 +52,16 @@ pub(super) async fn transport(
     Ok(StreamableHttpClientTransport::with_client(client, settings))
 }
 
+/// Whether the server was reached, and turned the request away for another reason than its key.
+pub(super) fn is_refusal(error: &DynamicTransportError) -> bool {
+    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::UnexpectedServerResponse(said)) => {
+            ["HTTP 400", "HTTP 404"].iter().any(|status| said.starts_with(status))
+        }
+        _ => false,
+    }
+}
+
 /// Describes a failed request. It leaves out the URL, because the URL's path may hold a key.
 pub(super) fn describe(error: &DynamicTransportError) -> String {
     match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {

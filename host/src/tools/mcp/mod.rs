@@ -4,6 +4,7 @@ mod catalogue;
 mod connection;
 mod content;
 mod http;
+mod instructions;
 mod monitored;
 mod server;
 mod stdio;
@@ -20,6 +21,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::instructions::Instructions;
 use self::server::Server;
 use crate::config::{Loaded, McpServer};
 use crate::secrets::Secrets;
@@ -41,6 +43,7 @@ pub(crate) struct McpTools {
     /// same until a server lists its tools again.
     pub(crate) tools: Vec<Arc<Definition>>,
     pub(crate) lost: Vec<Lost>,
+    instructions: Vec<Arc<Instructions>>,
 }
 
 /// A tool that is left out, or a server whose tools are all left out.
@@ -75,7 +78,7 @@ impl McpTools {
             reason: "it has not been started".to_owned(),
             is_expected: true,
         };
-        Self { tools: Vec::new(), lost: loaded.config.mcp.servers.keys().map(unasked).collect() }
+        Self { lost: loaded.config.mcp.servers.keys().map(unasked).collect(), ..Self::default() }
     }
 
     /// The name of every tool that a server listed, usable or not.
@@ -174,7 +177,7 @@ impl Servers {
     pub(crate) async fn tools(&self, max_wait: Duration) -> McpTools {
         let asked = self.servers.iter().map(|server| server.ready_within(max_wait));
         let answers = join_all(asked).await;
-        let mut found = McpTools { tools: Vec::new(), lost: self.denied.clone() };
+        let mut found = McpTools { lost: self.denied.clone(), ..McpTools::default() };
         // The server `a` with the tool `b__c` and the server `a__b` with `c` give the same full
         // name.
         let mut names = HashSet::new();
@@ -183,6 +186,7 @@ impl Servers {
             match answer {
                 Ok(ready) => {
                     found.lost.extend_from_slice(&ready.catalogue.lost);
+                    found.instructions.extend(ready.catalogue.instructions.clone());
                     for tool in &ready.catalogue.tools {
                         let name = &tool.spec.name;
                         if names.insert(name) {
@@ -234,6 +238,11 @@ impl Launch {
 fn hang_record(home: &Home, name: &str, config: &McpServer) -> FailureRecord<()> {
     let key = Sha256::digest(format!("{name:?} {config:?}"));
     FailureRecord::new(home.mcp_cache().join(hex::encode(key)))
+}
+
+/// The [`source`](Definition::source) of a server's tools.
+fn source_name(server: &str) -> String {
+    format!("mcp:{server}")
 }
 
 fn full_name(server: &str, tool: &str) -> String {

@@ -22,6 +22,8 @@ pub(super) struct Health {
     pub(super) fault: OnceLock<String>,
     /// Whether its tools must be listed again.
     pub(super) stale: AtomicBool,
+    /// Whether a subscription to changes of its tools is open.
+    pub(super) is_subscribed: AtomicBool,
 }
 
 /// A transport that notices changes to the list of tools, and ends the session at a flood of
@@ -67,8 +69,14 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Monitored<T> {
             let JsonRpcMessage::Notification(notice) = &message else { return Some(message) };
             // This is done here and not in a handler's task, so that it is known before any later
             // answer.
-            if matches!(notice.notification, ServerNotification::ToolListChangedNotification(_)) {
-                self.health.stale.store(true, Ordering::Relaxed);
+            match notice.notification {
+                ServerNotification::ToolListChangedNotification(_) => {
+                    self.health.stale.store(true, Ordering::Relaxed);
+                }
+                ServerNotification::SubscriptionsAcknowledgedNotification(_) => {
+                    return Some(message);
+                }
+                _ => {}
             }
         }
         self.health.closed.cancel();

@@ -48,8 +48,6 @@ struct State {
 /// The last start, which failed.
 struct FailedStart {
     reason: String,
-    /// Whether it was a hang whose record could not be written, for example on a full disk.
-    is_unrecorded_hang: bool,
     /// How many failed before it, in a row.
     repeats: u32,
     at: Instant,
@@ -105,11 +103,9 @@ impl Server {
                 let task = AbortOnDropHandle::new(tokio::spawn(start));
                 task.map(|ended| ended.map_err(|error| error.to_string())?).boxed().shared()
             });
-            let hung_recently = |it: &&FailedStart| {
-                it.is_unrecorded_hang && it.at.elapsed() < failure_record::MAX_PAUSE
-                    || self.launch.hung_recently()
-            };
-            if let Some(failed_start) = failed_start.as_ref().filter(hung_recently) {
+            if let Some(failed_start) =
+                failed_start.as_ref().filter(|_| self.launch.hung_recently())
+            {
                 return Err(failed_start.reason.clone());
             }
             starting.clone()
@@ -133,7 +129,7 @@ impl Server {
         let seconds = config.timeout_seconds.unwrap_or(CALL_SECONDS);
         let call = connection.request("tools/call", json!({ "name": tool, "arguments": args }));
         let why = match timeout(Duration::from_secs(seconds), call).await {
-            Ok(Ok(result)) => return content::tool_result(result),
+            Ok(Ok(result)) => return content::tool_result(result, &self.launch.secrets),
             Ok(Err(error)) if error.refused => {
                 return failed("refused the call", &error.why);
             }
@@ -155,8 +151,8 @@ async fn start_or_refresh(
     let began = Instant::now();
     let outcome = match connect(&launch, old).await {
         Ok((connection, listed)) => {
-            let server = server.clone();
-            let build = move || Arc::new(Catalogue::new(&launch, &server, listed));
+            let (server, instructions) = (server.clone(), connection.instructions());
+            let build = move || Arc::new(Catalogue::new(&launch, &server, listed, instructions));
             let built = tokio::task::spawn_blocking(build).await;
             built.map(|catalogue| Ready { connection, catalogue }).map_err(|it| it.to_string())
         }
@@ -166,8 +162,7 @@ async fn start_or_refresh(
     if let Some(server) = server.upgrade().filter(|it| !it.launch.shutdown.requested.is_cancelled())
     {
         let is_slow = began.elapsed() >= SLOW_FAILURE.min(server.launch.start_limit());
-        let is_hang = is_slow && outcome.is_err();
-        if is_hang {
+        if is_slow && outcome.is_err() {
             server.launch.hang.record(0, failure_record::MAX_PAUSE, ());
         } else {
             server.launch.hang.clear();
@@ -175,7 +170,6 @@ async fn start_or_refresh(
         let mut state = server.state.lock();
         let failed_start = outcome.as_ref().err().map(|reason| FailedStart {
             reason: reason.clone(),
-            is_unrecorded_hang: is_hang && !server.launch.hung_recently(),
             repeats: state.failed_start.as_ref().map_or(0, |last| last.repeats.saturating_add(1)),
             at: Instant::now(),
         });

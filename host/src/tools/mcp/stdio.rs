@@ -16,14 +16,16 @@ use super::monitored::Health;
 use crate::config::McpServer;
 use crate::secrets::Scrubber;
 
-/// The variables that launchers such as `npx` and `uvx` need to find programs and caches.
+/// The variables that a server may count on. Launchers such as `npx` and `uvx` need some of them to
+/// find programs and caches.
 const INHERITED: &str = if cfg!(windows) {
-    "PATH PATHEXT SYSTEMROOT SYSTEMDRIVE COMSPEC TEMP TMP USERPROFILE APPDATA LOCALAPPDATA"
+    "PATH PATHEXT SYSTEMROOT SYSTEMDRIVE COMSPEC TEMP TMP USERPROFILE APPDATA LOCALAPPDATA \
+     USERNAME HOMEDRIVE HOMEPATH PROCESSOR_ARCHITECTURE PROGRAMFILES"
 } else {
-    "PATH HOME"
+    "PATH HOME USER LOGNAME SHELL TERM"
 };
 /// How long a program has to exit once its input is closed.
-const EXIT_GRACE: Duration = Duration::from_secs(1);
+pub(super) const EXIT_GRACE: Duration = Duration::from_secs(1);
 /// The most lines in a row that are not messages.
 const MAX_STRAY_LINES: usize = 1000;
 /// How much of a program's standard error and stray lines a message quotes, in bytes.

@@ -1,0 +1,136 @@
+//! Fits an attempt to the models that Codex offers.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tackroom_plugin_api::{Attempt, Failure, FailureKind, ThinkingLevel, tracing};
+
+use crate::app_server::AppServer;
+use crate::error::Error;
+use crate::messages::{Model, ModelPage, WithConfig};
+use crate::settings;
+
+/// The model id that stands for the model which Codex would choose itself.
+pub const DEFAULT: &str = "default";
+const MAX_PAGES: usize = 10;
+
+/// What an app-server has said about its models. It is asked when a turn first needs an answer.
+#[derive(Default)]
+pub struct ModelCache {
+    listed: Mutex<Option<Arc<[Model]>>>,
+    default: Mutex<Option<String>>,
+}
+
+/// The attempt with a real model id in place of [`DEFAULT`].
+pub async fn resolve<'a>(
+    server: &AppServer,
+    attempt: &'a Attempt,
+) -> Result<Cow<'a, Attempt>, Failure> {
+    if attempt.model != DEFAULT || !settings::is_official(&attempt.provider, &attempt.endpoint) {
+        return Ok(Cow::Borrowed(attempt));
+    }
+    let mut model = server.models.default.lock().clone();
+    if model.is_none() {
+        let params = json!({ "includeLayers": false });
+        model = server.connection.call::<WithConfig>("config/read", params).await?.config.model;
+    }
+    if model.is_none() {
+        model = list(server).await?.iter().find(|it| it.is_default).map(|it| it.model.clone());
+    }
+    server.models.default.lock().clone_from(&model);
+    let why = "Codex has no default model; name one, or set `model` in its `config.toml`";
+    let model = model.ok_or_else(|| Failure::new(FailureKind::ModelError, why))?;
+    Ok(Cow::Owned(Attempt { model, ..attempt.clone() }))
+}
+
+/// The `effort` of a turn, which is the model's nearest level to the one that is wanted.
+///
+/// Codex cannot unset a thread's level. A thread that `had_effort` therefore gets the model's
+/// default level if none is wanted.
+pub async fn effort(
+    server: &AppServer,
+    attempt: &Attempt,
+    had_effort: bool,
+) -> Result<Option<String>, Error> {
+    if attempt.thinking.is_none() && !had_effort {
+        return Ok(None);
+    }
+    let models = list(server).await?;
+    // As in Codex, the id of a snapshot such as `model-2026-01-01` counts as its model's.
+    let known = models.iter().filter(|it| attempt.model.starts_with(&it.model));
+    let model = known.max_by_key(|it| it.model.len());
+    let Some(wanted) = attempt.thinking else {
+        return Ok(Some(model.map_or("medium", |it| &it.default_reasoning_effort).to_owned()));
+    };
+    let efforts = model.iter().flat_map(|it| &it.supported_reasoning_efforts);
+    let offered: Vec<_> = efforts.map(|it| it.reasoning_effort.as_str()).collect();
+    Ok(Some(nearest(wanted, &offered).to_owned()))
+}
+
+/// Of two levels that are equally near, this takes the higher. With none on offer, it takes `wanted`.
+fn nearest(wanted: ThinkingLevel, offered: &[&str]) -> &'static str {
+    let name =
+        |level: ThinkingLevel| if level == ThinkingLevel::Off { "none" } else { level.as_str() };
+    let levels = ThinkingLevel::ALL.into_iter().rev().filter(|it| offered.contains(&name(*it)));
+    name(levels.min_by_key(|level| (*level as u8).abs_diff(wanted as u8)).unwrap_or(wanted))
+}
+
+/// Adds the models on offer to a failure, if the attempt's model may be unknown or retired.
+pub async fn suggest(server: &AppServer, attempt: &Attempt, failure: &mut Failure) {
+    if failure.kind != FailureKind::ModelError
+        || !settings::is_official(&attempt.provider, &attempt.endpoint)
+    {
+        return;
+    }
+    // The offer may have changed since the app-server was asked.
+    (*server.models.listed.lock(), *server.models.default.lock()) = (None, None);
+    let Ok(models) = list(server).await else { return };
+    let is_listed = models.iter().any(|it| it.model == attempt.model);
+    let others = models.iter().filter(|it| !it.hidden && it.model != attempt.model);
+    let others: Vec<_> = others.map(|it| it.model.as_str()).collect();
+    if !others.is_empty() && (!is_listed || failure.message.contains(&attempt.model)) {
+        let others = others.join(", ");
+        failure.message +=
+            &format!("; Codex offers {others}, and `codex/{DEFAULT}` is its own choice");
+    }
+}
+
+/// Turns work without the list, so it is empty if Codex refuses it or sends another form.
+async fn list(server: &AppServer) -> Result<Arc<[Model]>, Error> {
+    if let Some(listed) = &*server.models.listed.lock() {
+        return Ok(Arc::clone(listed));
+    }
+    let (mut models, mut cursor) = (Vec::new(), None);
+    for _ in 0..MAX_PAGES {
+        let params = json!({ "includeHidden": true, "cursor": cursor.take() });
+        match server.connection.call("model/list", params).await {
+            Ok(ModelPage { data, next_cursor }) => {
+                models.extend(data);
+                cursor = next_cursor;
+            }
+            Err(error @ (Error::Refused { .. } | Error::Malformed(_))) => {
+                tracing::debug!("the models are not known: {error}");
+            }
+            Err(error) => return Err(error),
+        }
+        if cursor.is_none() {
+            break;
+        }
+    }
+    Ok(Arc::clone(server.models.listed.lock().insert(models.into())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_level_becomes_the_nearest_that_is_offered() {
+        let fitted = |offered: &[&str]| ThinkingLevel::ALL.map(|it| nearest(it, offered)).join(" ");
+        assert_eq!(fitted(&["low", "high", "max"]), "low low low high high high");
+        assert_eq!(fitted(&["none", "low", "xhigh"]), "none low low low xhigh xhigh");
+        assert_eq!(fitted(&[]), "none minimal low medium high xhigh");
+    }
+}
