@@ -147,7 +147,6 @@ async fn codex_gives_the_model_all_of_a_result_also_after_the_window_has_grown()
             assert_eq!(host.run(room.request("local", "s", "Go").model(model)).await.error, None);
         }
         assert_eq!(counts(&room.last_request(), ["ROW."]), [3000]);
-        assert_eq!(room.threads().len(), 1);
         host.shutdown().await;
     }
 }

@@ -44,8 +44,13 @@ fn a_level_that_the_model_lacks_becomes_the_nearest_and_no_level_its_default() {
         [(NEWEST, "gpt-6.3-astra", "low"), (OLDEST, "gpt-5.4", "xhigh")]
     {
         let (room, model) = (logged_in(version, ""), format!("codex/{model}"));
-        let effort =
-            |options: &[&str]| request_of(&room, &model, options)["reasoning"]["effort"].take();
+        let effort = |options: &[&str]| {
+            // Recent models take a new level as an item of the input, which keeps the cache valid.
+            let body = request_of(&room, &model, options);
+            let mut items = body["input"].as_array().unwrap().iter();
+            let update = items.rfind(|item| item["type"] == "configuration_update");
+            update.unwrap_or(&body)["reasoning"]["effort"].clone()
+        };
         for (wanted, sent) in [("off", "low"), ("minimal", "low"), ("high", "high")] {
             assert_eq!(effort(&["--thinking", wanted]), sent);
         }

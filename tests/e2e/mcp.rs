@@ -348,7 +348,7 @@ fn instructions_are_marked_masked_bounded_and_given_only_with_a_tool() {
 #[test]
 fn a_server_with_initialize_gets_that_first_and_its_refusal_is_the_reason_given() {
     let room = drilled();
-    room.play(call("a__answer", json!({})), &[]).ok();
+    room.play(call("a__chatter", json!({})), &[]).ok();
     let log = room.read("a").unwrap();
     assert!(log.lines().nth(1) == Some("initialize") && !log.contains("discover"), "{log}");
 

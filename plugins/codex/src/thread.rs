@@ -109,6 +109,8 @@ impl Thread {
             {
                 return Ok(true);
             }
+            // Early versions never load a thread again while they run.
+            Some(_) if !server.is_recent() => return Ok(false),
             // Codex takes a new permission profile and new limits only when it loads a thread.
             Some(_) => {
                 let params = json!({ "threadId": self.thread_id });
