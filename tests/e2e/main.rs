@@ -51,6 +51,7 @@ mod mcp_faults;
 mod mcp_stateless;
 mod middleware;
 mod plan;
+mod providers;
 mod questions;
 mod real_work;
 mod run;

@@ -5,15 +5,15 @@ mod api;
 mod context;
 mod fault;
 mod http;
+mod images;
 mod loops;
 mod model;
+mod repair;
 mod rounds;
 mod steering;
 mod summary;
 #[cfg(test)]
 mod tests;
-
-use std::collections::HashMap;
 
 use tackroom_plugin_api::{
     AgentHarness, Attempt, Endpoint, Failure, HarnessInfo, ModelQuery, Outcome, Support, Turn,
@@ -28,29 +28,42 @@ use crate::types::Quirk;
 /// Gives the known quirks of a provider, its endpoint and a model.
 pub(crate) type QuirksOf = fn(&str, &Endpoint, &str) -> Vec<Quirk>;
 
+/// Gives the variable that usually holds the key, if a provider needs one at this endpoint.
+pub(crate) type KeyVariableOf = fn(&str, &Endpoint) -> Option<&'static str>;
+
 pub(crate) struct Builtin {
     id: &'static str,
-    key_variables: HashMap<&'static str, &'static str>,
+    key_variable: KeyVariableOf,
     quirks: QuirksOf,
     clients: http::Clients,
+    images: images::ImageFitter,
     inboxes: steering::Inboxes,
 }
 
 impl Builtin {
-    /// The runtime with this harness id. `key_variables` pairs each provider that needs a key at
-    /// its own address with the variable that usually holds the key.
-    pub(crate) fn new(
-        id: &'static str,
-        key_variables: impl IntoIterator<Item = (&'static str, &'static str)>,
-        quirks: QuirksOf,
-    ) -> Self {
-        let key_variables = key_variables.into_iter().collect();
-        Self { id, key_variables, quirks, clients: Default::default(), inboxes: Default::default() }
+    /// The runtime with this harness id.
+    pub(crate) fn new(id: &'static str, key_variable: KeyVariableOf, quirks: QuirksOf) -> Self {
+        Self {
+            id,
+            key_variable,
+            quirks,
+            clients: Default::default(),
+            images: Default::default(),
+            inboxes: Default::default(),
+        }
     }
 
-    async fn target(&self, attempt: &Attempt) -> Result<http::Target, Failure> {
-        let key_variable = self.key_variables.get(attempt.provider.as_str()).copied();
-        http::Target::new(&self.clients, attempt, key_variable).await
+    async fn open<'a>(
+        &'a self,
+        attempt: &'a Attempt,
+        turn: &'a Turn,
+    ) -> Result<(Model<'a>, Context<'a>), Failure> {
+        let key_variable = (self.key_variable)(&attempt.provider, &attempt.endpoint);
+        let quirks = (self.quirks)(&attempt.provider, &attempt.endpoint, &attempt.model);
+        let target = http::Target::new(&self.clients, attempt, key_variable, &quirks).await?;
+        let model = Model::new(target, attempt, turn);
+        let context = Context::read(&model, quirks, &self.images).await?;
+        Ok((model, context))
     }
 }
 
@@ -73,13 +86,13 @@ impl AgentHarness for Builtin {
 
     async fn run_attempt(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
         let inbox = self.inboxes.open(&attempt.run);
-        let model = Model::new(self.target(attempt).await?, attempt, turn);
-        rounds::run(model, Context::read(attempt, turn).await?, &inbox).await
+        let (model, context) = self.open(attempt, turn).await?;
+        rounds::run(&model, context, &inbox).await
     }
 
     async fn compact(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
-        let mut model = Model::new(self.target(attempt).await?, attempt, turn);
-        Context::read(attempt, turn).await?.compact_all(&mut model, &attempt.prompt).await?;
+        let (model, context) = self.open(attempt, turn).await?;
+        context.compact_all(&model, &attempt.prompt).await?;
         Ok(Outcome::Completed)
     }
 

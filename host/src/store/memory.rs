@@ -140,7 +140,8 @@ impl State {
             Entry::Ended(end) => {
                 let TurnInfo { turn: row, last_event, .. } = session.turn(turn).unwrap();
                 (row.status, row.ended) = (TurnState::Ended(end.status), Some(created));
-                (row.error, row.usage) = (end.error.clone(), end.usage);
+                (row.error, row.usage) = (end.error.clone(), end.usage.map(|it| it.tokens));
+                row.cost = end.usage.and_then(|usage| usage.cost);
                 (row.attempts, *last_event) = (Some(end.attempts.clone()), Some(numbered.event));
             }
             _ => {}
@@ -220,7 +221,7 @@ impl Store for MemoryStore {
         (session.info, session.epoch) = (info, lease.epoch);
         let running = session.turns.iter_mut().filter(|it| it.turn.status == TurnState::Running);
         running.for_each(|info| info.turn.status = TurnState::Interrupted);
-        let (error, usage, attempts, ended, media, approvals) = Default::default();
+        let (error, usage, cost, attempts, ended, media, approvals) = Default::default();
         let (status, started) = (TurnState::Running, now);
         let turn = StoredTurn {
             id,
@@ -232,6 +233,7 @@ impl Store for MemoryStore {
             status,
             error,
             usage,
+            cost,
             attempts,
             started,
             ended,
@@ -393,12 +395,12 @@ impl Store for MemoryStore {
         let found = state.sessions.iter_mut().find_map(|it| Some((generation(it)?, &it.entries)));
         let Some((generation, entries)) = found else { return Ok(History::default()) };
         let newest_first = || entries.iter().rev().filter(|stored| stored.generation == generation);
-        let summary = newest_first().find_map(|stored| match &stored.numbered.entry {
-            Entry::Compacted { summary: Some(text), through } => Some((*through, text.clone())),
-            _ => None,
-        });
+        let (model, entry) = (&request.model, |stored: &StoredEntry| stored.numbered.entry.clone());
+        let others = || newest_first().filter(|it| !matches!(it.numbered.entry, Entry::Message(_)));
+        let summary = others().find_map(|it| history::summary_for(model, entry(it)));
+        let repairs = others().rev().filter_map(|it| history::repair_for(model, it.id, entry(it)));
         let through = request.through;
-        let Ok(history) = history::collect(&request, summary, |after| {
+        let Ok(history) = history::collect(&request, summary, repairs.collect(), |after| {
             let wanted =
                 newest_first().filter(move |stored| after < stored.id && stored.id <= through);
             Ok::<_, Infallible>(wanted.filter_map(visible).cloned().map(Ok))

@@ -36,9 +36,13 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
             TurnEvent::Closed { request: *id, answered: *outcome != RequestOutcome::Withdrawn }
         }
         Entry::Delivered(file) => TurnEvent::Media(file.clone()),
-        Entry::Usage(usage) => TurnEvent::Usage(*usage),
+        Entry::Usage(usage) => TurnEvent::Usage(usage.tokens),
         Entry::Compacted { .. } => TurnEvent::Compaction,
+        Entry::Repaired { model, note, .. } if !note.is_empty() => {
+            TurnEvent::Repair { model: model.clone(), text: note.clone() }
+        }
         Entry::AttemptEnded(_)
+        | Entry::Repaired { .. }
         | Entry::ToolStarted { .. }
         | Entry::ReplySent { .. }
         | Entry::SteeringAccepted { .. }
