@@ -215,7 +215,16 @@ impl Catalog {
         if let Some(provider) = provider {
             return Ok(reference(&provider));
         }
-        let listing = self.providers.iter().filter(|(_, known)| known.models.contains_key(model));
+        let agent = |id: &str| {
+            let is_of_plugin = self.providers.get(id).is_some_and(|it| it.plugin.is_some());
+            is_of_plugin && AGENT_PROVIDERS.iter().any(|(agent, _)| *agent == id)
+        };
+        // The agents list `default`, which is also what many local servers call their one model.
+        let listing = self.providers.iter().filter(|(id, known)| {
+            known.models.contains_key(model) && !(model == "default" && agent(id))
+        });
+        let codex = Some("codex").filter(|id| agent(id) && model.starts_with("gpt-"));
+        let default_provider = default_provider.or(codex);
         match &listing.map(|(id, _)| reference(id)).collect::<Vec<_>>()[..] {
             [] => default_provider.map(reference).ok_or_else(|| ModelError::Invalid(text.into())),
             [only] => Ok(only.clone()),

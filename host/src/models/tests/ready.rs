@@ -182,3 +182,17 @@ fn quirks_follow_the_vendors_id_its_host_and_the_models_family() {
         );
     }
 }
+
+#[test]
+fn a_bare_default_is_not_an_agents_and_a_bare_gpt_id_is_codexs_as_a_last_resort() {
+    let models =
+        vec![tackroom_plugin_api::ProviderModel { id: "default".into(), ..Default::default() }];
+    let catalog = catalog("", &[], &[Provider { models, ..Provider::new("codex", "Codex") }]);
+    for (id, provider, expected) in [
+        ("default", Some("local"), "local/default"),
+        ("gpt-5.5", Some("local"), "local/gpt-5.5"),
+        ("gpt-5.5", None, "codex/gpt-5.5"),
+    ] {
+        assert_eq!(catalog.complete(id, provider).unwrap().to_string(), expected);
+    }
+}
