@@ -32,7 +32,7 @@ impl TurnContext {
                 .await?;
             let inputs = AttemptInputs {
                 journal,
-                mcp: &mcp.tools,
+                mcp: &mcp,
                 route: &route,
                 harness: route.harness()?,
                 prompt: &prompt,
