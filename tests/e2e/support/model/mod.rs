@@ -150,6 +150,7 @@ impl ModelServer {
     }
 
     /// Speaks this vendor's dialect and enforces its rules too.
+    #[expect(clippy::wrong_self_convention, reason = "it is a builder method")]
     pub fn as_vendor(self, vendor: Vendor) -> Self {
         lock(&self.shared.rules).vendor = vendor;
         self
