@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tackroom::api::TurnStatus;
-use tackroom::{Host, TurnRequest};
+use tackroom::{Host, SessionKey, TurnRequest};
 use tokio::runtime::Runtime;
 
 use crate::history::sessions_of;
@@ -40,6 +40,23 @@ pub fn run() {
         Samples::time(50, 1, || turn(&host, request.clone().session(keys.remove(0))))
             .report(&format!("a built-in turn that sends {messages} messages"))
     });
+
+    for api in Api::ALL {
+        tenfold(100, |messages| {
+            let text = "word ".repeat(100);
+            let reply = Reply::text(&text);
+            let server = ModelServer::answering(move |_| reply.clone()).unchecked();
+            let mut local = server.provider(api);
+            local["models"] = json!([{ "id": "any", "contextWindow": 1_000_000 }]);
+            let room = Room::new(&[], json!({ "models": { "providers": { "local": local } } }));
+            let host = room.host();
+            let request = TurnRequest::new(text).model("local/any").session(SessionKey::generate());
+            // Each turn adds two messages, so the middle one of those measured has this many.
+            (0..messages / 2 - 16).for_each(|_| turn(&host, request.clone()));
+            Samples::time(30, 1, || turn(&host, request.clone()))
+                .report(&format!("a turn that replays {messages} messages on {}", api.name()))
+        });
+    }
 
     tenfold(640, |kibibytes| {
         let redact = json!({ "plugins": { "entries": { "redact": { "enabled": true } } } });
