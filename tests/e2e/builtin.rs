@@ -331,5 +331,16 @@ async fn steering_joins_at_the_next_round_even_if_the_model_had_finished() {
         ["Hello", "Bonjour"].into_iter().for_each(|text| release.send(Reply::text(text)).unwrap());
         assert_eq!(turn.result().await.text, "Hello\n\nBonjour");
         assert_eq!(rig.last().conversation(), ["user: go", "assistant: Hello", "user: in French"]);
+
+        let steered = rig.last();
+        let (host, request) = rig.embedded("cancel this");
+        let turn = host.start(request);
+        let cancelled = rig.server.wait_for(3).pop().unwrap();
+        turn.control().cancel();
+        turn.result().await;
+        ["Late", "Next"].into_iter().for_each(|text| release.send(Reply::text(text)).unwrap());
+        rig.say("next").ok();
+        assert_eq!(cancelled.departure_from(&steered), None);
+        assert_eq!(rig.last().departure_from(&cancelled), None);
     }
 }

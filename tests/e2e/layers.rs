@@ -150,8 +150,8 @@ fn the_analyser_finds_a_forbidden_import_however_it_is_written() {
         ("frontends/a.rs", "use crate::host::Host;", "host::Host", front_end),
         (
             "builtin/a.rs",
-            "use crate::types::E;",
-            "types::E",
+            "use crate::store::E;",
+            "store::E",
             "builtin imports only system and types",
         ),
     ] {

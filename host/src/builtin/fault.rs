@@ -77,6 +77,9 @@ const POLICY_WORDS: [&str; 12] = [
     "content exists risk",
 ];
 
+/// Further words that mean a content policy only in a code.
+const POLICY_CODE_WORDS: [&str; 2] = ["policy", "inspection"];
+
 /// Why one request failed.
 #[derive(Debug)]
 pub(super) struct Fault {
@@ -84,6 +87,8 @@ pub(super) struct Fault {
     /// The rest of a sentence that starts with the model's name, such as "answered HTTP 500".
     pub(super) message: String,
     pub(super) retry_after: Option<Duration>,
+    /// Whether a content policy forbids the request.
+    pub(super) is_policy: bool,
     /// It is absent if no change to the request may be tried.
     pub(super) refusal: Option<Refusal>,
 }
@@ -96,7 +101,7 @@ pub(super) struct Refusal {
     pub(super) is_overflow: bool,
     /// Whether the provider counted bytes and not tokens.
     pub(super) is_too_large: bool,
-    /// Whether the status alone blames the request. If not, only the wording can.
+    /// Whether the status or the code alone blames the request. If not, only the wording can.
     pub(super) blames_request: bool,
 }
 
@@ -117,7 +122,13 @@ impl Refusal {
 
 impl Fault {
     pub(super) fn new(kind: FailureKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), retry_after: None, refusal: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            retry_after: None,
+            is_policy: false,
+            refusal: None,
+        }
     }
 
     /// An HTTP error.
@@ -141,7 +152,9 @@ impl Fault {
 
     fn read(status: Option<u16>, body: &Value) -> Self {
         let (error, message) = unwrap(body);
+        // An error in a stream has no status, but a gateway gives one as its code.
         let status = status.filter(|status| *status >= 300).map(u64::from);
+        let status = status.or(error["code"].as_u64().filter(|code| (400..600).contains(code)));
         let searched = message[..message.floor_char_boundary(SEARCHED_BYTES)].to_lowercase();
         let is_worded = |words: &[&str]| words.iter().any(|word| searched.contains(word));
         let worded = WORDINGS.iter().find(|(_, words)| is_worded(words)).map(|(kind, _)| *kind);
@@ -152,21 +165,29 @@ impl Fault {
             // Some servers call every error an `api_error`, so that code decides only in a stream.
             (_, Some(kind @ (Auth | RateLimit | ContextOverflow)), _) | (_, _, Some(kind)) => kind,
             (Some(kind), ..) | (None, Some(kind), _) => kind,
-            (None, None, None) => error["code"].as_u64().map_or(ModelError, kind_of_status),
+            (None, None, None) => ModelError,
         };
 
-        let status = status.or(error["code"].as_u64());
         let codes = format!("{} {}", error["code"], error["type"]).to_lowercase();
-        let is_policy =
-            is_worded(&POLICY_WORDS) || POLICY_WORDS.iter().any(|it| codes.contains(it));
-        let may_be_repaired = matches!(kind, ModelError | ContextOverflow) || status == Some(500);
+        let is_policy = is_worded(&POLICY_WORDS)
+            || POLICY_WORDS.iter().chain(&POLICY_CODE_WORDS).any(|it| codes.contains(it));
+        // Local servers refuse with a 500. One that is not JSON is the error page of a proxy.
+        let may_be_repaired = matches!(kind, ModelError | ContextOverflow)
+            || (status == Some(500) && !body.is_string());
         let refusal = (may_be_repaired && !is_policy).then(|| Refusal {
             words: format!("{}\n{searched}", error["param"].as_str().unwrap_or_default()),
             is_overflow: kind == ContextOverflow,
             is_too_large: status == Some(413),
-            blames_request: status.is_none_or(|status| matches!(status, 400 | 413 | 415 | 422)),
+            blames_request: status.map_or(codes.contains("invalid"), |status| {
+                matches!(status, 400 | 413 | 415 | 422)
+            }),
         });
-        Self { retry_after: wait_in(&error, &message), refusal, ..Self::new(kind, message) }
+        Self {
+            retry_after: wait_in(&error, &message),
+            is_policy,
+            refusal,
+            ..Self::new(kind, message)
+        }
     }
 }
 

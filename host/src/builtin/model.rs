@@ -189,6 +189,9 @@ impl<'a> Model<'a> {
             (FailureKind::ContextOverflow, _) => {
                 " (shorten the message, or set the model's true `contextWindow`)".to_owned()
             }
+            (FailureKind::ModelError, _) if fault.is_policy => {
+                " (if an earlier message is the cause, reset the session)".to_owned()
+            }
             (_, Some(wait)) if !wait.is_zero() => format!(" (it asks for a wait of {wait:.0?})"),
             _ => String::new(),
         };

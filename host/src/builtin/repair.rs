@@ -41,18 +41,34 @@ pub(super) enum Repair {
         refused: u64,
     },
     NoCacheMarks,
-    /// With `always`, the reasoning of later replies is dropped too.
+    NoTools,
+    /// With `always`, the reasoning of later replies is dropped too. `preamble` is a hash of the
+    /// system prompt and the tools.
     DropReasoning {
         always: bool,
+        preamble: String,
     },
     DropImages(Images),
+    /// A note replaces each prompt after the latest reply, up to the stored message `through`.
+    DropPrompts {
+        through: u64,
+    },
+    /// A note replaces each tool result after the latest reply.
+    DropResults,
+    /// The stored messages up to `through` are left out.
+    DropHistory {
+        through: u64,
+    },
     /// Tool results are shortened, except in the last `spared` messages.
     CutResults {
         bytes: usize,
         spared: usize,
     },
+    /// A small request was accepted when it was shortened. That says nothing of the window.
+    Shortened,
     /// A request was accepted when it was fitted to this many tokens. A shorter history can help for
-    /// other reasons, so this limits later requests only if it `is_certain` or has happened before.
+    /// other reasons, so this limits later requests only if it `is_certain` or has happened before
+    /// at a similar size.
     Length {
         tokens: u64,
         is_certain: bool,
@@ -83,11 +99,17 @@ impl Repair {
                 format!("without the output limit of {refused} tokens")
             }
             Self::NoCacheMarks => "without marks for the prompt cache".into(),
+            Self::NoTools => "without tools".into(),
+            Self::DropPrompts { .. } => "without the earlier prompts that got no answer".into(),
+            Self::DropResults => "without the newest tool results".into(),
+            Self::DropHistory { .. } => "without older messages".into(),
             Self::DropReasoning { .. } => "without the model's earlier reasoning".into(),
             Self::DropImages(Images::Newest) => "without the newest images".into(),
             Self::DropImages(Images::Older) => "without the images of earlier messages".into(),
             Self::DropImages(Images::All) => "without images".into(),
-            Self::Length { .. } => "with older messages or long tool results shortened".into(),
+            Self::Shortened | Self::Length { .. } => {
+                "with older messages or long tool results shortened".into()
+            }
         })
     }
 }
@@ -117,8 +139,11 @@ pub(super) fn from_data(attempt: &Attempt, data: &Value) -> Vec<Repair> {
 /// A repair ends when the operator gives its model another address, API or window. This is a hash,
 /// because an address may hold a credential.
 fn target(Attempt { endpoint, context_window, .. }: &Attempt) -> String {
-    let facts = json!([endpoint.base_url, endpoint.api, context_window]).to_string();
-    hex::encode(&sha2::Sha256::digest(facts)[..4])
+    short_hash(&json!([endpoint.base_url, endpoint.api, context_window]))
+}
+
+pub(super) fn short_hash(value: &Value) -> String {
+    hex::encode(&sha2::Sha256::digest(value.to_string())[..4])
 }
 
 pub(super) fn optional_fields() -> impl Iterator<Item = &'static str> {

@@ -11,6 +11,7 @@ use super::loops::LoopGuard;
 use super::model::Model;
 use super::recovery;
 use super::steering::Inbox;
+use crate::types::placeholders::EMPTY_RESULT;
 
 /// How many times in a row the model may retry calls that the output limit cut off.
 const MAX_TRUNCATED_ROUNDS: u32 = 2;
@@ -77,9 +78,8 @@ pub(super) async fn run(
 fn result_message((call, result): (&ToolCall, ToolResult)) -> Message {
     let ToolResult { text, is_error, mut media, .. } = result;
     media.retain(|file| file.is_image());
-    // The host's history has the same words for an empty result.
     let is_empty = text.trim().is_empty() && media.is_empty();
-    let text = if is_empty { "(no output)".to_owned() } else { text };
+    let text = if is_empty { EMPTY_RESULT.to_owned() } else { text };
     Message {
         images: media,
         tool_call_id: Some(call.id.clone()),

@@ -22,14 +22,30 @@ const MIN_MESSAGE_BYTES: usize = 256;
 /// The most requests for one summary.
 const MAX_REQUESTS: usize = 3;
 
+/// Why there is no summary.
+#[derive(Debug, Clone)]
+pub(super) enum NoSummary {
+    Empty,
+    /// The provider refused something in the request.
+    Refused(Failure),
+    /// No other request would fare better.
+    Failed(Failure),
+}
+
+impl From<NoSummary> for Failure {
+    fn from(cause: NoSummary) -> Self {
+        match cause {
+            NoSummary::Empty => {
+                Self::new(FailureKind::ModelError, "the model wrote an empty summary")
+            }
+            NoSummary::Refused(failure) | NoSummary::Failed(failure) => failure,
+        }
+    }
+}
+
 /// A summary as a user message. It may quote tool output, so it must not be a system message.
 pub(super) fn as_message(summary: &str) -> Message {
     Message::new(Role::User, format!("{HEADING}{summary}"))
-}
-
-/// The summary in a message that [`as_message`] made.
-pub(super) fn text_of(message: &Message) -> &str {
-    message.text.strip_prefix(HEADING).unwrap_or(&message.text)
 }
 
 /// Summarises `messages` in a request of at most about `limit` tokens.
@@ -42,7 +58,7 @@ pub(super) async fn write(
     messages: &[&Message],
     instructions: &str,
     limit: u64,
-) -> Result<String, Failure> {
+) -> Result<String, NoSummary> {
     model.report_progress("summarising older messages".to_owned());
     let max_tokens = (model.attempt.context_window.min(2 * limit) / 8).clamp(64, 8192);
     let mut room =
@@ -69,14 +85,15 @@ pub(super) async fn write(
         requests += 1;
         match model.ask(&request, false).await {
             Ok(answer) => break answer.text,
-            Err(NoAnswer { failure, refusal: Some(refusal) }) if requests < MAX_REQUESTS => {
+            Err(NoAnswer { failure, refusal: Some(refusal) }) => {
                 match named_setting(&refusal, &model.target.api.settings(&request)) {
+                    _ if requests == MAX_REQUESTS => return Err(NoSummary::Refused(failure)),
                     Some(change) => adjustments.settings.push(change),
                     None if refusal.is_overflow => room = text_tokens(&conversation) / 4,
-                    None => return Err(failure),
+                    None => return Err(NoSummary::Refused(failure)),
                 }
             }
-            Err(NoAnswer { failure, .. }) => return Err(failure),
+            Err(NoAnswer { failure, .. }) => return Err(NoSummary::Failed(failure)),
         }
     };
     let summary = match text.trim().strip_prefix("<think>") {
@@ -84,7 +101,7 @@ pub(super) async fn write(
         None => text.trim(),
     };
     if summary.is_empty() {
-        return Err(Failure::new(FailureKind::ModelError, "the model wrote an empty summary"));
+        return Err(NoSummary::Empty);
     }
     Ok(cut_middle(summary, max_tokens as usize * 4).into_owned())
 }

@@ -77,6 +77,22 @@ fn errors_are_typed_by_code_and_status() {
 }
 
 #[test]
+fn only_an_error_about_the_request_starts_a_search_for_repairs() {
+    let blames = |fault: Fault| fault.refusal.map(|refusal| refusal.blames_request);
+    for (error, expected) in [
+        (json!({"code": 400, "message": "No."}), Some(true)),
+        (json!({"type": "invalid_request_error", "message": "No."}), Some(true)),
+        (json!({"message": "The upstream went away."}), Some(false)),
+        (json!({"code": 403, "message": "The context length is not for you."}), None),
+        (json!({"code": "cyber_policy", "message": "No."}), None),
+    ] {
+        assert_eq!(blames(Fault::streamed(&json!({"error": error}))), expected, "{error}");
+    }
+    let page = "<html><img class=image>Internal error</html>";
+    assert_eq!(blames(Fault::refused(500, &HeaderMap::new(), page)), None);
+}
+
+#[test]
 fn a_wait_is_read_from_the_body_and_from_a_stream() {
     let message = |text: &str| json!({"message": text});
     for (error, millis) in [

@@ -112,10 +112,13 @@ impl<S: Sink> Recorder<S> {
         self.stream(self.secrets.scrub(text).into_owned(), |text| TurnEvent::Progress { text });
     }
 
-    /// The state may repeat the message, so it is masked as the message is.
+    /// The state may repeat the message, so it is masked as the message is. A key that is split
+    /// between two of its texts cannot be masked, and then the state is not stored.
     pub(super) fn provider_state(&mut self, mut state: Value) {
         self.secrets.scrub_json(&mut state);
-        self.draft.provider_state = Some(state);
+        let mut joined = String::new();
+        join_texts(&state, &mut joined);
+        self.draft.provider_state = (self.secrets.scrub(&joined) == joined).then_some(state);
     }
 
     pub(super) fn compaction(
@@ -278,5 +281,17 @@ impl<S: Sink> Recorder<S> {
         if !text.is_empty() {
             self.sink.stream(event(text));
         }
+    }
+}
+
+/// Appends every string under the key `text`, in order.
+fn join_texts(value: &Value, joined: &mut String) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| join_texts(item, joined)),
+        Value::Object(members) => {
+            joined.push_str(value["text"].as_str().unwrap_or_default());
+            members.values().for_each(|member| join_texts(member, joined));
+        }
+        _ => {}
     }
 }

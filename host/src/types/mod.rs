@@ -10,6 +10,7 @@ mod event;
 pub(crate) mod json;
 pub(crate) mod json_schema;
 mod media_file;
+pub(crate) mod placeholders;
 mod quirk;
 pub mod records;
 pub(crate) mod registry;

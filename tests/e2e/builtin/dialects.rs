@@ -31,7 +31,8 @@ fn cache_writes_and_reasoning_tokens_are_counted_in_every_dialect() {
 
 #[test]
 fn reasoning_is_shown_once_whatever_its_shape() {
-    for vendor in VENDORS {
+    // Gemini does not show its reasoning.
+    for vendor in VENDORS.into_iter().filter(|(.., vendor)| *vendor != Vendor::Gemini) {
         let rig = vendor_rig(vendor);
         rig.server.add([Reply::text("Done.").reasoning("Pon").reasoning("der")]);
         let events =

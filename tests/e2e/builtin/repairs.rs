@@ -73,7 +73,7 @@ fn a_refusal_that_nothing_repairs_ends_after_a_bounded_search_and_keeps_no_repai
         fill(&rig);
         assert!(rig.say_with("doomed", &THINKING).fails_with("model_error").contains(OPAQUE));
         let tries = rig.server.refusals().len();
-        assert!((5..=20).contains(&tries), "{tries} on {api:?}");
+        assert!((5..=22).contains(&tries), "{tries} on {api:?}");
 
         // Requests for a summary were accepted, and got no reply from the script.
         rig.server.add([Reply::text("Done.")]);
@@ -95,6 +95,7 @@ fn a_key_a_bill_a_rate_or_a_policy_is_never_repaired() {
             json!({"code": "content_filter", "message": "The image was filtered."}),
             "model_error",
         ),
+        (400, json!({"code": "data_inspection_failed", "message": "No."}), "model_error"),
         (400, json!({"message": "Your prompt may violate our usage policy."}), "model_error"),
     ] {
         let rig = refusing(Api::Chat, |_| false);
@@ -283,6 +284,90 @@ fn a_result_that_overflows_is_cut_in_later_turns_too() {
     rig.server.add([read("long.txt")]);
     assert!(rig.repaired(Reply::text("Done."), &[]).0.contains("shortened"));
     assert!(rig.last().mentions("truncated"));
+    rig.has_settled(&[]);
+}
+
+#[test]
+fn a_prompt_that_is_always_refused_costs_only_its_own_turn() {
+    for api in Api::ALL {
+        let rig = refusing(api, |request| request.mentions("doomed"));
+        fill(&rig);
+        rig.say_with("doomed", &THINKING).fails_with("model_error");
+        let (note, _) = rig.repaired(Reply::text("Done."), &THINKING);
+        assert!(note.ends_with("it without the earlier prompts that got no answer"), "{note}");
+        assert_eq!(contents(&rig.last()), [true; 3]);
+        rig.has_settled(&THINKING);
+    }
+}
+
+#[test]
+fn a_result_that_is_always_refused_is_left_out() {
+    let rig = refusing(Api::Messages, |request| request.mentions("beta"));
+    rig.server.add([read("a.txt"), read("b.txt")]);
+    let (note, _) = rig.repaired(Reply::text("Done."), &[]);
+    assert!(note.ends_with("it without the newest tool results"), "{note}");
+    assert!(rig.last().mentions("alpha"));
+    rig.has_settled(&[]);
+}
+
+#[test]
+fn an_old_message_that_is_refused_later_is_left_out_and_teaches_no_limit() {
+    for words in [1, 4000] {
+        let rig = refusing(Api::Chat, |it| it.body["model"] == "m" && it.mentions("doomed"));
+        rig.server.add([Reply::text("Noted.")]);
+        rig.say_with(&"doomed ".repeat(words), &["--model", "acme/other"]).ok();
+        let (note, _) = rig.repaired(Reply::text("Done."), &[]);
+        assert!(note.ends_with("it without older messages"), "{note}");
+        rig.has_settled(&[]);
+        rig.server.add([Reply::text("Noted.")]);
+        rig.say(&"long ".repeat(8000)).ok();
+        rig.has_settled(&[]);
+    }
+}
+
+#[test]
+fn a_summary_that_failed_is_asked_for_again_in_a_later_turn() {
+    let rig =
+        refusing(Api::Chat, |it| it.body["model"] == "m" && it.body.to_string().len() > 14_000);
+    rig.server.add([Reply::text("Noted.")]);
+    rig.say_with(&"old ".repeat(4000), &["--model", "acme/large"]).ok();
+    for (summary, is_sent) in [(" ", false), ("THE GIST", true)] {
+        rig.server.add([Reply::text(summary)]);
+        assert!(rig.repaired(Reply::text("Done."), &[]).0.contains("shortened"));
+        assert_eq!(rig.last().mentions("THE GIST"), is_sent);
+    }
+}
+
+#[test]
+fn an_overflow_that_quotes_the_output_limit_does_not_cost_the_limit() {
+    let rig = narrow(Api::Messages, "input length and `max_tokens` exceed context limit");
+    for n in 0..8 {
+        rig.say(&format!("topic-{n} {}", "word ".repeat(500))).ok();
+    }
+    assert!(rig.last().mentions("THE GIST"));
+    assert_eq!(rig.last().body["max_tokens"], 8192);
+}
+
+#[test]
+fn a_model_that_says_it_has_no_tools_is_offered_none() {
+    let server = ModelServer::start([])
+        .refusing("tiny does not support tools", |it| it.body.get("tools").is_some());
+    let rig = Rig::on(Api::Chat, server.expecting(Rule::Custom));
+    assert_eq!(
+        rig.repaired(Reply::text("Done."), &[]),
+        ("acme/m refused a request, and accepted it without tools".to_owned(), 1)
+    );
+    rig.has_settled(&[]);
+}
+
+#[test]
+fn a_field_of_a_reply_that_the_server_does_not_take_back_is_left_out() {
+    let rig = refusing(Api::Messages, |request| request.mentions("novelty"));
+    let block = json!({"type": "text", "text": "Hello.", "novelty": 1});
+    rig.server.add([Reply::default().block(block)]);
+    rig.say("hi").ok();
+    assert!(rig.repaired(Reply::text("Done."), &[]).1 > 0);
+    assert!(rig.last().mentions("Hello."));
     rig.has_settled(&[]);
 }
 

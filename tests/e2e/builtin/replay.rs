@@ -184,6 +184,26 @@ fn a_key_that_the_model_repeats_is_not_stored_with_its_reply() {
     }
 }
 
+#[test]
+fn a_key_that_is_split_between_two_blocks_is_not_stored() {
+    let rig = Rig::new(Api::Messages, [Reply::text("It is made-up-mo").and_text("del-key.")]);
+    let text = rig.say("go").text();
+    assert_eq!(rig.room.stores("made-up-mo"), text.contains("made-up-mo"), "{text}");
+    assert!(!rig.room.stores("made-up-model-key"));
+}
+
+#[test]
+fn reasoning_is_still_sent_back_after_two_changes_of_tools() {
+    let mut rig = vendor_rig(VENDORS[3]);
+    rig.server.expect(Rule::Binding);
+    for denied in ["exec", "write", "edit"] {
+        rig = rig.with_section("tools", json!({"deny": [denied]}));
+        rig.repaired(Reply::text("Done.").reasoning(denied), &[]);
+    }
+    rig.has_settled(&[]);
+    assert!(rig.last().mentions(Reply::SIGNATURE));
+}
+
 /// One request's answer, which is followed by another request of the same turn.
 fn any_round() -> impl Strategy<Value = Reply> {
     let arguments = select(vec![

@@ -116,6 +116,13 @@ pub(super) fn of_type<'a>(parts: &'a mut [Value], kind: &str) -> Vec<&'a mut Val
     parts.iter_mut().filter(|part| part["type"] == kind).collect()
 }
 
+/// Removes the other fields of an object.
+pub(super) fn keep_fields(object: &mut Value, names: &[&str]) {
+    if let Value::Object(members) = object {
+        members.retain(|name, _| names.contains(&name.as_str()));
+    }
+}
+
 /// The name and the arguments of another model's call, in a form that every API accepts.
 pub(super) fn valid_call(call: &ToolCall) -> (String, Value) {
     let args = match &call.args {

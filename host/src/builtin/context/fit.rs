@@ -8,7 +8,7 @@ use tackroom_plugin_api::{Event, Failure, Message, Role};
 use super::{Context, tokens};
 use crate::builtin::model::Model;
 use crate::builtin::repair::Repair;
-use crate::builtin::summary::{self, cut_middle};
+use crate::builtin::summary::{self, NoSummary, cut_middle};
 
 /// No tool result is shortened below this size.
 const MIN_RESULT_BYTES: usize = 256;
@@ -16,16 +16,17 @@ const MIN_RESULT_BYTES: usize = 256;
 const DEFAULT_REPLY_TOKENS: u64 = 16_384;
 /// A refusal never limits later conversations to fewer tokens than this.
 const MIN_LEARNED_ROOM: u64 = 1024;
-const DROPPED_NOTICE: &str = "[Older messages were left out to fit the context window.]";
+const DROPPED_NOTICE: &str = "[Older messages were left out.]";
 
 /// What shrinking did to a context.
 #[derive(Debug, Clone, Default)]
 pub(in crate::builtin) struct Shrunk {
-    /// What now stands for the stored messages up to `through`.
+    /// What now stands for the stored messages up to `through`. If they were removed without a
+    /// summary, the next turn gets them again.
     pub summary: Option<String>,
     pub through: u64,
     /// Why messages were left out without a summary.
-    pub summary_failure: Option<Failure>,
+    pub summary_failure: Option<NoSummary>,
     /// Whether earlier rounds of the running turn were removed.
     pub has_replaced_rounds: bool,
     /// The repairs that would shorten the same tool results again.
@@ -46,15 +47,13 @@ impl Context<'_> {
         let older = size - turn - self.reclaimable(0..self.prompt_index);
         let needed = turn - self.reclaimable(self.prompt_index..self.messages.len());
         let shrunk = self.shrink(model, room, older + turn.min(room / 2).max(needed) > room).await;
-        if let Some(failure) = &shrunk.summary_failure {
+        if let Some(failure) = shrunk.summary_failure.clone().map(Failure::from) {
             model.report_progress(format!(
                 "left older messages out, for want of a summary: {failure}"
             ));
         }
-        if shrunk.summary.is_some() || shrunk.has_replaced_rounds {
-            // Without a real summary, the next turn gets these messages again.
-            let summary = shrunk.summary.filter(|_| shrunk.summary_failure.is_none());
-            model.turn.emit(Event::Compaction { summary, through: shrunk.through });
+        if shrunk.through > 0 || shrunk.has_replaced_rounds {
+            model.turn.emit(Event::Compaction { summary: shrunk.summary, through: shrunk.through });
         }
     }
 
@@ -82,6 +81,7 @@ impl Context<'_> {
         compact: bool,
     ) -> Shrunk {
         let mut shrunk = Shrunk::default();
+        self.is_shrunk = true;
         if compact {
             self.compact_history(model, room, &mut shrunk).await;
         }
@@ -115,28 +115,35 @@ impl Context<'_> {
         if end > 0 {
             let first_kept = self.messages[end].id;
             shrunk.through = first_kept.checked_sub(1).unwrap_or(self.attempt.history_cursor);
-            shrunk.summary = Some(self.replace(model, 0..end, room, shrunk).await);
+            shrunk.summary = self.replace(model, 0..end, room, shrunk).await;
             self.prompt_index -= end;
         }
     }
 
-    /// Removes messages, and returns the summary that stands for them from now on.
+    /// Removes messages, and returns the summary that stands for them, if one was written.
     async fn replace(
         &mut self,
         model: &Model<'_>,
         range: Range<usize>,
         room: u64,
         shrunk: &mut Shrunk,
-    ) -> String {
+    ) -> Option<String> {
         let limit = self.budget().min(self.fixed_tokens + room);
         let written = self.summarise(model, range.clone(), "", limit).await;
         self.messages.drain(range);
-        let text = written.unwrap_or_else(|failure| {
-            shrunk.summary_failure = Some(failure);
-            self.summary.as_ref().map_or(DROPPED_NOTICE, summary::text_of).to_owned()
-        });
-        self.summary = Some(summary::as_message(&text));
-        text
+        match &written {
+            Ok(text) => self.summary = Some(summary::as_message(text)),
+            Err(cause) => {
+                shrunk.summary_failure = Some(cause.clone());
+                self.note_gap();
+            }
+        }
+        written.ok()
+    }
+
+    /// Tells the model that messages are missing, unless a summary says that already.
+    pub(super) fn note_gap(&mut self) {
+        self.summary.get_or_insert_with(|| summary::as_message(DROPPED_NOTICE));
     }
 
     async fn summarise(
@@ -145,7 +152,7 @@ impl Context<'_> {
         range: Range<usize>,
         instructions: &str,
         limit: u64,
-    ) -> Result<String, Failure> {
+    ) -> Result<String, NoSummary> {
         let messages: Vec<_> = self.summary.iter().chain(&self.messages[range]).collect();
         summary::write(model, self.adjustments.clone(), &messages, instructions, limit).await
     }

@@ -17,6 +17,7 @@ use super::images::ImageFitter;
 use super::model::Model;
 use super::summary;
 use crate::types::Quirk;
+use crate::types::placeholders::IMAGE_NOT_TAKEN;
 
 #[derive(Clone)]
 pub(super) struct Context<'a> {
@@ -36,6 +37,8 @@ pub(super) struct Context<'a> {
     messages: Vec<Message>,
     /// The index of this turn's prompt in `messages`.
     prompt_index: usize,
+    /// Whether this turn has changed earlier messages to make them fit.
+    is_shrunk: bool,
     call_ids: HashSet<String>,
 }
 
@@ -69,6 +72,7 @@ impl<'a> Context<'a> {
             estimate_percent: 110,
             summary: history.summary.as_deref().map(summary::as_message),
             prompt_index: history.messages.len(),
+            is_shrunk: false,
             call_ids: calls.map(|call| call.id.clone()).collect(),
             messages: history.messages,
         };
@@ -107,7 +111,7 @@ impl<'a> Context<'a> {
             adjustments: &self.adjustments,
             system: &self.system,
             messages: self.summary.iter().chain(&self.messages).collect(),
-            tools: &self.attempt.tools,
+            tools: if self.repaired.omits_tools { &[] } else { &self.attempt.tools },
             thinking: self.attempt.thinking,
             sampling: &self.attempt.sampling,
             input_tokens: (self.fixed_tokens + self.size()) * self.estimate_percent / 100,
@@ -142,8 +146,7 @@ async fn fit_images(message: &mut Message, fitter: Option<&ImageFitter>) {
         message.images = fitted.into_iter().flatten().collect();
     }
     if message.images.len() < count {
-        // The host's history has the same words for a model that takes no images.
-        message.text.push_str("\n[An image was left out, because this model cannot take it.]");
+        message.text.push_str(IMAGE_NOT_TAKEN);
     }
 }
 

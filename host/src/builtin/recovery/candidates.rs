@@ -14,6 +14,7 @@ use crate::types::Quirk;
 
 const LEVEL_FIELDS: [&str; 3] = ["reasoning_effort", "reasoning.effort", "output_config.effort"];
 const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+const MODEST_OUTPUT_LIMIT: u64 = 8192;
 /// The levels that many models lack, each with the nearest that most have.
 const NEARER_LEVELS: [(&str, &str); 2] = [("xhigh", "high"), ("minimal", "low")];
 
@@ -27,6 +28,7 @@ pub(super) enum Topic {
     OutputLimit,
     CacheMarks,
     Images,
+    Tools,
     Length,
 }
 
@@ -71,6 +73,7 @@ impl<'a> Candidates<'a> {
             (Topic::OutputLimit, is_about_limit),
             (Topic::CacheMarks, refusal.mentions(&["cache_control"])),
             (Topic::Images, refusal.is_too_large || refusal.mentions(&["image", "multimodal"])),
+            (Topic::Tools, refusal.mentions(&["support tool", "support function call"])),
             (Topic::Length, refusal.is_overflow),
         ];
         // A complaint about a `thinking` block is none about the setting of that name.
@@ -101,6 +104,12 @@ impl<'a> Candidates<'a> {
             .concat()
     }
 
+    /// What is left to try for a message that the provider refuses however short the rest is.
+    pub(super) fn last_resorts(&self) -> [Vec<Repair>; 2] {
+        let through = self.context.request().attempt.history_cursor;
+        [vec![Repair::DropResults], vec![Repair::DropHistory { through }]]
+    }
+
     fn for_topic(&self, topic: Topic, refusal: &Refusal) -> Vec<Vec<Repair>> {
         let quirk = |quirk| vec![Repair::Quirk(quirk)];
         match topic {
@@ -114,12 +123,18 @@ impl<'a> Candidates<'a> {
                 vec![self.nearer_level(), self.omit(&THINKING_FIELDS), self.no_effort()]
             }
             Topic::Field(field) => vec![self.omit(&[field])],
-            Topic::OutputLimit if refusal.is_overflow => self.lower_output_limits(),
+            // Room for the reply is given up only if there is plenty of it.
+            Topic::OutputLimit if refusal.is_overflow => {
+                let has_plenty = self.context.api != Api::Messages
+                    || self.output_limit() > Some(MODEST_OUTPUT_LIMIT);
+                self.lower_output_limits().into_iter().take(has_plenty.into()).collect()
+            }
             Topic::OutputLimit => {
                 [vec![quirk(Quirk::MaxCompletionTokens)], self.lower_output_limits()].concat()
             }
             Topic::CacheMarks => vec![vec![Repair::NoCacheMarks]],
             Topic::Images => self.drop_images(),
+            Topic::Tools => vec![vec![Repair::NoTools]],
             Topic::Length => Vec::new(),
         }
     }
@@ -133,7 +148,7 @@ impl<'a> Candidates<'a> {
         ladder.extend(self.lower_output_limits());
         ladder.extend([self.omit(&THINKING_FIELDS), self.no_effort(), self.drop_reasoning()]);
         ladder.extend(self.drop_images());
-        ladder.extend([self.plainest_form(), self.everything()]);
+        ladder.extend([self.drop_prompts(), self.plainest_form(), self.everything()]);
         ladder
     }
 
@@ -180,17 +195,24 @@ impl<'a> Candidates<'a> {
     fn lower_output_limits(&self) -> Vec<Vec<Repair>> {
         let Some(limit) = self.output_limit() else { return Vec::new() };
         let refused = match self.context.api {
-            Api::Messages => [limit, limit.min(8192)].into_iter().filter(|it| *it > 1024).collect(),
+            Api::Messages => [limit, limit.min(MODEST_OUTPUT_LIMIT)]
+                .into_iter()
+                .filter(|it| *it > 1024)
+                .collect(),
             Api::Chat | Api::Responses => vec![limit],
         };
         refused.into_iter().map(|refused| vec![Repair::OutputLimit { refused }]).collect()
     }
 
     fn drop_reasoning(&self) -> Vec<Repair> {
-        let drop = Repair::DropReasoning { always: self.context.refuses_all_reasoning() };
+        let drop = self.context.reasoning_repair();
         // A model that signs its calls wants a placeholder where the signature was.
         let signed = self.context.has_signed_calls().then_some(Repair::Quirk(Quirk::SignedCalls));
         [drop].into_iter().chain(signed).collect()
+    }
+
+    fn drop_prompts(&self) -> Vec<Repair> {
+        vec![Repair::DropPrompts { through: self.context.request().attempt.history_cursor }]
     }
 
     fn drop_images(&self) -> Vec<Vec<Repair>> {

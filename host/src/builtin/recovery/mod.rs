@@ -5,7 +5,7 @@ mod candidates;
 use std::collections::HashSet;
 use std::hash::{BuildHasher as _, RandomState};
 
-use tackroom_plugin_api::{self as sdk, Event, Failure, FailureKind};
+use tackroom_plugin_api::{self as sdk, Event, Failure};
 
 use self::candidates::{Candidate, Candidates, Topic};
 use super::api::Answer;
@@ -13,6 +13,7 @@ use super::context::{Context, Shrunk};
 use super::fault::Refusal;
 use super::model::{Model, NoAnswer};
 use super::repair::{Repair, note, to_data};
+use super::summary::NoSummary;
 
 /// The most changed requests for one refusal, apart from those that shorten the conversation.
 const MAX_TRIES: usize = 16;
@@ -20,6 +21,8 @@ const MAX_TRIES: usize = 16;
 const LENGTH_DIVISORS: [u64; 4] = [2, 4, 16, 64];
 /// Shortening a conversation of fewer tokens is not tried, unless the provider asks for it.
 const MIN_SHORTENED_TOKENS: u64 = 256;
+/// No model refuses a request of fewer tokens for its length without saying so.
+const MIN_WINDOW_TOKENS: u64 = 2048;
 
 /// Gets one round's reply. If that takes a repair, `context` keeps it and the host is told.
 pub(super) async fn ask<'a>(
@@ -121,19 +124,29 @@ impl<'a> Search<'_, 'a> {
                 match self.send(&trial).await? {
                     Tried::Accepted(answer) => return Ok((trial, answer)),
                     // The provider no longer complains of this, so the request has a second fault.
-                    Tried::Refused(failure, refusal) if is_mended(topic, &trial, &refusal) => {
+                    Tried::Refused(failure, refusal) if self.is_mended(topic, &refusal) => {
                         (self.base, self.failure, self.refusal) = (trial, failure, refusal);
                         continue 'refusal;
                     }
                     Tried::Refused(..) => {}
                 }
             }
-            return self.shorten().await;
+            return match self.shorten().await? {
+                Some(accepted) => Ok(accepted),
+                None => self.drop_messages().await,
+            };
         }
     }
 
-    /// The last resort: tries shorter and shorter conversations.
-    async fn shorten(&mut self) -> Result<(Trial<'a>, Answer), Failure> {
+    /// Whether a new refusal no longer has the topic that a repair was tried for.
+    fn is_mended(&self, topic: Option<Topic>, refusal: &Refusal) -> bool {
+        let topics = Candidates::new(&self.base.context).topics(refusal);
+        let still_overflows = self.refusal.is_overflow && refusal.is_overflow;
+        topic.is_some_and(|topic| !topics.contains(&topic)) && !still_overflows
+    }
+
+    /// Tries shorter and shorter conversations.
+    async fn shorten(&mut self) -> Result<Option<(Trial<'a>, Answer)>, Failure> {
         let Refusal { is_overflow, blames_request, .. } = self.refusal;
         let size = self.base.context.size();
         let mut rooms = Vec::from(LENGTH_DIVISORS.map(|divisor| size / divisor));
@@ -149,18 +162,42 @@ impl<'a> Search<'_, 'a> {
         for (room, others) in steps {
             let mut trial = self.base.with(others)?;
             trial.shrunk = trial.context.shrink(self.model, room, true).await;
-            match trial.shrunk.summary_failure.take() {
-                Some(failure) if !is_refusal(&failure) => return Err(failure),
-                // A smaller request for a summary may still be accepted.
-                Some(_) if Some(&room) != rooms.last() => continue,
-                _ if !self.is_new(&trial)? => continue,
-                _ => {}
+            let through = trial.shrunk.through;
+            let cause = match trial.shrunk.summary_failure.take() {
+                Some(NoSummary::Failed(failure)) => return Err(failure),
+                // If the rest is accepted at this size, the provider refuses what these messages say.
+                Some(NoSummary::Refused(_)) if through > 0 && !is_overflow => {
+                    Repair::DropHistory { through }
+                }
+                _ if is_overflow
+                    || self.base.context.request().input_tokens >= MIN_WINDOW_TOKENS =>
+                {
+                    trial.context.length_repair(room, is_overflow)
+                }
+                _ => Repair::Shortened,
+            };
+            if !self.is_new(&trial)? {
+                continue;
             }
-            let length = trial.context.length_repair(room, is_overflow);
-            trial.context.apply(&length);
-            trial.repairs.extend(trial.shrunk.cuts.drain(..).chain([length]));
+            trial.context.apply(&cause);
+            trial.repairs.extend(trial.shrunk.cuts.drain(..).chain([cause]));
             if let Tried::Accepted(answer) = self.send(&trial).await? {
-                return Ok((trial, answer));
+                return Ok(Some((trial, answer)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The last resort: tries the request without whole messages.
+    async fn drop_messages(&mut self) -> Result<(Trial<'a>, Answer), Failure> {
+        if self.refusal.blames_request && !self.refusal.is_overflow {
+            for repairs in Candidates::new(&self.base.context).last_resorts() {
+                let trial = self.base.with(repairs)?;
+                if self.is_new(&trial)?
+                    && let Tried::Accepted(answer) = self.send(&trial).await?
+                {
+                    return Ok((trial, answer));
+                }
             }
         }
         Err(self.failure.clone())
@@ -181,12 +218,4 @@ impl<'a> Search<'_, 'a> {
             Err(NoAnswer { failure, refusal: None }) => Err(failure),
         }
     }
-}
-
-fn is_mended(topic: Option<Topic>, trial: &Trial<'_>, refusal: &Refusal) -> bool {
-    topic.is_some_and(|topic| !Candidates::new(&trial.context).topics(refusal).contains(&topic))
-}
-
-fn is_refusal(failure: &Failure) -> bool {
-    matches!(failure.kind, FailureKind::ModelError | FailureKind::ContextOverflow)
 }

@@ -3,6 +3,7 @@
 use tackroom_plugin_api::{Message, ModelApi, TranscriptPolicy};
 
 use super::{Plan, fit_name, is_name_char};
+use crate::types::placeholders::IMAGE_NOT_TAKEN;
 
 impl Plan {
     /// How history is cleaned for this model.
@@ -40,9 +41,7 @@ impl Plan {
             message.tool_call_id.as_mut().map(fit_id);
             message.tool_name.as_mut().map(fit_tool);
             if !policy.keep_images && !std::mem::take(&mut message.images).is_empty() {
-                message
-                    .text
-                    .push_str("\n[An image was left out, because this model cannot take it.]");
+                message.text.push_str(IMAGE_NOT_TAKEN);
             }
         }
     }

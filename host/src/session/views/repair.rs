@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use tackroom_plugin_api::{Message, Role, ToolCall};
 
+use crate::types::placeholders::EMPTY_RESULT;
+
 const UNKNOWN_OUTCOME: &str = "No result was recorded for this call, so its outcome is unknown. \
                                It may have run; check before you repeat it.";
-const NO_OUTPUT: &str = "(no output)";
 
 /// Gives a history in which every call has a unique id and exactly one result straight after its
 /// message, no result lacks its call, and no message is empty.
@@ -100,7 +101,7 @@ fn answer(call: &ToolCall, result: Option<Message>) -> Message {
         .unwrap_or_else(|| Message { is_error: true, ..Message::new(Role::Tool, UNKNOWN_OUTCOME) });
     result.tool_calls.clear();
     if is_empty(&result) {
-        result.text = NO_OUTPUT.into();
+        result.text = EMPTY_RESULT.into();
     }
     result.tool_call_id = Some(call.id.clone());
     result.tool_name.get_or_insert_with(|| call.name.clone());

@@ -11,7 +11,7 @@ use tackroom_plugin_api::{Message, Role, ThinkingLevel};
 
 pub(super) use self::stream::Stream;
 use super::conversation::{Conversation, short_id};
-use super::replay::{Format, valid_call};
+use super::replay::{Format, keep_fields, valid_call};
 use super::{Api, Request, cache_mark};
 use crate::types::Quirk;
 
@@ -105,9 +105,9 @@ pub(super) fn encode(
         }
         if !text.is_empty() {
             parts.insert(0, json!({"type": "text", "text": text}));
-        }
-        if let (Some(part), Some(mark), true) = (parts.first_mut(), &mark, is_marked) {
-            part["cache_control"] = mark.clone();
+            if let Some(mark) = mark.clone().filter(|_| is_marked) {
+                parts[0]["cache_control"] = mark;
+            }
         }
         Content::Parts(parts)
     };
@@ -189,13 +189,8 @@ fn compose(message: &Message) -> Vec<Value> {
 }
 
 fn remove_reasoning(reply: &mut Value) {
-    let keep = |object: &mut Value, names: [&str; 3]| {
-        if let Value::Object(members) = object {
-            members.retain(|name, _| names.contains(&name.as_str()));
-        }
-    };
-    keep(reply, ["role", "content", "tool_calls"]);
-    calls(reply).for_each(|call| keep(call, ["id", "type", "function"]));
+    keep_fields(reply, &["role", "content", "tool_calls"]);
+    calls(reply).for_each(|call| keep_fields(call, &["id", "type", "function"]));
     if let Some(parts) = reply["content"].as_array() {
         let text: String = parts.iter().filter_map(|part| part["text"].as_str()).collect();
         reply["content"] = Some(text).filter(|text| !text.is_empty()).into();

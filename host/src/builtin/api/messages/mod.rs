@@ -12,7 +12,7 @@ use tackroom_plugin_api::{Message, Role, ThinkingLevel};
 pub(super) use self::stream::Block;
 pub(super) use self::stream::Stream;
 use super::conversation::Conversation;
-use super::replay::{Format, of_type, valid_call};
+use super::replay::{Format, keep_fields, of_type, valid_call};
 use super::{Api, Request, cache_mark};
 
 /// The lowest thinking budget that the API accepts.
@@ -25,7 +25,7 @@ pub(super) const FORMAT: Format = Format {
     call_fields: ["/id", "/name", "/input"],
     calls: |parts| of_type(parts, "tool_use"),
     compose,
-    remove_reasoning: |parts| parts.retain(|it| it["type"] == "text" || it["type"] == "tool_use"),
+    remove_reasoning,
     reasoning_key: "messages",
     add_reasoning: |parts, stored| {
         parts.splice(..0, stored.as_array().into_iter().flatten().cloned());
@@ -194,4 +194,11 @@ fn compose(message: &Message) -> Vec<Value> {
         json!({"type": "tool_use", "id": call.id, "name": name, "input": input})
     });
     text.map(|text| json!({"type": "text", "text": text})).into_iter().chain(calls).collect()
+}
+
+fn remove_reasoning(blocks: &mut Vec<Value>) {
+    blocks.retain(|block| block["type"] == "text" || block["type"] == "tool_use");
+    for block in blocks {
+        keep_fields(block, &["type", "text", "id", "name", "input"]);
+    }
 }

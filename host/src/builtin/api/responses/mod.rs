@@ -14,7 +14,7 @@ use tackroom_plugin_api::{Message, Role, ThinkingLevel};
 pub(super) use self::stream::Item;
 pub(super) use self::stream::Stream;
 use super::conversation::Conversation;
-use super::replay::{Format, of_type, valid_call};
+use super::replay::{Format, keep_fields, of_type, valid_call};
 use super::{Api, Request};
 
 /// The lowest output limit that the API accepts.
@@ -152,20 +152,17 @@ fn compose(message: &Message) -> Vec<Value> {
 
 /// The API links a reasoning item to the items after it by their ids, so those ids go with it.
 fn remove_reasoning(items: &mut Vec<Value>) {
-    let count = items.len();
     items.retain(|item| item["type"] == "message" || item["type"] == "function_call");
-    if items.len() < count {
-        items.iter_mut().for_each(remove_id);
-    }
+    items.iter_mut().for_each(remove_id);
 }
 
+/// Without its id, an item may have only the fields of an input, and plain text.
 fn remove_id(item: &mut Value) {
-    let Value::Object(members) = item else { return };
-    members.retain(|name, _| name != "id" && name != "status");
-    if let Some(Value::Array(parts)) = members.get("content") {
+    keep_fields(item, &["type", "role", "content", "phase", "call_id", "name", "arguments"]);
+    if let Some(parts) = item["content"].as_array() {
         let texts =
             parts.iter().filter_map(|part| part["text"].as_str().or(part["refusal"].as_str()));
-        members["content"] = texts.collect::<String>().into();
+        item["content"] = texts.collect::<String>().into();
     }
 }
 

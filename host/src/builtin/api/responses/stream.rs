@@ -237,7 +237,9 @@ impl Decoder for Stream {
         // It also refuses reasoning that no item follows.
         while answer.parts.pop_if(|item| item["type"] == "reasoning").is_some() {}
         if lacks_reasoning {
-            answer.parts.iter_mut().filter(|item| item["type"] != "reasoning").for_each(remove_id);
+            let is_linked =
+                |item: &&mut Value| item["type"] == "message" || item["type"] == "function_call";
+            answer.parts.iter_mut().filter(is_linked).for_each(remove_id);
         }
     }
 }
