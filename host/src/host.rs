@@ -39,6 +39,7 @@ pub struct Host(Arc<Shared>);
 struct Shared {
     runners: Arc<Runners>,
     reloader: Reloader,
+    recent_models: tokio::sync::Mutex<Option<admin::RecentModels>>,
 }
 
 /// Collects what a [`Host`] is made from.
@@ -168,7 +169,11 @@ impl HostBuilder {
         let options =
             HostOptions { home, config, plugin_dirs, linked, placement, own, secrets, limits };
         let runners = Runners::new(store, CurrentSetup::new(options.first()?), self.queue_limits);
-        Ok(Host(Arc::new(Shared { runners, reloader: Reloader::new(options) })))
+        Ok(Host(Arc::new(Shared {
+            runners,
+            reloader: Reloader::new(options),
+            recent_models: Default::default(),
+        })))
     }
 
     /// Keeps sessions in this store, and not in the home.

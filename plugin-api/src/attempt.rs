@@ -53,7 +53,7 @@ pub struct Attempt {
     pub can_think: bool,
     /// The model's context window in tokens.
     pub context_window: u64,
-    /// The most tokens that one reply can have, where that is known.
+    /// The most tokens that one reply may have. It is absent if the runtime's own limit applies.
     pub max_tokens: Option<u64>,
     /// The caller's sampling settings.
     pub sampling: Sampling,

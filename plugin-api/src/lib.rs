@@ -72,6 +72,8 @@ mod plan;
 mod plugin;
 #[cfg(feature = "process")]
 pub mod process;
+#[cfg(feature = "retry")]
+pub mod retry;
 pub mod testing;
 pub mod tokens;
 mod tool;

@@ -1,5 +1,6 @@
 //! Providers, models and the settings that travel with them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -99,6 +100,23 @@ impl ThinkingLevel {
     /// For hosts: every level, from the least thinking to the most.
     pub const ALL: [Self; 6] =
         [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh];
+
+    /// The offered level that is nearest to this one, or the higher of two that are as near. Only
+    /// `Off` can become `Off`. With none on offer, the level stays as it is.
+    ///
+    /// ```
+    /// use tackroom_plugin_api::ThinkingLevel::*;
+    ///
+    /// assert_eq!(Medium.nearest(&[Low, High]), High);
+    /// assert_eq!(Minimal.nearest(&[Off, Medium]), Medium);
+    /// assert_eq!(Off.nearest(&[Low, High]), Low);
+    /// assert_eq!(XHigh.nearest(&[]), XHigh);
+    /// ```
+    #[must_use]
+    pub fn nearest(self, offered: &[Self]) -> Self {
+        let allowed = offered.iter().copied().filter(|it| *it == self || *it != Self::Off);
+        allowed.min_by_key(|it| ((*it as u8).abs_diff(self as u8), Reverse(*it))).unwrap_or(self)
+    }
 
     /// The level's name in configuration and JSON.
     pub fn as_str(self) -> &'static str {

@@ -24,6 +24,7 @@ fn json_tokens(value: &Value) -> u64 {
         Value::Object(members) => {
             1 + members.iter().map(|(name, it)| text_tokens(name) + json_tokens(it)).sum::<u64>()
         }
+        Value::Number(number) => text_tokens(&number.to_string()),
         _ => 1,
     }
 }

@@ -46,7 +46,7 @@ parser.add_argument("--drills", action="store_true")
 parser.add_argument("--bad-schemas", action="store_true")
 parser.add_argument("--python-pattern", action="store_true", help="add the tool `patterned`")
 parser.add_argument("--instructions", default="")
-parser.add_argument("--refuse-start", action="store_true", help="answer `initialize` with an error")
+parser.add_argument("--refuse-start", action="store_true", help="refuse `initialize`, then be mute")
 parser.add_argument("--fault", choices=["exit", "hang", "line", "text", "notices", "pages"])
 parser.add_argument("--log", help="a file that gets a line for the start and for each message")
 parser.add_argument("--meet", type=int, default=0, help="wait until the log has this many starts")
@@ -214,6 +214,8 @@ def main() -> None:
         sys.stdout.write("x" * (1 << 20) if options.fault == "line" else "chatter\n")
     for line in sys.stdin:
         message = receive(line)
+        if options.refuse_start and message.get("method") != "initialize":
+            continue
         if "id" in message and "method" in message:
             threading.Thread(target=lambda m: send(**response(m)), args=[message], daemon=True).start()
     log("end")

@@ -328,7 +328,7 @@ fn text_that_a_later_message_or_a_fallback_notice_names_is_withdrawn_once() {
 
 #[test]
 #[ignore = "needs scripts/install-agents"]
-fn claude_code_fits_a_level_that_its_model_lacks() {
+fn a_model_gets_no_level_that_it_lacks() {
     let rig = Rig::new(vec![Reply::text("Yes."); 3]);
     let sent = |model: &str, level| {
         rig.run("Go", &["--model", &format!("anthropic/{model}"), "--thinking", level]).ok();

@@ -112,8 +112,47 @@ fn a_key_helper_is_no_argument_and_is_not_taken_from_the_workspace() {
     let inside = rig.room.workspace.join("claude");
     write_settings(&inside, settings);
     rig.room.set_env("CLAUDE_CONFIG_DIR", inside.to_str().unwrap());
+    assert!(rig.run("Go", &[]).fails_with("harness_failure").contains("lies in the workspace"));
+    write_settings(&inside, json!({ "theme": "dark" }));
     rig.run("Go", &[]).ok();
-    assert!(!rig.room.read("arguments").unwrap().contains("apiKeyHelper"));
+}
+
+#[test]
+fn a_gateways_address_and_credential_never_meet_those_of_the_operator() {
+    let gateway = json!({
+        "apiKeyHelper": format!("echo {SECRET}"),
+        "env": { "ANTHROPIC_BASE_URL": "http://gateway.example", "ANTHROPIC_API_KEY": SECRET },
+    });
+    let with_header =
+        json!({ "headers": { "x-api-key": "own" }, "agentRuntime": { "id": "claude-cli" } });
+    for rig in [
+        telling().plugin("env/ANTHROPIC_API_KEY", json!("own")),
+        telling().plugin("env/ANTHROPIC_BASE_URL", json!("http://own.example")),
+        telling().plugin("env/ANTHROPIC_BASE_URL", json!("")),
+        telling()
+            .set("models/providers/anthropic", with_header)
+            .set("agents/defaults/model", json!("anthropic/m")),
+    ] {
+        write_settings(&own_folder(&rig), gateway.clone());
+        rig.run("Go", &[]).ok();
+        let told = rig.room.read("env").unwrap() + &rig.room.read("arguments").unwrap();
+        assert!(
+            ![SECRET, "gateway.example", "apiKeyHelper"].iter().any(|it| told.contains(it)),
+            "{told}"
+        );
+    }
+}
+
+#[test]
+fn settings_are_read_as_people_save_them_or_else_fail_the_turn() {
+    let rig = telling();
+    write_settings(&own_folder(&rig), Value::Null);
+    let save = |text: &str| fs::write(own_folder(&rig).join("settings.json"), text).unwrap();
+    save("\u{feff}{\r\n  // Ours\r\n  \"env\": { \"CLAUDE_CODE_USE_BEDROCK\": \"1\", },\r\n}");
+    rig.run("Go", &[]).ok();
+    assert!(rig.room.read("env").unwrap().contains("CLAUDE_CODE_USE_BEDROCK=1"));
+    save("{ \"env\": ");
+    assert!(rig.run("Go", &[]).fails_with("harness_failure").contains("settings.json"));
 }
 
 #[test]

@@ -76,6 +76,17 @@ fn with_nothing_set_nothing_is_offered_and_the_error_shows_the_ways_to_start() {
 }
 
 #[test]
+fn a_key_beside_a_gateways_address_is_not_sent_to_the_vendor_unasked() {
+    let mut room = Room::new();
+    room.set_env("OPENAI_API_KEY", KEY);
+    room.set_env("OPENAI_BASE_URL", no_server());
+    let message = room.tackroom(&["status", "--json"]).fails_with("no_model");
+    assert!(message.contains("OPENAI_BASE_URL is set"), "{message}");
+    room.set_env("OPENAI_BASE_URL", "https://api.openai.com/v1/");
+    assert_eq!(room.tackroom(&["status", "--json"]).ok().json()["model"], "openai/gpt-6.2-sol");
+}
+
+#[test]
 fn a_key_offers_its_providers_current_models_and_a_long_list_is_shown_on_request() {
     let mut room = Room::new();
     room.set_env("ANTHROPIC_API_KEY", KEY);
@@ -119,7 +130,8 @@ fn the_key_of_every_ready_provider_is_masked() {
     let keys: Vec<_> =
         names.map(|name| (format!("{name}_API_KEY"), format!("{name}-{KEY}"))).collect();
     keys.iter().for_each(|(name, key)| room.set_env(name, key));
-    let reply = room.play(json!([{"text": format!("{keys:?}")}]), &[]).text();
+    room.set_env("OLLAMA_HOST", &format!("me:{KEY}@{}", no_server().replace("http://", "")));
+    let reply = room.play(json!([{"text": format!("{keys:?} {KEY}")}]), &[]).text();
     assert!(reply.contains("XAI_API_KEY") && !reply.contains(KEY) && !room.stores(KEY), "{reply}");
 }
 
@@ -305,4 +317,27 @@ fn a_server_is_asked_once_and_only_for_a_window_that_is_not_stated() {
         assert_eq!(local.take_questions(), questions, "{model}");
     }
     assert_eq!(listed(&room, &[]), json!({"own/stated": 9000}));
+}
+
+#[test]
+fn a_gateway_is_not_asked_about_each_model_nor_for_each_client() {
+    let models: Value = (0..300).map(|n| json!({"id": format!("m{n}")})).collect();
+    let local =
+        Local::start(move |path, _| (path == "/v1/models").then(|| json!({"data": models})));
+    let room = Room::new();
+    room.configure(json!({"models": {"providers": {"own": {"baseUrl": local.server.url}}}}));
+    let server = room.serve(&[]);
+    for _ in 0..3 {
+        assert_eq!(server.get("/v1/models").is(200)["data"].as_array().unwrap().len(), 300);
+    }
+    assert_eq!(local.take_questions(), ["/v1/models", "/api/show"]);
+}
+
+#[test]
+fn a_server_that_never_answers_has_no_model_to_offer() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut room = Room::new();
+    room.set_env("OLLAMA_HOST", &silent.local_addr().unwrap().to_string());
+    room.configure(json!({"agents": {"defaults": {"model": "ollama/m"}}}));
+    assert_eq!(listed(&room, &[]), json!({}));
 }

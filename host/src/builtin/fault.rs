@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tackroom_plugin_api::FailureKind::{self, *};
+use tackroom_plugin_api::retry::stated_wait;
 
 /// How much of a message is searched for a wording. The rest may quote the request.
 const SEARCHED_BYTES: usize = 600;
@@ -274,14 +275,7 @@ pub(super) fn retry_after(headers: &HeaderMap, now: jiff::Timestamp) -> Option<D
 
 /// The wait that an error asks for, in a field or in words such as "try again in 1m2.5s".
 fn wait_in(error: &Value, message: &str) -> Option<Duration> {
-    let read = |text: &str| Duration::try_from(text.parse::<SignedDuration>().ok()?).ok();
-    let mut details = error["details"].as_array().into_iter().flatten();
-    details.find_map(|detail| read(detail["retryDelay"].as_str()?)).or_else(|| {
-        let message = message.to_lowercase();
-        let leads = ["again in ", "again after ", "retry in ", "retry after "];
-        let (_, rest) = leads.iter().find_map(|lead| message.split_once(lead))?;
-        let words: Vec<_> = rest.split_whitespace().take(4).collect();
-        let mut phrases = (1..=words.len()).rev().map(|count| words[..count].join(" "));
-        phrases.find_map(|phrase| read(phrase.trim_end_matches(|c: char| !c.is_alphabetic())))
-    })
+    let delay = |detail: &Value| detail["retryDelay"].as_str()?.parse::<SignedDuration>().ok();
+    let field = error["details"].as_array().into_iter().flatten().find_map(delay);
+    field.and_then(|delay| delay.try_into().ok()).or_else(|| stated_wait(message))
 }

@@ -15,7 +15,7 @@ use tokio_util::io::StreamReader;
 
 use super::api::Api;
 use super::fault::Fault;
-use crate::system::http_client::{causes, http_client, is_local};
+use crate::system::http_client::{KEY_HEADERS, causes, http_client, is_local};
 use crate::types::Quirk;
 
 const MAX_ERROR_BODY_BYTES: u64 = 64 << 10;
@@ -64,9 +64,7 @@ impl Target {
         };
         url.set_path(&api.path(url.path().trim_end_matches('/')));
         let headers = headers(api, attempt, quirks)?;
-        let has_key = ["authorization", "x-api-key", "api-key"]
-            .iter()
-            .any(|name| headers.contains_key(*name));
+        let has_key = KEY_HEADERS.iter().any(|name| headers.contains_key(*name));
         if let Some(variable) = key_variable
             && !(endpoint.custom || has_key)
         {

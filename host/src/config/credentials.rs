@@ -9,7 +9,9 @@ pub(super) fn collect(config: &Config, expansions: &[Expansion], env: Env<'_>) -
     let mut found = Credentials::default();
     for provider in &READY {
         provider.key_variables.iter().for_each(|name| found.add_variable(name, env));
-        provider.address.variable().and_then(env).iter().for_each(|url| found.add_embedded(url));
+        // The variable may leave out the scheme, and the address may leave out the login.
+        let addresses = [provider.address.variable().and_then(env), provider.address.base_url(env)];
+        addresses.iter().flatten().for_each(|url| found.add_embedded(url));
     }
     for expansion in expansions {
         if is_credential(expansion, &env(&expansion.variable).unwrap_or_default()) {

@@ -4,7 +4,7 @@ use tackroom_plugin_api::ModelApi::{AnthropicMessages, OpenAiCompletions, OpenAi
 use tackroom_plugin_api::{Endpoint, ModelApi};
 
 use super::address::Address;
-use super::{fold_id, process_env};
+use super::{Env, fold_id, process_env};
 use crate::types::Quirk::{self, *};
 
 /// A provider that exists without configuration.
@@ -23,6 +23,9 @@ pub(crate) struct ReadyProvider {
     pub id_names_vendor: bool,
     /// The variables that may hold its key. The first that is set counts.
     pub key_variables: &'static [&'static str],
+    /// The variables with which the vendor's own tools are sent to a gateway. The key is then the
+    /// gateway's, so it does not make this provider the default.
+    pub gateway_variables: &'static [&'static str],
     /// The model to use if none is configured.
     pub default_model: Option<&'static str>,
     /// Whether every account can use the catalogue's models under those ids.
@@ -47,6 +50,7 @@ const USUAL: ReadyProvider = ReadyProvider {
     custom_api: None,
     id_names_vendor: true,
     key_variables: &[],
+    gateway_variables: &[],
     default_model: None,
     offers_catalogue: true,
     needs_output_limit: false,
@@ -63,6 +67,7 @@ pub(crate) static READY: [ReadyProvider; 10] = [
         api: AnthropicMessages,
         custom_api: Some(AnthropicMessages),
         key_variables: &["ANTHROPIC_API_KEY"],
+        gateway_variables: &["ANTHROPIC_BASE_URL"],
         default_model: Some("claude-sonnet-5-6"),
         needs_output_limit: true,
         ..USUAL
@@ -75,6 +80,7 @@ pub(crate) static READY: [ReadyProvider; 10] = [
         custom_api: Some(OpenAiCompletions),
         id_names_vendor: false,
         key_variables: &["OPENAI_API_KEY"],
+        gateway_variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
         default_model: Some("gpt-6.2-sol"),
         max_tools: Some(128),
         quirks: &[MaxCompletionTokens, CacheKey],
@@ -121,6 +127,7 @@ pub(crate) static READY: [ReadyProvider; 10] = [
         label: "Groq",
         address: Address::Fixed("https://api.groq.com/openai/v1"),
         key_variables: &["GROQ_API_KEY"],
+        gateway_variables: &["GROQ_BASE_URL"],
         default_model: Some("openai/gpt-oss-120b"),
         max_tools: Some(128),
         quirks: &[MaxCompletionTokens, NoStreamOptions],
@@ -133,6 +140,7 @@ pub(crate) static READY: [ReadyProvider; 10] = [
         other_name: Some("google"),
         address: Address::Fixed("https://generativelanguage.googleapis.com/v1beta/openai"),
         key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+        gateway_variables: &["GOOGLE_GEMINI_BASE_URL"],
         default_model: Some("gemini-flash-latest"),
         quirks: &[SignedCalls],
         ..USUAL
@@ -170,9 +178,21 @@ impl ReadyProvider {
         READY.iter().find(|ready| ready.id == id)
     }
 
+    /// The gateway variable that is set to an address on another host.
+    pub fn gateway_variable(&self, env: Env<'_>) -> Option<&'static str> {
+        let is_other = |url: String| {
+            !url.trim().is_empty() && Self::at(url.trim()).is_none_or(|it| it.id != self.id)
+        };
+        self.gateway_variables.iter().copied().find(|name| env(name).is_some_and(is_other))
+    }
+
     /// The vendor whose host the endpoint is on.
     pub fn hosting(endpoint: &Endpoint) -> Option<&'static Self> {
-        let uri: http::Uri = endpoint.base_url.as_deref()?.parse().ok()?;
+        Self::at(endpoint.base_url.as_deref()?)
+    }
+
+    fn at(url: &str) -> Option<&'static Self> {
+        let uri: http::Uri = url.parse().ok()?;
         let host = uri.host()?.to_ascii_lowercase();
         READY.iter().find(|ready| ready.address.has_host(&host))
     }

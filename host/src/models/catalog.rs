@@ -4,18 +4,15 @@ use std::collections::BTreeMap;
 
 use tackroom_plugin_api::{Endpoint, ModelApi, Secret};
 
-use super::facts::{self, Facts};
+use super::facts::{self, AGENT_PROVIDERS, Facts};
 use super::prices::Prices;
 use super::{Auth, DEFAULT_CONTEXT_WINDOW, ModelError, ModelRef, ResolvedModel};
 use crate::config::{
     Agent, Config, Env, ModelConfig, ProviderConfig, READY, ReadyProvider, fold_id,
 };
+use crate::system::http_client::KEY_HEADERS;
 use crate::types::nearest;
 use crate::types::registry::{ProviderEntry, runtime_id};
-
-/// The providers of the bundled agents, each with the part of the catalogue that has its models.
-const AGENT_PROVIDERS: [(&str, &str); 2] = [("claude-cli", "anthropic"), ("codex", "codex")];
-const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 /// Every provider, with its endpoint, its key and the models that are known by name.
 #[derive(Debug, Clone)]
@@ -36,6 +33,7 @@ pub(super) struct Provider {
     api_key_is_ambient: bool,
     key_variable: Option<String>,
     unset_variable: Option<String>,
+    gateway_variable: Option<&'static str>,
     login_harness: Option<String>,
 }
 
@@ -55,6 +53,7 @@ impl Provider {
             ready: Some(ready),
             custom_api: ready.custom_api,
             key_variable: variables.iter().find(is_set).or(variables.first()).map(|&it| it.into()),
+            gateway_variable: ready.gateway_variable(env),
             ..Self::default()
         }
     }
@@ -62,6 +61,11 @@ impl Provider {
     /// Whether a provider with the same id and another address takes this one's place.
     fn is_replaceable(&self) -> bool {
         self.ready.is_some_and(|ready| ready.custom_api.is_none())
+    }
+
+    /// The variable that suggests that the key from the environment is a gateway's.
+    fn gateway_variable(&self) -> Option<&'static str> {
+        self.gateway_variable.filter(|_| self.api_key_is_ambient && !self.endpoint.custom)
     }
 
     /// The variable that a ready provider lacks for its address.
@@ -72,8 +76,7 @@ impl Provider {
     /// What the catalogue knows of one of its models. `id` is the provider's.
     pub fn facts(&self, id: &str, model: &str) -> Facts {
         let vendor = ReadyProvider::hosting(&self.endpoint).or_else(|| ReadyProvider::with_id(id));
-        let agent = || AGENT_PROVIDERS.iter().find(|(agent, _)| *agent == id).map(|it| it.1);
-        let vendor = vendor.map(|vendor| vendor.id).or_else(agent);
+        let vendor = vendor.map(|vendor| vendor.id).or_else(|| facts::vendor_of_agent(id));
         vendor.and_then(|vendor| facts::look_up(vendor, model)).unwrap_or_default()
     }
 
@@ -192,6 +195,11 @@ impl Catalog {
         Self { providers }
     }
 
+    /// Whether this id is that of a ready provider which a plugin's would replace.
+    pub(crate) fn is_replaceable(&self, id: &str) -> bool {
+        self.providers.get(id).is_some_and(Provider::is_replaceable)
+    }
+
     /// Whether a provider with this normalised id exists.
     pub fn has_provider(&self, id: &str) -> bool {
         self.providers.contains_key(id)
@@ -239,6 +247,7 @@ impl Catalog {
     fn keyed(&self) -> impl Iterator<Item = (&'static ReadyProvider, &Provider)> {
         let providers = READY.iter().filter_map(|ready| self.providers.get(ready.id));
         let keyed = providers.filter(|it| it.auth() == Auth::Present && !it.endpoint.custom);
+        let keyed = keyed.filter(|provider| provider.gateway_variable().is_none());
         keyed.filter_map(|provider| Some((provider.ready?, provider)))
     }
 
@@ -265,7 +274,11 @@ impl Catalog {
             Some(text) => self.complete(text, None),
             None => match self.default_model() {
                 Some((model, _)) => Ok(model),
-                None => Err(ModelError::NoModel { known: self.ids() }),
+                None => Err(ModelError::NoModel {
+                    known: self.ids(),
+                    gateway: (self.providers.iter())
+                        .find_map(|(id, it)| Some((id.clone(), it.gateway_variable()?))),
+                }),
             },
         };
         if let Some(text) = requested {
@@ -310,8 +323,8 @@ impl Catalog {
                 .unwrap_or(DEFAULT_CONTEXT_WINDOW),
             window_is_stated: model.context_window.is_some(),
             max_tokens: model.max_tokens.or(facts.max_tokens),
-            sends_max_tokens: model.max_tokens.is_some()
-                || vendor.is_some_and(|vendor| vendor.needs_output_limit),
+            max_tokens_is_stated: model.max_tokens.is_some(),
+            needs_output_limit: vendor.is_some_and(|vendor| vendor.needs_output_limit),
             reasoning: model.reasoning.or(facts.reasoning),
             levels: facts.levels,
             input: model.input.or(facts.input),

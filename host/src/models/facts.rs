@@ -10,6 +10,11 @@ use crate::config::InputKind;
 
 const CATALOGUE: &str = include_str!("facts.tsv");
 
+/// The providers of the bundled agents, each with the part of the catalogue that has its models.
+/// An agent's harness has the id of its provider.
+pub(super) const AGENT_PROVIDERS: [(&str, &str); 2] =
+    [("claude-cli", "anthropic"), ("codex", "codex")];
+
 /// What one source knows of a model.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Facts {
@@ -22,6 +27,11 @@ pub(crate) struct Facts {
     pub levels: Vec<ThinkingLevel>,
     pub input: Option<Vec<InputKind>>,
     pub prices: Option<Prices>,
+}
+
+/// The part of the catalogue that has a bundled agent's models.
+pub(super) fn vendor_of_agent(id: &str) -> Option<&'static str> {
+    AGENT_PROVIDERS.iter().find(|(agent, _)| *agent == id).map(|(_, vendor)| *vendor)
 }
 
 /// The catalogue's facts about a vendor's model.

@@ -28,8 +28,12 @@ const MAX_ANSWER_BYTES: usize = 4 << 20;
 /// Ollama's smallest default. It chooses a larger one if the machine has the memory.
 const OLLAMA_DEFAULT_WINDOW: u64 = 4096;
 
-/// The server is not there, or is still starting.
-struct Unreachable;
+enum Unreachable {
+    /// The server is not there, or is still starting.
+    Absent,
+    /// It did not answer in time.
+    Silent,
+}
 
 /// It is `None` if the server is there but cannot tell.
 type Answer<T> = Result<Option<T>, Unreachable>;
@@ -40,15 +44,21 @@ pub(crate) struct LocalServers(Mutex<HashMap<ModelRef, (Instant, Facts)>>);
 
 impl LocalServers {
     /// Completes a model with what its server says, if it has a local one and no stated window.
-    pub async fn complete(&self, model: &mut ResolvedModel) {
+    /// The server may take `load_limit` to load the model, if the provider's own limit allows that.
+    pub async fn complete(&self, model: &mut ResolvedModel, load_limit: Duration) {
         let Some(root) = root(model).filter(|_| !model.window_is_stated) else { return };
         let is_fresh = |asked: &Instant| asked.elapsed() < CACHE_LIFETIME;
         let cached = self.0.lock().get(&model.reference).filter(|it| is_fresh(&it.0)).cloned();
         let facts = match cached {
             Some((_, facts)) => facts,
             None => {
-                let asked = async { Server::new(root, model).await?.model_for_turn().await };
-                let Ok(facts) = asked.await else { return };
+                let own_limit = model.endpoint.timeout_ms.map_or(LOAD_LIMIT, Duration::from_millis);
+                let limit = load_limit.min(own_limit).min(LOAD_LIMIT);
+                let asked = async { Server::new(root, model).await?.model_for_turn(limit).await };
+                let facts = match asked.await {
+                    Err(Unreachable::Absent) => return,
+                    answer => answer.ok().flatten(),
+                };
                 let (facts, mut cache) = (facts.unwrap_or_default(), self.0.lock());
                 cache.retain(|_, (asked, _)| is_fresh(asked));
                 // Ollama can always tell, so the model is yet to be pulled.
@@ -99,10 +109,16 @@ pub(crate) async fn served_models(any: &ResolvedModel) -> Served {
     let listed = match server.list().await {
         Ok(Some(listed)) => listed,
         Ok(None) => return Served::Unknown,
-        Err(Unreachable) => return Served::Unreachable,
+        Err(_) => return Served::Unreachable,
+    };
+    let describe = async |entry: &Listed| server.describe(entry, None).await.ok().flatten();
+    // A gateway may list hundreds of models, and can tell no more of any of them.
+    let can_tell = match listed.first() {
+        Some(first) if !server.is_ollama() => describe(first).await.is_some(),
+        _ => true,
     };
     let described = listed.into_iter().map(|entry| async move {
-        let told = server.describe(&entry, false).await.ok().flatten().unwrap_or_default();
+        let told = if can_tell { describe(&entry).await } else { None }.unwrap_or_default();
         let takes_text = told.input.is_none_or(|kinds| kinds.contains(&InputKind::Text));
         takes_text.then_some(ServedModel { id: entry.id, window: told.context_window })
     });
@@ -185,7 +201,8 @@ struct Server<'a> {
 
 impl<'a> Server<'a> {
     async fn new(root: Url, model: &'a ResolvedModel) -> Result<Self, Unreachable> {
-        let client = http_client(&root, redirect::Policy::none()).await.map_err(|_| Unreachable)?;
+        let client =
+            http_client(&root, redirect::Policy::none()).await.map_err(|_| Unreachable::Absent)?;
         Ok(Self { client, root, model })
     }
 
@@ -202,26 +219,26 @@ impl<'a> Server<'a> {
         Ok(self.get("/v1/models").await?.map(|OpenAiList { data }| data))
     }
 
-    async fn model_for_turn(&self) -> Answer<Facts> {
+    async fn model_for_turn(&self, load_limit: Duration) -> Answer<Facts> {
         let id = &self.model.reference.model;
         let Some(mut listed) = self.list().await? else { return Ok(None) };
         // llama.cpp takes any id for the one model that it serves.
         let takes_any_id = matches!(&listed[..], [only] if is_llama_cpp(only));
         listed.retain(|entry| takes_any_id || is_same_model(&entry.id, id));
         let entry = listed.pop().unwrap_or_else(|| Listed { id: id.clone(), ..Listed::default() });
-        self.describe(&entry, true).await
+        self.describe(&entry, Some(load_limit)).await
     }
 
-    /// `may_load` allows the server to load the model, where only that fixes the window.
-    async fn describe(&self, entry: &Listed, may_load: bool) -> Answer<Facts> {
+    /// With a `load_limit`, the server may load the model, where only that fixes the window.
+    async fn describe(&self, entry: &Listed, load_limit: Option<Duration>) -> Answer<Facts> {
         let mut facts = if entry.max_model_len.is_some() {
             Some(Facts { context_window: entry.max_model_len, ..Facts::default() })
         } else if is_llama_cpp(entry) {
-            self.llama_cpp(&entry.id, may_load).await?
+            self.llama_cpp(&entry.id, load_limit).await?
         } else if entry.owned_by.as_deref() == Some("organization_owner") {
             self.lm_studio(&entry.id).await?
         } else {
-            self.ollama(&entry.id, may_load).await?
+            self.ollama(&entry.id, load_limit).await?
         };
         if let Some(facts) = &mut facts {
             facts.context_window.take_if(|tokens| *tokens == 0);
@@ -229,10 +246,10 @@ impl<'a> Server<'a> {
         Ok(facts)
     }
 
-    async fn llama_cpp(&self, id: &str, may_load: bool) -> Answer<Facts> {
+    async fn llama_cpp(&self, id: &str, load_limit: Option<Duration>) -> Answer<Facts> {
         let query = [("model", id), ("autoload", "false")];
         let (query, limit) =
-            if may_load { (&query[..1], LOAD_LIMIT) } else { (&query[..], ANSWER_LIMIT) };
+            load_limit.map_or((&query[..], ANSWER_LIMIT), |limit| (&query[..1], limit));
         let props: Option<LlamaProps> = self.ask("/props", query, None, limit).await?;
         Ok(props.map(|props| Facts {
             context_window: Some(props.default_generation_settings.n_ctx),
@@ -247,7 +264,7 @@ impl<'a> Server<'a> {
         Ok(entry.map(|it| Facts { context_window: it.loaded_context_length, ..Facts::default() }))
     }
 
-    async fn ollama(&self, id: &str, may_load: bool) -> Answer<Facts> {
+    async fn ollama(&self, id: &str, load_limit: Option<Duration>) -> Answer<Facts> {
         let named = json!({ "model": id });
         let shown = self.ask::<OllamaModel>("/api/show", &[], Some(&named), ANSWER_LIMIT).await?;
         let Some(shown) = shown else { return Ok(None) };
@@ -260,10 +277,10 @@ impl<'a> Server<'a> {
         } else if window.is_none() {
             // The default depends on the server's settings and memory, and shows only once the
             // model is loaded. A request without a prompt does nothing but load it.
-            if may_load {
-                self.ask::<IgnoredAny>("/api/generate", &[], Some(&named), LOAD_LIMIT).await?;
+            if let Some(limit) = load_limit {
+                let _ = self.ask::<IgnoredAny>("/api/generate", &[], Some(&named), limit).await;
             }
-            let loaded: Option<OllamaList> = self.get("/api/ps").await?;
+            let loaded: Option<OllamaList> = self.get("/api/ps").await.ok().flatten();
             let mut loaded = loaded.into_iter().flat_map(|list| list.models);
             let loaded = loaded.find(|entry| is_same_model(&entry.id, id));
             window = loaded.and_then(|it| it.context_length).or(Some(OLLAMA_DEFAULT_WINDOW));
@@ -315,8 +332,8 @@ impl<'a> Server<'a> {
             Ok(response) if response.status() != StatusCode::SERVICE_UNAVAILABLE => {
                 return Ok(None);
             }
-            Err(error) if error.is_timeout() => return Ok(None),
-            _ => return Err(Unreachable),
+            Err(error) if error.is_timeout() => return Err(Unreachable::Silent),
+            _ => return Err(Unreachable::Absent),
         };
         let mut text = Vec::new();
         while let Ok(Some(piece)) = response.chunk().await

@@ -130,8 +130,10 @@ pub struct ResolvedModel {
     pub window_is_stated: bool,
     /// The most tokens that one reply can have, where that is known.
     pub max_tokens: Option<u64>,
-    /// Whether every request should ask for `max_tokens`.
-    pub sends_max_tokens: bool,
+    /// Whether the configuration or a plugin states `max_tokens`.
+    pub max_tokens_is_stated: bool,
+    /// Whether the vendor's own limit is too low, unless a request asks for `max_tokens`.
+    pub needs_output_limit: bool,
     /// Whether it can think before it answers, where that is known.
     pub reasoning: Option<bool>,
     /// Its thinking levels, from the lowest. It is empty if they are unknown.
@@ -145,20 +147,38 @@ pub struct ResolvedModel {
 }
 
 impl ResolvedModel {
-    /// The model's level that is nearest to `wanted`, or the higher of two that are as near. Only
-    /// `off` can become `off`. A model that cannot think gets no level.
+    /// The model's level that is [nearest](ThinkingLevel::nearest) to `wanted`. A model that cannot
+    /// think gets no level.
     pub fn fit_thinking(&self, wanted: ThinkingLevel) -> Option<ThinkingLevel> {
-        let rank = |level| ThinkingLevel::ALL.iter().position(|it| *it == level).unwrap_or(0);
-        let allowed = self.levels.iter().rev().filter(|&&it| it == wanted || rank(it) > 0);
-        let nearest = allowed.min_by_key(|&&level| rank(level).abs_diff(rank(wanted)));
-        (self.reasoning != Some(false)).then_some(*nearest.unwrap_or(&wanted))
+        (self.reasoning != Some(false)).then(|| wanted.nearest(&self.levels))
+    }
+
+    /// Lowers the catalogue's window to the one that a bundled agent gives this model.
+    pub(crate) fn fit_window_to(&mut self, harness: &str) {
+        let is_catalogued = !self.window_is_stated && !self.endpoint.custom;
+        if let Some(vendor) = facts::vendor_of_agent(harness).filter(|_| is_catalogued) {
+            let facts = facts::look_up(vendor, &self.reference.model).unwrap_or_default();
+            let window = facts.context_window.unwrap_or(DEFAULT_CONTEXT_WINDOW);
+            self.context_window = self.context_window.min(window);
+        }
+    }
+
+    /// Whether a harness is always given `max_tokens`. An agent program has defaults of its own,
+    /// which the catalogue does not replace.
+    pub fn sends_max_tokens_on(&self, harness: &str) -> bool {
+        self.max_tokens_is_stated || self.needs_output_limit && harness == BUILTIN
+    }
+
+    /// Whether a harness is sure to use the provider's key, and not a login of its own.
+    pub fn uses_key_on(&self, harness: &str) -> bool {
+        let takes_any_key = [BUILTIN, AMBIENT_KEY_HARNESS].contains(&harness);
+        self.api_key.is_some() && (takes_any_key || !self.api_key_is_ambient)
     }
 
     /// The prices that a harness pays. The catalogue's do not apply where the harness may use a
     /// subscription's login in place of a key.
     pub fn prices_on(&self, harness: &str) -> Option<&Prices> {
-        let takes_key = !self.api_key_is_ambient || harness == AMBIENT_KEY_HARNESS;
-        let pays_by_token = harness == BUILTIN || self.api_key.is_some() && takes_key;
+        let pays_by_token = harness == BUILTIN || self.uses_key_on(harness);
         self.prices.as_ref().filter(|_| self.prices_are_stated || pays_by_token)
     }
 
@@ -186,8 +206,9 @@ impl ResolvedModel {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum ModelError {
-    #[error("no model is chosen. {}", ways_to_start(known))]
-    NoModel { known: Vec<String> },
+    /// `gateway` has a provider whose key was passed over, and the variable that caused that.
+    #[error("no model is chosen. {}{}", passed_over(gateway.as_ref()), ways_to_start(known))]
+    NoModel { known: Vec<String>, gateway: Option<(String, &'static str)> },
     #[error("{0:?} is not a model reference. Write it as `provider/model`")]
     Invalid(String),
     #[error("several providers list the model {model:?}. Name one of: {}", choices.join(", "))]
@@ -210,6 +231,15 @@ pub enum ModelError {
 }
 
 into_error!(ModelError);
+
+fn passed_over(gateway: Option<&(String, &str)>) -> String {
+    gateway.map_or_else(String::new, |(provider, variable)| {
+        format!(
+            "{variable} is set, so the key for {provider} may be a gateway's, and it was not used. \
+             To use the gateway, set `models.providers.{provider}.baseUrl` and name a model.\n"
+        )
+    })
+}
 
 /// The commands that get a newcomer to a first reply. `known` has the ids of the providers.
 fn ways_to_start(known: &[String]) -> String {

@@ -15,6 +15,9 @@ pub(crate) fn is_local(url: &Url) -> bool {
         || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
 }
 
+/// The headers that can hold a provider's key.
+pub(crate) const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
+
 /// Builds a client for `url`. A local address gets no proxy, and plain HTTP loads no certificates.
 pub(crate) async fn http_client(url: &Url, redirects: redirect::Policy) -> Result<Client, Failure> {
     // This fails if an embedder has already installed a crypto provider, which is fine.

@@ -27,9 +27,11 @@ impl TurnContext {
 
         let (mut prompt, mut fallbacks) = (self.request.prompt.clone(), fallbacks.into_iter());
         loop {
-            self.control
-                .unless_stopped(self.setup.local_servers.complete(&mut route.model))
-                .await?;
+            // Loading a local model may take half of that model's share of the time.
+            let left = self.timeout.saturating_sub(self.started.elapsed());
+            let load_limit = left / (2 * (fallbacks.len() as u32 + 1));
+            let completed = self.setup.local_servers.complete(&mut route.model, load_limit);
+            self.control.unless_stopped(completed).await?;
             let inputs = AttemptInputs {
                 journal,
                 mcp: &mcp,

@@ -114,8 +114,10 @@ impl TurnContext {
             can_think: model.reasoning == Some(true),
             context_window: model.context_window,
             // A caller's limit is sent in any case, and must then stay within the model's.
-            max_tokens: (model.max_tokens)
-                .filter(|_| model.sends_max_tokens || request.sampling.max_tokens.is_some()),
+            max_tokens: model.max_tokens.filter(|_| {
+                model.sends_max_tokens_on(&inputs.route.selection.harness)
+                    || request.sampling.max_tokens.is_some()
+            }),
             sampling: request.sampling.clone(),
             sandbox: agent.sandbox.mode,
             tools: Vec::new(),

@@ -12,7 +12,7 @@ use crate::config::{Agent, Config, Loaded, Problem, process_env};
 use crate::models::local::LocalServers;
 use crate::models::{Catalog, ModelError, ModelRef, ResolvedModel};
 use crate::plugins::abi::threads;
-use crate::plugins::{HarnessAbsence, Plugins, Scope};
+use crate::plugins::{HarnessAbsence, PluginState, PluginStatus, Plugins, Scope};
 use crate::secrets::Secrets;
 use crate::system::home::Home;
 use crate::tools::mcp::{McpTools, Servers};
@@ -273,15 +273,23 @@ impl Setup {
             return Err(unavailable.into());
         }
         let cached = self.cached_catalog(&registry);
-        let resolved = match cached.catalog.resolve(model) {
+        let not_loaded = |plugin: PluginStatus| ModelError::PluginNotLoaded {
+            provider: model.provider.clone(),
+            reason: plugin.to_string(),
+        };
+        // What was meant for a plugin's provider must not go to the vendor of the same id.
+        if cached.catalog.is_replaceable(&model.provider)
+            && let Some(plugin) = self.plugins.would_bring(&model.provider)
+            && plugin.state == PluginState::Refused
+        {
+            return Err(not_loaded(plugin).into());
+        }
+        let mut resolved = match cached.catalog.resolve(model) {
             Ok(resolved) => resolved,
             // The error lists the known providers, which takes all the plugins.
             Err(_) => {
                 self.catalog(&*self.registry(None).await).resolve(model).map_err(|error| {
-                    self.plugins.would_bring(&model.provider).map_or(error, |plugin| {
-                        let (provider, reason) = (model.provider.clone(), plugin.to_string());
-                        ModelError::PluginNotLoaded { provider, reason }
-                    })
+                    self.plugins.would_bring(&model.provider).map_or(error, not_loaded)
                 })?
             }
         };
@@ -294,6 +302,7 @@ impl Setup {
             return Err(unavailable.into());
         }
 
+        resolved.fit_window_to(&selection.harness);
         Ok(Route {
             restriction: tools::restriction(&registry, &selection.harness, &self.config().tools),
             secrets: cached.secrets.get_or_init(|| self.secrets(&cached.catalog)).fork(),
@@ -343,6 +352,11 @@ impl Setup {
 }
 
 impl Route {
+    /// Whether a harness that has a login of its own would use that login.
+    pub fn needs_login(&self) -> bool {
+        !self.model.uses_key_on(&self.selection.harness) && !self.model.endpoint.custom
+    }
+
     /// Explains a model that the built-in runtime got without an address for its provider. Either
     /// a variable should hold that address, or the provider's own harness declined the model.
     pub(crate) fn declined_message(&self) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Rewrites a JSON Schema of any draft as one of draft 2020-12 that takes the same values.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -26,7 +27,7 @@ pub(crate) fn upgrade(schema: &mut Value) -> Result<(), UpgradeError> {
     let original = find(schema, &|it| REFERENCES.iter().any(|name| it[name].is_string()))
         .map(|_| schema.clone())
         .unwrap_or_default();
-    let scope = Scope { draft: Draft::D2020, resource: Rc::new(original) };
+    let scope = Scope { draft: Draft::D2020, resource: Rc::new(original), copies: Rc::default() };
     let mut upgrade = Upgrade::default();
     upgrade.schema(schema, "inputSchema", &scope)?;
     while let Some((name, mut target, scope)) = upgrade.pending.pop() {
@@ -123,6 +124,8 @@ fn is_type(value: &Value) -> bool {
 struct Scope {
     draft: Draft,
     resource: Rc<Value>,
+    /// The originals of the subschemas that have an id, so that each is copied only once.
+    copies: Rc<RefCell<HashMap<String, Rc<Value>>>>,
 }
 
 impl Scope {
@@ -138,10 +141,13 @@ impl Scope {
         let has_id = !matches!(draft.id(schema).bytes().next(), None | Some(b'#'))
             && (draft > Draft::D7 || schema["$ref"].is_null());
         let is_new = has_id && !self.resource.is_null() && !std::ptr::eq(schema, &*self.resource);
-        Self {
-            draft,
-            resource: if is_new { Rc::new(schema.clone()) } else { self.resource.clone() },
+        let mut inner = Self { draft, ..self.clone() };
+        if is_new {
+            let mut copies = self.copies.borrow_mut();
+            let copy = copies.entry(draft.id(schema).to_owned());
+            inner.resource = Rc::clone(copy.or_insert_with(|| Rc::new(schema.clone())));
         }
+        inner
     }
 
     /// The subschema that a fragment names, and the scope around it.

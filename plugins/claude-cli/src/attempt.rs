@@ -32,7 +32,8 @@ pub async fn run(
     turn.save_binding(&json!(exchange.process.session)).await?;
 
     let unseen = unseen_messages(attempt, turn, is_resumed).await?;
-    exchange.seed(seed::inputs(&unseen, &attempt.tools)).await?;
+    let seeded = exchange.seed(seed::inputs(&unseen, &attempt.tools)).await;
+    seeded.map_err(|failure| exchange.process.explain(failure))?;
     let outcome = match task {
         Task::Answer(steering) => exchange.answer(steering).await,
         Task::Compact => exchange.compact().await,
@@ -84,6 +85,6 @@ async fn open<'a>(
     let mut starting = exchange(Process::start(launch, fresh)?);
     match starting.handshake().await? {
         Handshake::Ready => Ok(starting),
-        Handshake::Exited(why) => Err(starting.process.explain(why)),
+        Handshake::Exited(why) => Err(why),
     }
 }

@@ -41,7 +41,7 @@ impl<'a> Draft<'a> {
         self.carried = self.blocks.len();
     }
 
-    /// Notes a tool call. The host stores the text before a call, so it must not be sent again.
+    /// Notes a call that the host records. It stores the text before the call, so it must not be sent again.
     pub fn precede_call(&mut self) {
         self.blocks.iter_mut().for_each(|block| block.text.clear());
     }

@@ -71,6 +71,14 @@ impl<'a> Exchange<'a> {
     }
 
     pub async fn handshake(&mut self) -> Result<Handshake, Failure> {
+        match self.greet().await {
+            Ok(Handshake::Ready) => Ok(Handshake::Ready),
+            Ok(Handshake::Exited(why)) => Ok(Handshake::Exited(self.process.explain(why))),
+            Err(failure) => Err(self.process.explain(failure)),
+        }
+    }
+
+    async fn greet(&mut self) -> Result<Handshake, Failure> {
         self.process.request(HANDSHAKE_ID, self.process.launch.handshake());
         loop {
             match self.next().await {

@@ -75,7 +75,9 @@ impl Launch {
     pub fn new(program: &Program, attempt: &Attempt) -> Result<Self, Failure> {
         let path = program::locate(program)?;
         let (mut env, login_settings) = match (is_official(attempt), configured_key(attempt)) {
-            (true, None) => login::own(program, Some(&attempt.workspace)),
+            (true, None) if attempt.endpoint.headers.is_empty() => {
+                login::own(program, Some(&attempt.workspace))?
+            }
             _ => (program::environment(program, &[]), Map::new()),
         };
         add_endpoint(&mut env, attempt);

@@ -71,7 +71,12 @@ pub async fn diagnose(program: &Program) -> Diagnosis {
         Ok(path) => path,
         Err(missing) => return broken(format!("Claude Code {missing}")),
     };
-    let (env, settings) = login::own(program, None);
+    let (env, settings) = match login::own(program, None) {
+        Ok(login) => login,
+        Err(failure) => {
+            return Diagnosis { problem: Some(failure.message), ..Diagnosis::default() };
+        }
+    };
     let settings = Value::from(settings).to_string();
     let run = |arguments: &[&str]| {
         let mut command = Command::new(&path);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::mem;
 
 use serde::Deserialize as _;
+use tackroom_plugin_api::agent::McpServer;
 use tackroom_plugin_api::process::{IdleTimer, Pending};
 use tackroom_plugin_api::{Event, Failure, Media, Outcome, ToolCall, ToolResult, Turn, Usage};
 
@@ -163,9 +164,13 @@ impl<'a> Stream<'a> {
     }
 
     fn assistant_block(&mut self, block: Block, id: Option<&String>) {
-        if matches!(block, Block::ToolUse { .. }) {
+        if let Block::ToolUse { name, .. } = &block {
             self.reply.has_call = true;
-            self.draft.precede_call();
+            let is_native = self.native_tools.contains(&name.as_str())
+                && !native_tools::PLANNING.contains(&name.as_str());
+            if is_native || name.starts_with(McpServer::TOOL_PREFIX) {
+                self.draft.precede_call();
+            }
         }
         match block {
             Block::Text { text } => {

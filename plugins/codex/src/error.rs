@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tackroom_plugin_api::agent::{Malformed, NotFound, Version};
 use tackroom_plugin_api::process::{Ended, Stall};
+use tackroom_plugin_api::retry::stated_wait;
 use tackroom_plugin_api::{Failure, FailureKind};
 
 use crate::app_server::OLDEST_VERSION;
@@ -82,22 +83,10 @@ pub fn turn_failure(
             format_args!("Codex's login is missing or expired; {LOGIN_HINT}: {message}"),
         ),
         _ => Failure {
-            retry_after_ms: stated_wait_ms(&message),
+            retry_after_ms: stated_wait(&message).and_then(|wait| wait.as_millis().try_into().ok()),
             ..Failure::new(kind, format_args!("Codex failed: {message}"))
         },
     }
-}
-
-/// The wait in a provider's words, such as "Please try again in 1.5s", which Codex passes on.
-fn stated_wait_ms(message: &str) -> Option<u64> {
-    let (_, rest) = message.split_once("try again in ")?;
-    let (number, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-    let scale = match unit.trim_start().as_bytes() {
-        [b'm', b's', ..] => 1.0,
-        [b's', ..] => 1000.0,
-        _ => return None,
-    };
-    Some((number.parse::<f64>().ok()? * scale).round() as u64)
 }
 
 fn kind(error: &TurnError) -> Option<FailureKind> {
@@ -118,21 +107,4 @@ fn kind(error: &TurnError) -> Option<FailureKind> {
         ("sandboxError", _) => FailureKind::HarnessFailure,
         _ => return None,
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_wait_is_read_in_seconds_or_milliseconds() {
-        for (wait, expected) in [
-            ("11.054s.", Some(11_054)),
-            ("20ms.", Some(20)),
-            ("3 seconds", Some(3000)),
-            ("a while", None),
-        ] {
-            assert_eq!(stated_wait_ms(&format!("Please try again in {wait}")), expected, "{wait}");
-        }
-    }
 }

@@ -31,7 +31,8 @@ pub async fn resolve<'a>(
     if attempt.model != DEFAULT || !settings::is_official(&attempt.provider, &attempt.endpoint) {
         return Ok(Cow::Borrowed(attempt));
     }
-    let mut model = server.models.default.lock().clone();
+    // The operator may have chosen another model since, which a new thread should get.
+    let mut model = attempt.binding.as_ref().and_then(|_| server.models.default.lock().clone());
     if model.is_none() {
         let params = json!({ "includeLayers": false });
         model = server.connection.call::<WithConfig>("config/read", params).await?.config.model;
@@ -69,12 +70,12 @@ pub async fn effort(
     Ok(Some(nearest(wanted, &offered).to_owned()))
 }
 
-/// Of two levels that are equally near, this takes the higher. With none on offer, it takes `wanted`.
+/// Codex's name for the offered level that is nearest to `wanted`.
 fn nearest(wanted: ThinkingLevel, offered: &[&str]) -> &'static str {
     let name =
         |level: ThinkingLevel| if level == ThinkingLevel::Off { "none" } else { level.as_str() };
-    let levels = ThinkingLevel::ALL.into_iter().rev().filter(|it| offered.contains(&name(*it)));
-    name(levels.min_by_key(|level| (*level as u8).abs_diff(wanted as u8)).unwrap_or(wanted))
+    let levels = ThinkingLevel::ALL.into_iter().filter(|it| offered.contains(&name(*it)));
+    name(wanted.nearest(&levels.collect::<Vec<_>>()))
 }
 
 /// Adds the models on offer to a failure, if the attempt's model may be unknown or retired.
@@ -97,7 +98,8 @@ pub async fn suggest(server: &AppServer, attempt: &Attempt, failure: &mut Failur
     }
 }
 
-/// Turns work without the list, so it is empty if Codex refuses it or sends another form.
+/// Turns work without the list, so it is empty if Codex refuses it or sends another form. Codex is
+/// then asked again next time.
 async fn list(server: &AppServer) -> Result<Arc<[Model]>, Error> {
     if let Some(listed) = &*server.models.listed.lock() {
         return Ok(Arc::clone(listed));
@@ -112,6 +114,7 @@ async fn list(server: &AppServer) -> Result<Arc<[Model]>, Error> {
             }
             Err(error @ (Error::Refused { .. } | Error::Malformed(_))) => {
                 tracing::debug!("the models are not known: {error}");
+                return Ok(models.into());
             }
             Err(error) => return Err(error),
         }

@@ -17,6 +17,8 @@ const OFFICIAL_URL: &str = "https://api.openai.com/v1";
 /// Codex cuts a tool's result to one token for this many of the context window. That is a little
 /// more than the host leaves of a result, so the results of host tools stay whole.
 const WINDOW_PER_RESULT_TOKEN: u64 = 3;
+/// A little more than the longest result of a host tool, whatever the window.
+const MAX_RESULT_TOKENS: u64 = 130_000;
 
 /// Whether a provider is OpenAI's own service, which Codex's login is good for.
 pub fn is_official(provider: &str, endpoint: &Endpoint) -> bool {
@@ -74,7 +76,8 @@ pub async fn for_thread(
     if !official {
         config["model_context_window"] = attempt.context_window.into();
     }
-    config["tool_output_token_limit"] = (attempt.context_window / WINDOW_PER_RESULT_TOKEN).into();
+    config["tool_output_token_limit"] =
+        (attempt.context_window / WINDOW_PER_RESULT_TOKEN).min(MAX_RESULT_TOKENS).into();
     hide_keys(config, &server.credentials, &operator);
     tools.configure(config, attempt, server, &operator);
     Ok(params)

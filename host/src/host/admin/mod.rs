@@ -13,6 +13,7 @@ pub use self::agents::AgentInfo;
 pub use self::doctor::{Examination, Finding, HarnessState, Repairs, Severity};
 pub use self::health::Health;
 pub use self::install::{Installation, PluginSnapshot, PluginSwitch, Removal};
+pub(super) use self::models::RecentModels;
 pub use self::models::{Models, Routed};
 #[cfg(feature = "cli")]
 pub(crate) use self::plugins::{bundled_plugin, is_own_plugin_id};

@@ -1,6 +1,8 @@
 //! The providers and models, the harness that each would get, and whether it can run.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -11,11 +13,13 @@ use crate::config::OLLAMA;
 use crate::host::Host;
 use crate::models::local::{self, Served};
 use crate::models::{Listing, ModelListing, ModelRef, ProviderListing};
-use crate::turn::setup::Route;
+use crate::turn::setup::{Route, Setup};
 use crate::types::Error;
 use crate::types::registry::BUILTIN;
 
 pub(super) const ANY_MODEL: &str = "*";
+/// How long a list is reused. Making one starts the agent programs and asks the local servers.
+const LIST_LIFETIME: Duration = Duration::from_secs(30);
 
 /// A model of the provider that no setting names. Its route shows what any unlisted model gets.
 pub(super) fn any_model(provider: &str) -> ModelRef {
@@ -59,6 +63,13 @@ impl<T> Routed<T> {
     }
 }
 
+/// The last answer of [`Host::recent_models`].
+pub(in crate::host) struct RecentModels {
+    setup: Weak<Setup>,
+    made: Instant,
+    models: Arc<Models>,
+}
+
 /// What decides whether a route can run, beside the configuration.
 struct Availability<'a> {
     harnesses: &'a [HarnessState],
@@ -72,7 +83,7 @@ impl Availability<'_> {
         let state = self.harnesses.iter().find(|state| state.id == selection.harness);
         let diagnosis = state.map(|state| &state.diagnosis);
         let can_authenticate = match diagnosis.and_then(|diagnosis| diagnosis.logged_in) {
-            Some(logged_in) if model.api_key.is_none() && !model.endpoint.custom => logged_in,
+            Some(logged_in) if route.needs_login() => logged_in,
             _ => model.auth.is_available(),
         };
         let served = self.servers.get(&model.reference.provider);
@@ -137,10 +148,11 @@ impl Host {
             let route = setup.route(agent, &listed.model).await;
             listed.available = known.can_run(&route);
             let served = known.servers.get(&listed.model.provider);
-            if route.as_ref().is_ok_and(|route| !route.model.window_is_stated)
-                && let Some(window) = served.and_then(|it| it.find(&listed.model.model)?.window)
+            if let Ok(Route { model, .. }) = &route
+                && !model.window_is_stated
             {
-                listed.context_window = window;
+                let told = served.and_then(|it| it.find(&listed.model.model)?.window);
+                listed.context_window = told.unwrap_or(model.context_window);
             }
             models.push(Routed::new(listed, route));
         }
@@ -154,6 +166,22 @@ impl Host {
             }
         }
         Ok(Models { providers, models, agents, harnesses })
+    }
+
+    /// The default agent's [`models`](Self::models), for clients that ask often. One answer serves
+    /// them all until it is old, or until the host reloads.
+    pub(crate) async fn recent_models(&self) -> Result<Arc<Models>, Error> {
+        let mut recent = self.0.recent_models.lock().await;
+        let setup = Arc::downgrade(&self.setup());
+        if let Some(recent) = &*recent
+            && recent.setup.ptr_eq(&setup)
+            && recent.made.elapsed() < LIST_LIFETIME
+        {
+            return Ok(Arc::clone(&recent.models));
+        }
+        let models = Arc::new(self.models(None).await?);
+        *recent = Some(RecentModels { setup, made: Instant::now(), models: Arc::clone(&models) });
+        Ok(models)
     }
 
     /// Resolves a model's name as a turn of the default agent would, and checks that its provider

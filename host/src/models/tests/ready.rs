@@ -113,8 +113,14 @@ fn the_catalogue_follows_a_vendors_id_and_host_and_yields_to_each_configured_fie
         ("own/gpt-6.2-sol", DEFAULT_CONTEXT_WINDOW, None),
     ] {
         let found = model(&catalog, reference);
-        let limit = found.max_tokens.filter(|_| found.sends_max_tokens);
+        let limit = found.max_tokens.filter(|_| found.sends_max_tokens_on("builtin"));
+        assert!(!found.sends_max_tokens_on("claude-cli"));
         assert_eq!((found.context_window, limit), (window, sent_limit), "{reference}");
+    }
+    for (harness, window) in [("codex", 500_000), ("builtin", 922_000)] {
+        let mut found = model(&catalog, "openai/gpt-6.2-sol");
+        found.fit_window_to(harness);
+        assert_eq!(found.context_window, window, "{harness}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rmcp::model::{
     ClientConfig, ClientRequest, CustomRequest, ErrorCode, Implementation, ProtocolVersion,
@@ -16,14 +16,15 @@ use rmcp::{ClientLifecycleMode, Peer, RoleClient, ServiceError};
 use serde_json::Value;
 use tackroom_plugin_api::process::LineProcess;
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::monitored::{Health, Monitored};
 use super::stdio::{self, StdioTransport};
 use super::{Launch, http};
 
-/// How long a server has to confirm a subscription. Its tools work without one.
-const SUBSCRIBE_LIMIT: Duration = Duration::from_secs(2);
+/// How long a running server has to answer a request that its tools can do without.
+const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
 /// One session with a server. Dropping it ends the session, and the server's program if it has one.
 pub(super) struct Connection {
@@ -70,6 +71,7 @@ impl Connection {
     pub(super) async fn open(&mut self) -> Result<(), String> {
         use OpenError::{Other, Refused, Unsupported};
 
+        let began = Instant::now();
         let cause = match self.start(ClientLifecycleMode::Initialize).await {
             Ok(()) => return Ok(()),
             Err(Other(why)) => return Err(why),
@@ -81,8 +83,13 @@ impl Connection {
         }
         *self = Self::new(Arc::clone(&self.launch));
         let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
-        let started = self.start(ClientLifecycleMode::Discover { preferred_versions }).await;
-        started.map_err(|(Unsupported(why) | Refused(why) | Other(why))| cause.unwrap_or(why))
+        let started = self.start(ClientLifecycleMode::Discover { preferred_versions });
+        let Some(cause) = cause else {
+            return started.await.map_err(|(Unsupported(why) | Refused(why) | Other(why))| why);
+        };
+        // The refusal may have been meant, and such a server may never answer this request.
+        let limit = 2 * began.elapsed() + ANSWER_LIMIT;
+        timeout(limit, started).await.ok().and_then(Result::ok).ok_or(cause)
     }
 
     async fn start(&mut self, lifecycle: ClientLifecycleMode) -> Result<(), OpenError> {
@@ -147,21 +154,25 @@ impl Connection {
             !server.protocol_version.has_initialize()
                 && tools.is_some_and(|tools| tools.list_changed == Some(true))
         });
-        if !is_needed || self.health.is_subscribed.load(Ordering::Relaxed) {
+        if !is_needed || self.health.is_subscribed.swap(true, Ordering::Relaxed) {
             return;
         }
-        let changes = SubscriptionFilter::builder().tools_list_changed().build();
-        let Ok(Ok(mut subscription)) = timeout(SUBSCRIBE_LIMIT, peer.listen(changes)).await else {
-            return;
-        };
-        let health = Arc::clone(&self.health);
-        health.is_subscribed.store(true, Ordering::Relaxed);
+        let (peer, health) = (peer.clone(), Arc::clone(&self.health));
+        let (confirm, confirmed) = oneshot::channel();
         tokio::spawn(async move {
-            // The transport takes the notices, so this waits for the end of the subscription.
-            health.closed.run_until_cancelled(subscription.next()).await;
+            let listen = async {
+                let changes = SubscriptionFilter::builder().tools_list_changed().build();
+                let mut subscription = peer.listen(changes).await.ok()?;
+                // If the tools have been listed meanwhile, a change may have been missed.
+                health.stale.fetch_or(confirm.send(()).is_err(), Ordering::Relaxed);
+                // The transport takes the notices, so this waits for the end of the subscription.
+                subscription.next().await.ok()
+            };
+            health.closed.run_until_cancelled(listen).await;
             health.is_subscribed.store(false, Ordering::Relaxed);
             health.stale.store(true, Ordering::Relaxed);
         });
+        let _ = timeout(ANSWER_LIMIT, confirmed).await;
     }
 
     /// Whether the session is open and its last list of tools is still valid.

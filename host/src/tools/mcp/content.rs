@@ -1,5 +1,7 @@
 //! Turns a server's result into the host's.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use tackroom_plugin_api::{Media, ToolResult};
 
@@ -43,7 +45,7 @@ fn is_repeated(data: &Value, blocks: &[Value]) -> bool {
         let text = text(block, "text");
         let json = text.find('{').zip(text.rfind('}')).and_then(|(from, to)| text.get(from..=to));
         let parses = |text| serde_json::from_str::<Value>(text).is_ok_and(|read| read == *value);
-        block == value
+        value.is_object() && without_nulls(block) == without_nulls(value)
             || block["text"] == *value && value.is_string()
             || parses(text)
             || json.is_some_and(parses)
@@ -58,6 +60,11 @@ fn is_repeated(data: &Value, blocks: &[Value]) -> bool {
     };
     let wrapper = data.as_object().filter(|members| members.len() == 1);
     holds(data) || wrapper.is_some_and(|members| members.values().any(holds))
+}
+
+/// An object's members that are not null. Python's servers send the null ones only as data.
+fn without_nulls(value: &Value) -> Option<BTreeMap<&String, &Value>> {
+    Some(value.as_object()?.iter().filter(|(_, member)| !member.is_null()).collect())
 }
 
 fn part(block: &Value, media: &mut Vec<Media>) -> String {
@@ -118,6 +125,7 @@ mod tests {
             (&["{\n  \"b\": 2,\n  \"a\": 1\n}"], json!({ "a": 1, "b": 2 }), false),
             (&["Done.", r#"The row: {"a": 1, "b": 2}."#], json!({ "a": 1, "b": 2 }), false),
             (&["A line."], json!({ "content": "A line." }), false),
+            (&["x"], json!({ "result": [{ "type": "text", "text": "x", "_meta": null }] }), false),
             (&["42"], json!({ "result": 42 }), false),
             (&["x", r#"{"a": 1}"#], json!({ "result": ["x", { "a": 1 }] }), false),
             (&["x"], json!({ "content": [{ "type": "text", "text": "x" }] }), false),

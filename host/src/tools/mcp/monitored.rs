@@ -73,7 +73,9 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Monitored<T> {
                 ServerNotification::ToolListChangedNotification(_) => {
                     self.health.stale.store(true, Ordering::Relaxed);
                 }
-                ServerNotification::SubscriptionsAcknowledgedNotification(_) => {
+                // These begin and end a subscription.
+                ServerNotification::SubscriptionsAcknowledgedNotification(_)
+                | ServerNotification::CancelledNotification(_) => {
                     return Some(message);
                 }
                 _ => {}

@@ -40,7 +40,7 @@ pub(in crate::frontends::http) struct ModelPath {
 pub(in crate::frontends::http) async fn models(
     State(app): Shared,
 ) -> Result<Json<ModelList>, ApiError> {
-    let listed = app.host.models(None).await?;
+    let listed = app.host.recent_models().await?;
     let agents = listed.agents.iter().map(|agent| entry(AGENTS, agent));
     let models = listed.models.iter().map(|it| &it.listing).filter(|it| it.available);
     let models = models.map(|it| entry(&it.model.provider, &it.model.model));

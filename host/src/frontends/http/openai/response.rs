@@ -133,6 +133,12 @@ pub(super) struct TokenCounts {
     completion_tokens: u64,
     total_tokens: u64,
     prompt_tokens_details: PromptTokenCounts,
+    completion_tokens_details: CompletionTokenCounts,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CompletionTokenCounts {
+    reasoning_tokens: u64,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -148,6 +154,9 @@ impl From<&TurnResult> for TokenCounts {
             completion_tokens: usage.output_tokens,
             total_tokens: usage.input_tokens.saturating_add(usage.output_tokens),
             prompt_tokens_details: PromptTokenCounts { cached_tokens: usage.cached_input_tokens },
+            completion_tokens_details: CompletionTokenCounts {
+                reasoning_tokens: usage.reasoning_tokens,
+            },
         }
     }
 }
@@ -164,12 +173,24 @@ pub(super) struct Extras<'a> {
     usage: &'a Option<Usage>,
     cost: Option<f64>,
     denied: &'a [Denial],
+    repairs: &'a [String],
 }
 
 impl<'a> From<&'a TurnResult> for Extras<'a> {
     fn from(result: &'a TurnResult) -> Self {
         let TurnResult { status, session, model, harness, attempts, media, usage, denied, .. } =
             result;
-        Self { status, session, model, harness, attempts, media, usage, cost: result.cost, denied }
+        Self {
+            status,
+            session,
+            model,
+            harness,
+            attempts,
+            media,
+            usage,
+            cost: result.cost,
+            denied,
+            repairs: &result.repairs,
+        }
     }
 }

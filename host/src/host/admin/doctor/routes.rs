@@ -96,7 +96,7 @@ impl RouteCheck<'_> {
         match routed.and_then(|route| route.harness().map(drop).map(|()| route)) {
             Ok(route) => {
                 self.in_use.insert(route.selection.harness.clone());
-                if route.model.api_key.is_none() && !route.model.endpoint.custom {
+                if route.needs_login() {
                     self.keyless.insert(route.selection.harness.clone());
                 }
                 Some(route)
