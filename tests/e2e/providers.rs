@@ -82,8 +82,21 @@ fn a_key_beside_a_gateways_address_is_not_sent_to_the_vendor_unasked() {
     room.set_env("OPENAI_BASE_URL", no_server());
     let message = room.tackroom(&["status", "--json"]).fails_with("no_model");
     assert!(message.contains("OPENAI_BASE_URL is set"), "{message}");
+    room.set_env("AZURE_OPENAI_API_KEY", KEY);
+    assert!(
+        room.tackroom(&["doctor"]).stdout.contains("needs an address in AZURE_OPENAI_ENDPOINT")
+    );
     room.set_env("OPENAI_BASE_URL", "https://api.openai.com/v1/");
     assert_eq!(room.tackroom(&["status", "--json"]).ok().json()["model"], "openai/gpt-6.2-sol");
+}
+
+#[test]
+fn what_was_meant_for_a_refused_plugin_does_not_go_to_the_ready_provider_of_its_id() {
+    let model = ModelServer::answering(|_| Reply::text("Hello."));
+    let room = with_azure(&model);
+    room.drill("azure.so", &["ID=azure", "ABI=9.0"]);
+    let message = room.prompt("azure", "hi").fails_with("unknown_provider");
+    assert!(message.contains("refused") && model.requests().is_empty(), "{message}");
 }
 
 #[test]

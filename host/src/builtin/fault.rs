@@ -41,7 +41,7 @@ const WORDINGS: [(FailureKind, &[&str]); 4] = [
             "organization has been disabled",
         ],
     ),
-    (RateLimit, &["rate limit", "tokens per minute"]),
+    (RateLimit, &["rate limit", "rate-limit", "too many requests", "tokens per minute"]),
     (
         ContextOverflow,
         &[

@@ -6,7 +6,7 @@ use eventsource_stream::{EventStreamError, Eventsource as _};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt as _, TryStreamExt as _};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Response, Url, redirect};
+use reqwest::{Client, Response, StatusCode, Url, redirect};
 use tackroom_plugin_api::{Attempt, Failure, FailureKind};
 use tokio::io::AsyncReadExt as _;
 use tokio::sync::OnceCell;
@@ -82,7 +82,8 @@ impl Target {
         let response = request.body(body).send().await.map_err(|error| {
             // The rest of the address may hold a credential.
             let (origin, why) = (self.url.origin().ascii_serialization(), error.without_url());
-            let message = format!("cannot be reached at {origin}: {}", causes(&why));
+            let advice = if is_local(&self.url) { " (is its server running?)" } else { "" };
+            let message = format!("cannot be reached at {origin}: {}{advice}", causes(&why));
             Fault::new(FailureKind::Overloaded, message)
         })?;
         let (status, headers) = (response.status(), response.headers().clone());
@@ -101,6 +102,8 @@ impl Target {
             let what = if status.is_success() { "no event stream" } else { "a redirect" };
             fault.refusal.iter_mut().for_each(|refusal| refusal.blames_request = false);
             fault.message = format!("sent {what}, so check its `baseUrl`. It {}", fault.message);
+        } else if status == StatusCode::NOT_FOUND {
+            fault.message += " (check the model's id with `tackroom models`, and the `baseUrl`)";
         }
         Err(fault)
     }

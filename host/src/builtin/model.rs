@@ -12,6 +12,8 @@ use super::http::Target;
 
 const MAX_RETRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+/// A wait this long is logged, because it looks like a hang where no progress is shown.
+const LONG_WAIT: Duration = Duration::from_secs(10);
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// A model that hides its reasoning can be silent for this long.
 const DEFAULT_THINKING_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -84,6 +86,10 @@ impl<'a> Model<'a> {
                 return Err(NoAnswer { failure, refusal: fault.refusal });
             }
             retries += 1;
+            if wait >= LONG_WAIT {
+                let Attempt { provider, model, .. } = self.attempt;
+                tracing::warn!(target: "builtin", "{provider}/{model} asks for a wait of {wait:.0?}");
+            }
             self.report_progress(format!(
                 "{failure}; retry {retries} of {MAX_RETRIES} in {wait:.1?}"
             ));

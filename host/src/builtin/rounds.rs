@@ -23,9 +23,9 @@ pub(super) async fn run(
     mut context: Context<'_>,
     inbox: &Inbox<'_>,
 ) -> Result<Outcome, Failure> {
-    let (attempt, turn) = (model.attempt, model.turn);
+    let turn = model.turn;
     let (mut guard, mut truncated_rounds) = (LoopGuard::default(), 0);
-    context.begin_turn(&attempt.prompt, &attempt.images).await;
+    context.begin_turn(turn).await;
     loop {
         for text in inbox.take() {
             context.push(Message::new(Role::User, text)).await;

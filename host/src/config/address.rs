@@ -60,7 +60,8 @@ fn parse(url: &str) -> Option<Url> {
 
 /// Azure's portal shows both the resource's address and whole request URLs, so either may be given.
 fn azure(value: &str) -> Option<String> {
-    let mut url = parse(value)?;
+    let scheme = if value.contains("://") { "" } else { "https://" };
+    let mut url = parse(&format!("{scheme}{value}"))?;
     let path = format!("{}/", url.path().trim_end_matches('/'));
     let prefix = path.split("/openai/").next()?.trim_end_matches('/');
     url.set_path(&format!("{prefix}/openai/v1"));
@@ -132,6 +133,7 @@ mod tests {
         }
         let gateway = base_url(&Address::AzureResource, "https://gateway.example/team/");
         assert_eq!(gateway, "https://gateway.example/team/openai/v1");
+        assert_eq!(base_url(&Address::AzureResource, "r.example"), "https://r.example/openai/v1");
         assert_eq!(base_url(&Address::AzureResource, ""), "");
     }
 }

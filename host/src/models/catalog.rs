@@ -68,6 +68,19 @@ impl Provider {
         self.gateway_variable.filter(|_| self.api_key_is_ambient && !self.endpoint.custom)
     }
 
+    /// A line that says why its key gives no default model. `id` is the provider's.
+    fn why_key_is_unused(&self, id: &str) -> Option<String> {
+        self.api_key.as_ref()?;
+        if let Some(variable) = self.address_variable() {
+            return Some(format!("The key for {id} needs an address in {variable}.\n"));
+        }
+        Some(format!(
+            "{} is set, so the key for {id} may be a gateway's, and it was not used. To use the \
+             gateway, set `models.providers.{id}.baseUrl` and name a model.\n",
+            self.gateway_variable()?
+        ))
+    }
+
     /// The variable that a ready provider lacks for its address.
     fn address_variable(&self) -> Option<&'static str> {
         self.ready.filter(|_| self.endpoint.base_url.is_none())?.address.variable()
@@ -276,8 +289,9 @@ impl Catalog {
                 Some((model, _)) => Ok(model),
                 None => Err(ModelError::NoModel {
                     known: self.ids(),
-                    gateway: (self.providers.iter())
-                        .find_map(|(id, it)| Some((id.clone(), it.gateway_variable()?))),
+                    unused_keys: (self.providers.iter())
+                        .filter_map(|(id, provider)| provider.why_key_is_unused(id))
+                        .collect(),
                 }),
             },
         };

@@ -206,9 +206,9 @@ impl ResolvedModel {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum ModelError {
-    /// `gateway` has a provider whose key was passed over, and the variable that caused that.
-    #[error("no model is chosen. {}{}", passed_over(gateway.as_ref()), ways_to_start(known))]
-    NoModel { known: Vec<String>, gateway: Option<(String, &'static str)> },
+    /// `unused_keys` has a line for each key that is set and gives no default model.
+    #[error("no model is chosen. {unused_keys}{}", ways_to_start(known))]
+    NoModel { known: Vec<String>, unused_keys: String },
     #[error("{0:?} is not a model reference. Write it as `provider/model`")]
     Invalid(String),
     #[error("several providers list the model {model:?}. Name one of: {}", choices.join(", "))]
@@ -231,15 +231,6 @@ pub enum ModelError {
 }
 
 into_error!(ModelError);
-
-fn passed_over(gateway: Option<&(String, &str)>) -> String {
-    gateway.map_or_else(String::new, |(provider, variable)| {
-        format!(
-            "{variable} is set, so the key for {provider} may be a gateway's, and it was not used. \
-             To use the gateway, set `models.providers.{provider}.baseUrl` and name a model.\n"
-        )
-    })
-}
 
 /// The commands that get a newcomer to a first reply. `known` has the ids of the providers.
 fn ways_to_start(known: &[String]) -> String {

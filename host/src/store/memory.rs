@@ -238,6 +238,7 @@ impl Store for MemoryStore {
             started,
             ended,
             media,
+            repairs: Vec::new(),
             approvals,
         };
         session.turns.push(TurnInfo { session: key.clone(), turn, last_event: None });

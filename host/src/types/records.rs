@@ -115,6 +115,9 @@ pub struct StoredTurn {
     pub ended: Option<Timestamp>,
     /// The files that its tools delivered.
     pub media: Vec<MediaFile>,
+    /// What was left out of its requests so that the model accepted them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<String>,
     /// The approvals that it asked for.
     pub approvals: Vec<StoredApproval>,
 }

@@ -51,6 +51,7 @@ fn only_what_the_provider_refuses_is_left_out_and_only_for_that_model() {
         rig.has_settled(&THINKING);
 
         assert_eq!(rig.room.transcript("s")[..stored.len()], stored);
+        assert!(rig.room.tackroom(&["sessions", "show", "s"]).stdout.contains(&note));
         rig.repaired(Reply::text("Other."), &["--model", "acme/other", "--thinking", "high"]);
         assert_eq!(contents(&rig.last()), [true, false, true]);
     }
@@ -89,6 +90,7 @@ fn a_key_a_bill_a_rate_or_a_policy_is_never_repaired() {
         (400, json!({"message": "API key not valid."}), "auth"),
         (403, json!({"message": "No access to this image."}), "auth"),
         (400, json!({"message": "Your credit balance is too low."}), "billing"),
+        (400, json!({"message": "Too many requests. Try again in 9h."}), "rate_limit"),
         (413, json!({"code": "rate_limit_exceeded", "message": "Try again in 9h."}), "rate_limit"),
         (
             400,
@@ -107,6 +109,21 @@ fn a_key_a_bill_a_rate_or_a_policy_is_never_repaired() {
         rig.server.add([Reply::vendor_error(400, OPAQUE), Reply::error(status, error.clone())]);
         rig.say_with("go", &THINKING).fails_with(code);
         assert_eq!(rig.server.received().len(), 5, "{error} ends a search");
+    }
+}
+
+#[test]
+fn an_image_is_left_out_whatever_the_status_of_its_refusal() {
+    for status in [404, 500] {
+        let refusal = Reply::error(status, json!({"message": OPAQUE})).header("retry-after", "0");
+        let answer =
+            move |it: &Request| if it.mentions(PNG) { refusal.clone() } else { Reply::text("ok") };
+        let rig = Rig::on(Api::Chat, ModelServer::answering(answer));
+        rig.room.write("p.png", png(4, 4));
+        let image = rig.room.workspace.join("p.png");
+        let result = rig.say_with("see", &["--image", image.to_str().unwrap()]).ok().json();
+        assert!(result["repairs"][0].as_str().unwrap().contains("images"), "{result}");
+        assert_eq!(rig.say("next").ok().json()["repairs"], json!(null));
     }
 }
 

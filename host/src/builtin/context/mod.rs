@@ -8,7 +8,9 @@ use std::collections::HashSet;
 use futures_util::future::join_all;
 use serde_json::Value;
 use tackroom_plugin_api::tokens::{estimate_tokens, text_tokens};
-use tackroom_plugin_api::{Attempt, Failure, HistoryQuery, Media, Message, Role, ToolCall, Usage};
+use tackroom_plugin_api::{
+    Attempt, Event, Failure, HistoryQuery, Message, Repair, Role, ToolCall, Turn, Usage,
+};
 
 pub(super) use self::fit::Shrunk;
 use self::repairs::Repaired;
@@ -80,10 +82,12 @@ impl<'a> Context<'a> {
         Ok(context)
     }
 
-    pub(super) async fn begin_turn(&mut self, prompt: &str, images: &[Media]) {
-        self.push(Message { images: images.to_vec(), ..Message::new(Role::User, prompt) }).await;
+    pub(super) async fn begin_turn(&mut self, turn: &Turn) {
+        let Attempt { prompt, images, provider, model, .. } = self.attempt;
+        self.push(Message { images: images.clone(), ..Message::new(Role::User, prompt) }).await;
         if self.messages.last().is_some_and(|sent| sent.images.len() < images.len()) {
-            tracing::warn!(target: "builtin", "an image is left out, because the model cannot take it");
+            let note = format!("an image was left out, because {provider}/{model} cannot take it");
+            turn.emit(Event::Repair(Repair { note, ..Repair::default() }));
         }
     }
 

@@ -94,8 +94,20 @@ impl<'a> Candidates<'a> {
             list.extend(
                 self.ladder().into_iter().map(|repairs| Candidate { topic: None, repairs }),
             );
+        } else if self.suspects_images(refusal) {
+            let ladder = self.drop_images().into_iter();
+            list.extend(ladder.map(|repairs| Candidate { topic: None, repairs }));
         }
         list
+    }
+
+    /// Whether images may be the cause of an error that does not blame the request. Some servers
+    /// answer them with 404 or 500. A fallback model is asked instead, as that loses nothing.
+    pub(super) fn suspects_images(&self, refusal: &Refusal) -> bool {
+        let request = self.context.request();
+        !refusal.is_overflow
+            && request.attempt.fallbacks == 0
+            && request.messages.iter().any(|message| !message.images.is_empty())
     }
 
     /// All that can be left out, apart from the length.

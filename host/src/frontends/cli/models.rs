@@ -87,7 +87,8 @@ pub(super) fn model_table(listed: &Models, shortens: bool, command: &str) -> Str
         }));
     }
     match (rows.is_empty(), notes.is_empty()) {
-        (true, true) => "There are no models to list.\n".to_owned(),
+        (true, true) => "No such model is listed. A provider also takes ids that are not listed, such as the name of \
+                         a deployment on Azure.\n".to_owned(),
         (true, false) => notes,
         (false, _) => table(["MODEL", "HARNESS", "CONTEXT", ""], rows) + &notes,
     }

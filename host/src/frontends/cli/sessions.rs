@@ -131,6 +131,9 @@ fn show(transcript: &Transcript) -> String {
                 name(&file.path.to_string_lossy())
             );
         }
+        for note in &turn.repairs {
+            let _ = writeln!(text, "warning: {}", indented(note));
+        }
         if let Some(error) = &turn.error {
             let _ = writeln!(text, "error[{}]: {}", name(&error.code), indented(&error.message));
         }

@@ -35,6 +35,9 @@ pub fn transcript(
             (Entry::Compacted { summary: Some(text), through, .. }, _) => {
                 summaries.push(Summary { generation, through, text });
             }
+            (Entry::Repaired { note, .. }, Ok(stored)) if !note.is_empty() => {
+                stored.repairs.push(note)
+            }
             (Entry::Delivered(file), Ok(stored)) => stored.media.push(file),
             (Entry::RequestOpened { id, request: UserRequest::Approval(request) }, Ok(stored)) => {
                 open_approvals.insert((turn, id), stored.approvals.len());

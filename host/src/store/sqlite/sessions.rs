@@ -183,6 +183,7 @@ fn turn(row: &Row) -> Result<StoredTurn> {
         started: rows::time(row, "started")?,
         ended: rows::optional_time(row, "ended")?,
         media: Vec::new(),
+        repairs: Vec::new(),
         approvals: Vec::new(),
     })
 }

@@ -140,8 +140,11 @@ impl RouteCheck<'_> {
                 };
                 (severity, key, remedy)
             }
-            (_, Some(ModelError::NoModel { .. })) => {
-                let message = "the agent has no model, and no provider has a key";
+            (_, Some(ModelError::NoModel { unused_keys, .. })) => {
+                let message = match unused_keys.trim_end_matches(['.', '\n']) {
+                    "" => "the agent has no model, and no provider has a key".to_owned(),
+                    why => format!("the agent has no model. {}", why.replace('\n', " ")),
+                };
                 let remedy = "Set a key such as ANTHROPIC_API_KEY, set `agents.defaults.model`, or \
                               pass --model to every turn";
                 let finding = Finding::new(Severity::Warning, error.code(), message, remedy);
