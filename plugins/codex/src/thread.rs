@@ -105,7 +105,7 @@ impl Thread {
             Some(loaded) if loaded.last_run != *run => return Ok(false),
             Some(loaded)
                 if loaded.profile == tools.profile_name()
-                    && (loaded.context_window == attempt.context_window || !server.is_recent()) =>
+                    && loaded.context_window == attempt.context_window =>
             {
                 return Ok(true);
             }
