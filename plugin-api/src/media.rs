@@ -21,6 +21,10 @@ pub struct Media {
 }
 
 impl Media {
+    /// The types of image that model APIs accept.
+    pub const COMMON_IMAGE_TYPES: [&str; 4] =
+        ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
     /// Media of the given type.
     pub fn new(mime: impl Into<String>, data: impl Into<Arc<[u8]>>) -> Self {
         Self { mime: mime.into(), data: data.into() }

@@ -3,7 +3,7 @@
 mod context;
 mod dialects;
 mod faults;
-mod images;
+pub mod images;
 mod repairs;
 mod replay;
 

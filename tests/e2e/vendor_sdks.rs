@@ -1,10 +1,10 @@
 //! The requests of the built-in runtime, checked against the types in the vendors' official SDKs.
 
-use std::io::Cursor;
 use std::process::Command;
 
 use tackroom::api::Media;
 
+use crate::builtin::images::png;
 use crate::builtin::read;
 use crate::support::model::{Api, ModelServer, Reply, Request, Rule, Vendor};
 use crate::support::server::{completion, with};
@@ -27,9 +27,7 @@ fn check_story(provider: &str, vendor: Vendor, api: Api, models: [&str; 2]) {
         "models": {"providers": {provider: server.provider(api)}},
         "agents": {"defaults": {"model": first, "instructions": "Be brief."}},
     }));
-    let mut png = Cursor::new(Vec::new());
-    image::RgbImage::new(4, 4).write_to(&mut png, image::ImageFormat::Png).unwrap();
-    room.write("p.png", png.get_ref());
+    room.write("p.png", png(4, 4));
     room.write("a.txt", "alpha");
     let say = |options: &[&str], script: &[Reply]| {
         server.add(script.iter().cloned());
@@ -55,7 +53,7 @@ fn check_story(provider: &str, vendor: Vendor, api: Api, models: [&str; 2]) {
     // Sampling is advice. A model may refuse it, and the request is then sent without it.
     server.expect(Rule::Setting);
     let host = room.serve(&[]);
-    let url = Media::new("image/png", png.into_inner()).to_data_url();
+    let url = Media::new("image/png", png(4, 4)).to_data_url();
     let content = json!([{"type": "image_url", "image_url": {"url": url}}]);
     let sampling = json!({
         "temperature": 0.5, "top_p": 0.9, "seed": 7, "stop": ["END"], "max_tokens": 2000,

@@ -5,6 +5,7 @@
 #[path = "../../../host/src/types"]
 mod types {
     mod quirk;
+    pub(crate) mod tool_name;
 
     pub(crate) use quirk::Quirk;
 }

@@ -16,7 +16,6 @@ const MAX_SIDE: u32 = 2000;
 /// Anthropic and Groq take about 5 and 4 MB of base64.
 const MAX_BYTES: usize = 3_000_000;
 const JPEG_QUALITIES: [u8; 3] = [85, 60, 30];
-const MIME_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 /// The most bytes of scaled images that are kept for later turns.
 const MAX_CACHED_BYTES: usize = 64 << 20;
 /// How many images are scaled at once. Decoding one can take 512 MiB.
@@ -41,7 +40,7 @@ impl ImageFitter {
         let reader = ImageReader::new(Cursor::new(&image.data)).with_guessed_format().ok()?;
         // Providers refuse a media type that the content contradicts.
         let mime = reader.format().map_or(image.mime.as_str(), |format| format.to_mime_type());
-        let mime = MIME_TYPES.into_iter().find(|known| *known == mime)?;
+        let mime = Media::COMMON_IMAGE_TYPES.into_iter().find(|known| *known == mime)?;
         let is_large = |(width, height): (u32, u32)| width.max(height) > MAX_SIDE;
         let must_shrink =
             image.data.len() > MAX_BYTES || reader.into_dimensions().is_ok_and(is_large);

@@ -34,7 +34,6 @@ pub(super) async fn run(
         context.fit(model).await;
         let Answer { text, calls, parts, stop, usage, .. } =
             recovery::ask(model, &mut context).await?;
-        context.calibrate(usage);
         let calls: Vec<_> = calls.into_iter().map(|call| context.register_call(call)).collect();
         let truncated = stop == Some(Stop::OutOfTokens);
         truncated_rounds = if truncated && !calls.is_empty() { truncated_rounds + 1 } else { 0 };
@@ -63,6 +62,7 @@ pub(super) async fn run(
             return Ok(if truncated { Outcome::Truncated } else { Outcome::Completed });
         }
         turn.emit(Event::MessageEnd);
+        context.calibrate(usage);
 
         let results: Vec<_> = calls.iter().zip(results).map(result_message).collect();
         if !text.trim().is_empty() || !calls.is_empty() {

@@ -111,18 +111,20 @@ pub(crate) async fn served_models(any: &ResolvedModel) -> Served {
         Ok(None) => return Served::Unknown,
         Err(_) => return Served::Unreachable,
     };
-    let describe = async |entry: &Listed| server.describe(entry, None).await.ok().flatten();
-    // A gateway may list hundreds of models, and can tell no more of any of them.
-    let can_tell = match listed.first() {
-        Some(first) if !server.is_ollama() => describe(first).await.is_some(),
-        _ => true,
-    };
-    let described = listed.into_iter().map(|entry| async move {
-        let told = if can_tell { describe(&entry).await } else { None }.unwrap_or_default();
+    // A gateway may list hundreds of models, and can tell no more of any of them. So any server but
+    // Ollama is first asked about one.
+    let (sample, rest) = listed.split_at(listed.len().min(usize::from(!server.is_ollama())));
+    let mut told = server.describe_all(sample).await;
+    if told.iter().all(Option::is_some) {
+        told.extend(server.describe_all(rest).await);
+    }
+    told.resize(listed.len(), None);
+    let models = listed.into_iter().zip(told).filter_map(|(entry, told)| {
+        let told = told.unwrap_or_default();
         let takes_text = told.input.is_none_or(|kinds| kinds.contains(&InputKind::Text));
         takes_text.then_some(ServedModel { id: entry.id, window: told.context_window })
     });
-    Served::Models(join_all(described).await.into_iter().flatten().collect())
+    Served::Models(models.collect())
 }
 
 /// Whether a server's id stands for this model. Ollama adds the tag that the user may leave out.
@@ -227,6 +229,12 @@ impl<'a> Server<'a> {
         listed.retain(|entry| takes_any_id || is_same_model(&entry.id, id));
         let entry = listed.pop().unwrap_or_else(|| Listed { id: id.clone(), ..Listed::default() });
         self.describe(&entry, Some(load_limit)).await
+    }
+
+    /// What the server tells of each model without loading it.
+    async fn describe_all(&self, entries: &[Listed]) -> Vec<Option<Facts>> {
+        let answers = join_all(entries.iter().map(|entry| self.describe(entry, None))).await;
+        answers.into_iter().map(|answer| answer.ok().flatten()).collect()
     }
 
     /// With a `load_limit`, the server may load the model, where only that fixes the window.

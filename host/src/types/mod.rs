@@ -19,6 +19,7 @@ mod result;
 mod session_key;
 mod spelling;
 mod time_limits;
+pub(crate) mod tool_name;
 
 pub use command::{Answer, Command};
 pub(crate) use cost::{PricedUsage, round_cost};

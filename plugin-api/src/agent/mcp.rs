@@ -152,7 +152,7 @@ impl McpServer {
 
 /// Whether the file is a PNG, JPEG, GIF or WebP image. Model APIs refuse other types.
 pub fn is_common_image(file: &Media) -> bool {
-    matches!(file.mime.as_str(), "image/png" | "image/jpeg" | "image/gif" | "image/webp")
+    Media::COMMON_IMAGE_TYPES.contains(&file.mime.as_str())
 }
 
 /// The server uses only what all versions of MCP have, so it agrees to the client's version.

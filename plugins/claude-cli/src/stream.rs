@@ -164,14 +164,7 @@ impl<'a> Stream<'a> {
     }
 
     fn assistant_block(&mut self, block: Block, id: Option<&String>) {
-        if let Block::ToolUse { name, .. } = &block {
-            self.reply.has_call = true;
-            let is_native = self.native_tools.contains(&name.as_str())
-                && !native_tools::PLANNING.contains(&name.as_str());
-            if is_native || name.starts_with(McpServer::TOOL_PREFIX) {
-                self.draft.precede_call();
-            }
-        }
+        self.reply.has_call |= matches!(block, Block::ToolUse { .. });
         match block {
             Block::Text { text } => {
                 if !self.reply.has_text_deltas {
@@ -182,7 +175,11 @@ impl<'a> Stream<'a> {
             Block::Thinking { thinking } if !self.reply.has_reasoning_deltas => {
                 self.turn.emit(Event::Reasoning { text: thinking });
             }
-            // The host records its own tools, and Claude Code refuses a tool that is off.
+            // The host records its own tools.
+            Block::ToolUse { name, .. } if name.starts_with(McpServer::TOOL_PREFIX) => {
+                self.draft.precede_call();
+            }
+            // Claude Code refuses a tool that is off.
             Block::ToolUse { name, .. } if !self.native_tools.contains(&name.as_str()) => {}
             Block::ToolUse { name, input, .. }
                 if native_tools::PLANNING.contains(&name.as_str()) =>
@@ -192,6 +189,7 @@ impl<'a> Stream<'a> {
                 }
             }
             Block::ToolUse { id, name, input } => {
+                self.draft.precede_call();
                 self.calls.insert(id.clone(), (name.clone(), self.idle.pending()));
                 self.turn.emit(Event::ToolStart(ToolCall { id, name, args: input }));
             }

@@ -10,10 +10,10 @@ use tackroom_plugin_api::bridge::{MAX_JSON_DEPTH, json_depth};
 use tackroom_plugin_api::{Message, ToolCall};
 
 use super::Api;
+use crate::types::tool_name::{MAX_NAME_LEN, is_name_char};
 
 /// The levels of JSON around a call's arguments in a provider state.
 const STATE_DEPTH: usize = 3;
-const MAX_NAME_LEN: usize = 64;
 
 /// How one API writes a reply.
 pub(super) struct Format {
@@ -133,8 +133,7 @@ pub(super) fn valid_call(call: &ToolCall) -> (String, Value) {
 }
 
 fn valid_name(name: &str) -> String {
-    let is_valid = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
-    let name: String = name.chars().filter(is_valid).take(MAX_NAME_LEN).collect();
+    let name: String = name.chars().filter(|c| is_name_char(*c)).take(MAX_NAME_LEN).collect();
     if name.is_empty() { "unnamed".to_owned() } else { name }
 }
 

@@ -24,7 +24,7 @@ use crate::types::placeholders::IMAGE_NOT_TAKEN;
 #[derive(Clone)]
 pub(super) struct Context<'a> {
     pub(super) api: Api,
-    attempt: &'a Attempt,
+    pub(super) attempt: &'a Attempt,
     /// It is absent if the model takes no images.
     images: Option<&'a ImageFitter>,
     adjustments: Adjustments,

@@ -57,6 +57,10 @@ impl Context<'_> {
         self.messages.iter().any(|message| self.api.has_signed_calls(message))
     }
 
+    pub(in crate::builtin) fn has_images(&self) -> bool {
+        self.messages.iter().any(|message| !message.images.is_empty())
+    }
+
     fn apply_before(&mut self, end: usize, repair: &Repair) {
         let (adjustments, repaired) = (&mut self.adjustments, &mut self.repaired);
         match *repair {

@@ -90,24 +90,23 @@ impl<'a> Candidates<'a> {
             let suggested = self.for_topic(topic, refusal).into_iter();
             list.extend(suggested.map(|repairs| Candidate { topic: Some(topic), repairs }));
         }
-        if refusal.blames_request && !refusal.is_overflow {
-            list.extend(
-                self.ladder().into_iter().map(|repairs| Candidate { topic: None, repairs }),
-            );
-        } else if self.suspects_images(refusal) {
-            let ladder = self.drop_images().into_iter();
-            list.extend(ladder.map(|repairs| Candidate { topic: None, repairs }));
-        }
+        let guesses = self.guesses(refusal).into_iter();
+        list.extend(guesses.map(|repairs| Candidate { topic: None, repairs }));
         list
     }
 
-    /// Whether images may be the cause of an error that does not blame the request. Some servers
-    /// answer them with 404 or 500. A fallback model is asked instead, as that loses nothing.
-    pub(super) fn suspects_images(&self, refusal: &Refusal) -> bool {
-        let request = self.context.request();
-        !refusal.is_overflow
-            && request.attempt.fallbacks == 0
-            && request.messages.iter().any(|message| !message.images.is_empty())
+    /// The repairs that are tried whatever the refusal's wording.
+    fn guesses(&self, refusal: &Refusal) -> Vec<Vec<Repair>> {
+        match refusal {
+            Refusal { is_overflow: true, .. } => Vec::new(),
+            Refusal { blames_request: true, .. } => self.ladder(),
+            // Some servers answer an image with 404 or 500. A fallback model is asked instead, as
+            // that loses nothing.
+            _ if self.context.attempt.fallbacks == 0 && self.context.has_images() => {
+                self.drop_images()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// All that can be left out, apart from the length.
@@ -118,7 +117,7 @@ impl<'a> Candidates<'a> {
 
     /// What is left to try for a message that the provider refuses however short the rest is.
     pub(super) fn last_resorts(&self) -> [Vec<Repair>; 2] {
-        let through = self.context.request().attempt.history_cursor;
+        let through = self.context.attempt.history_cursor;
         [vec![Repair::DropResults], vec![Repair::DropHistory { through }]]
     }
 
@@ -224,7 +223,7 @@ impl<'a> Candidates<'a> {
     }
 
     fn drop_prompts(&self) -> Vec<Repair> {
-        vec![Repair::DropPrompts { through: self.context.request().attempt.history_cursor }]
+        vec![Repair::DropPrompts { through: self.context.attempt.history_cursor }]
     }
 
     fn drop_images(&self) -> Vec<Vec<Repair>> {

@@ -111,7 +111,7 @@ impl<'a> Search<'_, 'a> {
             let is_recognised = !candidates.topics(&self.refusal).is_empty();
             // A refusal can be an accident, and then any repair would seem to work.
             if !is_recognised
-                && (self.refusal.blames_request || candidates.suspects_images(&self.refusal))
+                && !list.is_empty()
                 && let Tried::Accepted(answer) = self.send(&self.base).await?
             {
                 return Ok((self.base.clone(), answer));

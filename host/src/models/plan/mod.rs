@@ -11,6 +11,7 @@ use tackroom_plugin_api::{ModelApi, Observability};
 
 use crate::config::{InputKind, ReadyProvider};
 use crate::models::{ModelRef, ResolvedModel};
+use crate::types::tool_name::is_name_char;
 
 /// The policies for one model on one harness.
 #[derive(Debug, Clone)]
@@ -46,11 +47,6 @@ impl Plan {
             harness: self.harness.clone(),
         }
     }
-}
-
-/// Whether every model API accepts this character in a name or an id.
-fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
 }
 
 /// Returns `name` if every model API accepts it, or else a deterministic replacement. If `distinct`

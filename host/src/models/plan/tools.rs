@@ -5,9 +5,7 @@ use std::collections::HashSet;
 use tackroom_plugin_api::{NormalizedTools, ToolDiagnostic, ToolSpec};
 
 use super::{Plan, fit_name, schema};
-
-/// The longest tool name that every model API accepts.
-pub(super) const MAX_NAME_LEN: usize = 64;
+use crate::types::tool_name::MAX_NAME_LEN;
 
 impl Plan {
     /// The tools as the provider accepts them, and why any were left out.

@@ -2,8 +2,9 @@
 
 use tackroom_plugin_api::{Message, ModelApi, TranscriptPolicy};
 
-use super::{Plan, fit_name, is_name_char};
+use super::{Plan, fit_name};
 use crate::types::placeholders::IMAGE_NOT_TAKEN;
+use crate::types::tool_name::{MAX_NAME_LEN, is_name_char};
 
 impl Plan {
     /// How history is cleaned for this model.
@@ -30,8 +31,7 @@ impl Plan {
             }
         };
         let fit_tool = |name: &mut String| {
-            *name = wire_name(name)
-                .unwrap_or_else(|| fit_name(name, super::tools::MAX_NAME_LEN, false));
+            *name = wire_name(name).unwrap_or_else(|| fit_name(name, MAX_NAME_LEN, false));
         };
         for message in messages {
             for call in &mut message.tool_calls {

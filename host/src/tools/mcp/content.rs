@@ -8,7 +8,6 @@ use tackroom_plugin_api::{Media, ToolResult};
 use crate::secrets::Secrets;
 use crate::tools::image_type;
 
-const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const BINARY: &str = "application/octet-stream";
 
 /// Converts the result of `tools/call`. Every block is described in the text, because a model is
@@ -98,7 +97,7 @@ fn file(holder: &Value, key: &str, media: &mut Vec<Media>) -> String {
     }
     let said = format!("{}, {} bytes", file.mime, file.data.len());
     // Providers also refuse other image formats, so those are delivered only to the user.
-    if file.is_image() && !IMAGES.contains(&file.mime.as_str()) {
+    if file.is_image() && !Media::COMMON_IMAGE_TYPES.contains(&file.mime.as_str()) {
         BINARY.clone_into(&mut file.mime);
     }
     media.push(file);
