@@ -1,5 +1,6 @@
 //! A scratch installation of Tackroom, and the means to drive it.
 
+pub mod acp;
 pub mod agents;
 pub mod codex;
 mod fixtures;
