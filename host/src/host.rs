@@ -187,6 +187,8 @@ impl HostBuilder {
 pub(crate) fn bundled() -> Vec<Bundled> {
     vec![
         #[cfg(feature = "bundled")]
+        Bundled { plugin: &tackroom_acp::PLUGIN, on_by_default: true },
+        #[cfg(feature = "bundled")]
         Bundled { plugin: &tackroom_capture::PLUGIN, on_by_default: false },
         #[cfg(feature = "bundled")]
         Bundled { plugin: &tackroom_claude_cli::PLUGIN, on_by_default: true },

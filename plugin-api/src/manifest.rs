@@ -23,6 +23,9 @@ pub struct Manifest {
     /// Whether its `harnesses` are also loaded and asked for a provider that `providers` omits,
     /// when the operator's policy names them.
     pub any_provider_when_named: bool,
+    /// A key of the operator's `config`. The name of each entry under it counts as listed in
+    /// `harnesses` and `providers`.
+    pub ids_from_config: &'static str,
     /// The runtimes that its middleware runs for, or `"*"` for all.
     pub middleware: &'static [&'static str],
     /// A JSON Schema for the operator's `config`, as JSON text.
@@ -41,6 +44,7 @@ impl Manifest {
             harnesses: &[],
             providers: &[],
             any_provider_when_named: false,
+            ids_from_config: "",
             middleware: &[],
             config_schema: "",
         }
@@ -77,6 +81,7 @@ impl Manifest {
         if self.any_provider_when_named {
             out.raw(",\"anyProviderWhenNamed\":true");
         }
+        out.text_field(",\"idsFromConfig\":", self.ids_from_config);
         out.list_field(",\"contracts\":{\"agentToolResultMiddleware\":[", self.middleware, "]}");
         if !self.config_schema.is_empty() {
             out.raw(",\"configSchema\":");

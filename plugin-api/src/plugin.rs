@@ -64,7 +64,13 @@ pub struct PluginInfo {
     pub data_dir: PathBuf,
     /// The host's version.
     pub host_version: String,
+    /// See [`PluginApi::relay_program`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relay_program: Option<PathBuf>,
 }
+
+/// The variable that tells the [relay program](PluginApi::relay_program) where to connect.
+pub const RELAY_VARIABLE: &str = "TACKROOM_RELAY";
 
 /// Takes an instance's registrations.
 #[derive(Default)]
@@ -97,6 +103,14 @@ impl PluginApi {
     /// The host's version.
     pub fn host_version(&self) -> &str {
         &self.info.host_version
+    }
+
+    /// A program that an agent can start as its MCP server, in order to talk to the plugin.
+    ///
+    /// With [`RELAY_VARIABLE`] set to `127.0.0.1:4000 secret`, it connects to that address, sends
+    /// `secret` as a line, and then joins its standard input and output to the connection.
+    pub fn relay_program(&self) -> Option<&Path> {
+        self.info.relay_program.as_deref()
     }
 
     /// Adds a harness.

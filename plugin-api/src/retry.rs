@@ -1,8 +1,78 @@
-//! Reading how long a provider wants its client to wait. Needs the feature `retry`.
+//! Reads the kind of a provider's error, and how long it asks to wait. Needs the feature `retry`.
 
 use std::time::Duration;
 
 use jiff::SignedDuration;
+
+use crate::FailureKind::{self, *};
+
+/// What some providers write, in lower case, where others have a status or a code.
+const WORDINGS: [(FailureKind, &[&str]); 4] = [
+    (
+        Billing,
+        &[
+            "credit balance",
+            "usage limits",
+            "spending limit",
+            "insufficient balance",
+            "insufficient credits",
+            "billing hard limit",
+            "enable billing",
+        ],
+    ),
+    (
+        Auth,
+        &[
+            "api key not valid",
+            "api key expired",
+            "api_key_invalid",
+            "incorrect api key",
+            "invalid api key",
+            "valid api key",
+            "invalid x-api-key",
+            "organization has been disabled",
+        ],
+    ),
+    (RateLimit, &["rate limit", "rate-limit", "too many requests", "tokens per minute"]),
+    (
+        ContextOverflow,
+        &[
+            "prompt is too long",
+            "prompt too long",
+            "input is too long",
+            "context length",
+            "context window",
+            "context size",
+            "context limit",
+            "maximum prompt length",
+            "maximum model length",
+            "input token count",
+            "too many tokens",
+            "model token limit",
+            "reduce the length",
+        ],
+    ),
+];
+
+/// The kind of failure that an HTTP status stands for.
+pub fn kind_of_status(status: u64) -> FailureKind {
+    match status {
+        401 | 403 => Auth,
+        402 => Billing,
+        408 => ModelTimeout,
+        413 => ContextOverflow,
+        429 => RateLimit,
+        500 | 502..=504 | 520..=599 => Overloaded,
+        _ => ModelError,
+    }
+}
+
+/// The kind of failure that a message names in words that providers use, such as "rate limit".
+pub fn kind_of_wording(message: &str) -> Option<FailureKind> {
+    let message = message.to_lowercase();
+    let found = WORDINGS.iter().find(|(_, words)| words.iter().any(|it| message.contains(it)));
+    found.map(|(kind, _)| *kind)
+}
 
 /// The wait that an error message asks for in words, such as "Please try again in 1m2.5s".
 ///

@@ -7,60 +7,12 @@ use jiff::SignedDuration;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tackroom_plugin_api::FailureKind::{self, *};
-use tackroom_plugin_api::retry::stated_wait;
+use tackroom_plugin_api::retry::{kind_of_status, kind_of_wording, stated_wait};
 
 /// How much of a message is searched for a wording. The rest may quote the request.
 const SEARCHED_BYTES: usize = 600;
 /// How many gateways may have wrapped an error.
 const MAX_WRAPPINGS: usize = 3;
-
-/// What some providers write, in lower case, where others have a status or a code.
-const WORDINGS: [(FailureKind, &[&str]); 4] = [
-    (
-        Billing,
-        &[
-            "credit balance",
-            "usage limits",
-            "spending limit",
-            "insufficient balance",
-            "insufficient credits",
-            "billing hard limit",
-            "enable billing",
-        ],
-    ),
-    (
-        Auth,
-        &[
-            "api key not valid",
-            "api key expired",
-            "api_key_invalid",
-            "incorrect api key",
-            "invalid api key",
-            "valid api key",
-            "invalid x-api-key",
-            "organization has been disabled",
-        ],
-    ),
-    (RateLimit, &["rate limit", "rate-limit", "too many requests", "tokens per minute"]),
-    (
-        ContextOverflow,
-        &[
-            "prompt is too long",
-            "prompt too long",
-            "input is too long",
-            "context length",
-            "context window",
-            "context size",
-            "context limit",
-            "maximum prompt length",
-            "maximum model length",
-            "input token count",
-            "too many tokens",
-            "model token limit",
-            "reduce the length",
-        ],
-    ),
-];
 
 /// Words in the code or the message of a refusal under a content policy.
 const POLICY_WORDS: [&str; 12] = [
@@ -158,7 +110,7 @@ impl Fault {
         let status = status.or(error["code"].as_u64().filter(|code| (400..600).contains(code)));
         let searched = message[..message.floor_char_boundary(SEARCHED_BYTES)].to_lowercase();
         let is_worded = |words: &[&str]| words.iter().any(|word| searched.contains(word));
-        let worded = WORDINGS.iter().find(|(_, words)| is_worded(words)).map(|(kind, _)| *kind);
+        let worded = kind_of_wording(&searched);
         let coded = kind_of_code(&error);
         let kind = match (status.map(kind_of_status), coded, worded) {
             (_, Some(Billing), _) | (_, _, Some(Billing)) => Billing,
@@ -231,18 +183,6 @@ fn message(error: &Value) -> String {
     }
     let text = error.as_str().or(error["message"].as_str());
     text.map_or_else(|| error.to_string(), str::to_owned)
-}
-
-fn kind_of_status(status: u64) -> FailureKind {
-    match status {
-        401 | 403 => Auth,
-        402 => Billing,
-        408 => ModelTimeout,
-        413 => ContextOverflow,
-        429 => RateLimit,
-        500 | 502..=504 | 520..=599 => Overloaded,
-        _ => ModelError,
-    }
 }
 
 fn kind_of_code(error: &Value) -> Option<FailureKind> {

@@ -71,8 +71,9 @@ fn evaluate(
         Ok(manifest) => (Some(manifest.id.clone()), Some(manifest.version.clone())),
         Err(_) => manifest::identity(text),
     };
-    let manifest = parsed.as_ref().ok().cloned();
     let entry = id.as_deref().and_then(|id| entry(config, id));
+    let parsed = parsed.map(|it| it.with_ids_of(entry.and_then(|entry| entry.config.as_ref())));
+    let manifest = parsed.as_ref().ok().cloned();
     let enabled = entry.and_then(|entry| entry.enabled);
     let admission = permit(config, id.as_deref(), enabled, on_by_default).and_then(|()| {
         let (program, manifest) = (program?, parsed?);

@@ -32,6 +32,9 @@ pub struct Manifest {
     pub providers: Option<Vec<String>>,
     /// Whether `providers` is ignored when a policy names one of the plugin's harnesses.
     pub any_provider_when_named: bool,
+    /// The key of its configuration under which each entry is one more harness and provider.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ids_from_config: Option<String>,
     /// The JSON Schema of its configuration.
     pub config_schema: Option<Value>,
     /// What it promises beyond harnesses.
@@ -92,9 +95,22 @@ impl Manifest {
             harnesses: ids("harnesses")?,
             providers,
             any_provider_when_named: field(&json, "anyProviderWhenNamed")?.unwrap_or_default(),
+            ids_from_config: field(&json, "idsFromConfig")?,
             config_schema: field(&json, "configSchema")?,
             contracts: Contracts { middleware },
         })
+    }
+
+    /// Adds the ids that the plugin's `config` brings to `harnesses` and `providers`.
+    pub(super) fn with_ids_of(mut self, config: Option<&Value>) -> Self {
+        let entries = self.ids_from_config.as_ref().and_then(|key| config?[key].as_object());
+        let ids = entries.into_iter().flatten().flat_map(|(spelling, _)| id("id", spelling));
+        for id in Vec::from_iter(ids) {
+            for list in [&mut self.harnesses].into_iter().chain(&mut self.providers) {
+                list.extend((!list.contains(&id)).then(|| id.clone()));
+            }
+        }
+        self
     }
 
     /// Checks the range of host versions.

@@ -19,6 +19,7 @@ use super::start_history::StartHistory;
 use super::{Manifest, Plugins, Refusal, dependencies, schema};
 use crate::config::Isolation;
 use crate::plugins::abi::{Code, Instance, Launch, StartError};
+use crate::system::relay;
 use crate::types::registry::Registry;
 
 /// A plugin, or a file that was meant to be one.
@@ -193,7 +194,9 @@ impl Admitted {
         };
         let data_dir = plugins.home.plugin_data(plugin);
         let limits = &plugins.placement.limits;
-        let launch = Launch { plugin, code, config: &self.config, data_dir: &data_dir, limits };
+        let relay = relay::program(plugins.worker_program());
+        let (config, relay) = (&self.config, relay.as_deref());
+        let launch = Launch { plugin, code, config, data_dir: &data_dir, relay, limits };
         let (instance, mut registry) = start_code(plugins, launch, copy.as_ref(), isolated)?;
         check_registrations(&self.manifest, &registry)?;
         for harness in &mut registry.harnesses {

@@ -6,5 +6,7 @@ pub(crate) mod http_client;
 pub(crate) mod own_program;
 #[cfg(feature = "cli")]
 pub(crate) mod platform;
+pub(crate) mod relay;
+pub(crate) mod self_exec;
 pub(crate) mod signals;
 pub(crate) mod transient;

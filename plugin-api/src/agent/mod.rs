@@ -3,7 +3,7 @@
 //! | Job | Use |
 //! |---|---|
 //! | Find the program, build its environment and read its version | [`Program`], [`find_version`] |
-//! | Keep its processes between turns | [`Pool`] |
+//! | Keep its processes between turns | [`Pool`], [`PoolConfig`] |
 //! | Seed a new native thread, or catch a resumed one up | [`unseen_messages`] |
 //! | Pass steering text to a running attempt | [`SteerableRuns`] |
 //! | Give the program the host's tools | [`McpServer`] |
@@ -25,7 +25,7 @@ pub use semver::Version;
 pub use self::history::unseen_messages;
 pub use self::mcp::{McpOptions, McpServer, is_common_image};
 pub use self::parse::{Malformed, parse};
-pub use self::pool::{Pool, Pooled};
+pub use self::pool::{Pool, PoolConfig, Pooled};
 pub use self::program::{NotFound, Program, find_version, read_output};
 pub use self::steering::{SteerableRuns, SteeringInbox, SteeringRequest};
 pub use self::tool_names::ToolNames;

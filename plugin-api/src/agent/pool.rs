@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -19,6 +20,28 @@ pub trait Pooled: Send + 'static {
 
     /// Lets it write its files and exit.
     fn close(self) -> impl Future<Output = ()> + Send;
+}
+
+/// The operator's settings for a [`Pool`]: `warmProcesses` and `warmSeconds`. It ignores other keys.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolConfig {
+    warm_processes: usize,
+    warm_seconds: f64,
+}
+
+impl Default for PoolConfig {
+    fn default() -> Self {
+        Self { warm_processes: 4, warm_seconds: 300.0 }
+    }
+}
+
+impl PoolConfig {
+    /// An empty pool with these limits.
+    pub fn pool<P: Pooled>(self) -> Pool<P> {
+        let max_wait = Duration::try_from_secs_f64(self.warm_seconds).unwrap_or_default();
+        Pool::new(self.warm_processes, max_wait)
+    }
 }
 
 /// Warm processes. Clones share the pool.

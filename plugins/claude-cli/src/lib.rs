@@ -18,10 +18,7 @@ mod seed;
 mod session;
 mod stream;
 
-use std::time::Duration;
-
-use serde::Deserialize;
-use tackroom_plugin_api::agent::{Pool, Program};
+use tackroom_plugin_api::agent::{PoolConfig, Program};
 use tackroom_plugin_api::{Failure, PluginApi, Provider, ProviderModel, define_plugin_entry};
 
 use crate::harness::Claude;
@@ -29,25 +26,10 @@ use crate::harness::Claude;
 /// The id of the harness and of the provider.
 const ID: &str = "claude-cli";
 
-#[derive(Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PoolConfig {
-    warm_processes: usize,
-    warm_seconds: f64,
-}
-
-impl Default for PoolConfig {
-    fn default() -> Self {
-        Self { warm_processes: 4, warm_seconds: 300.0 }
-    }
-}
-
 /// Registers the harness and its provider.
 pub fn register(api: &mut PluginApi) -> Result<(), Failure> {
     let program = api.config::<Program>()?.with_default_command("claude");
-    let PoolConfig { warm_processes, warm_seconds } = api.config()?;
-    let max_wait = Duration::try_from_secs_f64(warm_seconds).unwrap_or_default();
-    let pool = Pool::new(warm_processes, max_wait);
+    let pool = api.config::<PoolConfig>()?.pool();
     api.register_provider(Provider {
         // Claude Code reads this id as the model that it would choose itself.
         models: vec![ProviderModel { id: "default".to_owned(), ..ProviderModel::default() }],

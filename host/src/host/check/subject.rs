@@ -180,6 +180,7 @@ impl Job {
             config: self.config(),
             data_dir: self.scratch.join("data"),
             host_version: env!("CARGO_PKG_VERSION").to_owned(),
+            relay_program: crate::system::relay::program(None),
         };
         let code = Code::Library { path: self.library()?, entry: &self.candidate().entry()? };
         let (id, info) = (self.manifest()?.id, to_json(&info, newer));

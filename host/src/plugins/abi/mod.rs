@@ -56,6 +56,8 @@ pub struct Launch<'a> {
     pub config: &'a serde_json::Value,
     /// The folder for the plugin's own files.
     pub data_dir: &'a Path,
+    /// The program that joins an agent's MCP client to the plugin.
+    pub relay: Option<&'a Path>,
     /// How long the host waits for the plugin and its worker.
     pub limits: &'a TimeLimits,
 }
@@ -127,6 +129,7 @@ impl Launch<'_> {
             config: self.config.clone(),
             data_dir: self.data_dir.to_string_lossy().into_owned().into(),
             host_version: env!("CARGO_PKG_VERSION").to_owned(),
+            relay_program: self.relay.map(Path::to_owned),
         }
     }
 

@@ -7,7 +7,6 @@ mod confine;
 mod engine;
 mod frame;
 mod process;
-mod self_exec;
 mod supervisor;
 
 use std::path::PathBuf;

@@ -11,8 +11,11 @@ use tackroom_plugin_api::process::ProcessTree;
 use tokio::io::{AsyncReadExt as _, BufReader};
 use tokio::process::{ChildStdin, Command};
 
+use super::ARGUMENT;
 use super::frame::{Frame, FrameError};
-use super::{ARGUMENT, self_exec};
+use crate::system::self_exec::define_helper;
+
+define_helper!("TACKROOM_SCRIPT_ENGINE", super::serve);
 
 /// How long a process that closed its output has to exit.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
@@ -38,14 +41,11 @@ impl Process {
     pub(super) fn start(worker: Option<&Path>, frame_limit: usize) -> io::Result<Self> {
         let mut command = match worker {
             Some(program) => Command::new(locate(program)),
-            None => self_exec::command()?,
+            None => Command::new(HELPER.program()?),
         };
         let needed =
             LOADER_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        command
-            .env_clear()
-            .envs(needed)
-            .envs(worker.is_none().then_some((self_exec::MARKER_VARIABLE, "1")));
+        command.env_clear().envs(needed).envs(worker.is_none().then_some((HELPER.marker, "1")));
         command.arg(ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tree = ProcessTree::spawn(command)?;
         let (Some(input), Some(output)) = (tree.stdin.take(), tree.stdout.take()) else {
