@@ -13,7 +13,13 @@ const TURNS: usize = 100;
 pub const REPLY: &str = "Warm.";
 
 /// Reports what a turn on `model` in `room` takes beyond `direct_turn`, which runs on `program`.
-pub fn compare(room: &Room, model: &str, program: &str, mut direct_turn: impl FnMut() -> Duration) {
+pub fn compare(
+    room: &Room,
+    model: &str,
+    program: &str,
+    target: &str,
+    mut direct_turn: impl FnMut() -> Duration,
+) {
     let (runtime, host) = (tokio::runtime::Runtime::new().unwrap(), room.host());
     let hosted_turn = || {
         let mut request = TurnRequest::new("Hello").model(model).session("s".parse().unwrap());
@@ -33,7 +39,7 @@ pub fn compare(room: &Room, model: &str, program: &str, mut direct_turn: impl Fn
     let hosted = samples(|pair| pair.0).report("a warm turn through the host");
     let bare = samples(|pair| pair.1).report(&format!("the same turn straight on {program}"));
     let added = (hosted.as_secs_f64() - bare.as_secs_f64()) * 1e3;
-    report("  added by the host and the plugin (at most 10 ms)", format_args!("{added:.2}ms"));
+    report(&format!("  added by the host and the plugin ({target})"), format_args!("{added:.2}ms"));
 
     runtime.block_on(host.shutdown());
 }

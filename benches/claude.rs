@@ -61,7 +61,7 @@ pub fn run() {
         started.elapsed()
     };
 
-    compare(&room, &format!("anthropic/{MODEL}"), "the program", direct_turn);
+    compare(&room, &format!("anthropic/{MODEL}"), "the program", "at most 10 ms", direct_turn);
 
     drop(input);
     child.wait().unwrap();

@@ -41,7 +41,7 @@ fn measure(sandbox: &str) {
     let mut command = Command::new(&alone);
     command.env_clear().env("PROGRAM", &program).env("SCRATCH", homes[1].path());
     let mut direct = Direct::start(command, &server, &room.workspace());
-    compare(&room, "local/any", "the app-server", || direct.turn());
+    compare(&room, "local/any", "the app-server", "at most 10 ms", || direct.turn());
 
     drop(direct.child.stdin.take());
     direct.child.wait().unwrap();

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
+mod acp;
 mod agent_turns;
 #[path = "../tests/e2e/support/agents.rs"]
 #[allow(dead_code, reason = "tests and benchmarks each use a part")]
@@ -44,6 +45,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("workers", workers::run),
     ("codex", codex::run),
     ("claude", claude::run),
+    ("acp", acp::run),
     ("serve", serve::run),
     ("maintenance", maintenance::run),
     ("soak", soak::run),

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
 
+mod acp;
 mod admin;
 mod agent_end;
 mod agent_steering;

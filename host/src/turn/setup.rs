@@ -372,8 +372,10 @@ impl Route {
         }
         let owner =
             registry.providers.iter().find(|it| it.provider.id == model.reference.provider)?;
-        let mut candidates = selection.candidates.iter();
-        let declined = candidates.find(|it| it.plugin == owner.plugin && !it.supported)?;
+        let declined =
+            selection.candidates.iter().filter(|it| it.plugin == owner.plugin && !it.supported);
+        // A plugin may have several harnesses, of which one is named like the provider.
+        let declined = declined.min_by_key(|it| it.id != owner.provider.id)?;
         Some(format!("nothing can run {}: {declined}", model.reference))
     }
 

@@ -31,7 +31,7 @@ pub async fn run(
     let mut process = context.open(pool).await?;
     let is_resumed = process.session.last_run.take().is_some();
     context.save(&process.session).await?;
-    process.configure(attempt, &context.mcp).await.map_err(|it| context.explain(it, &process))?;
+    process.configure(&context.mcp).await.map_err(|it| context.explain(it, &process))?;
 
     let unseen = unseen_messages(attempt, turn, is_resumed).await?;
     let prompt = prompt::compose(&context, &mut process, &unseen);

@@ -24,8 +24,8 @@ const PROMPT: &str = "session/prompt";
 const CANCEL_GRACE: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_millis(100);
 /// How long the log may lag behind the end of a prompt, in steps of [`LOG_RETRY_INTERVAL`].
-const LOG_RETRIES: u32 = 50;
-const LOG_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+const LOG_RETRIES: u32 = 250;
+const LOG_RETRY_INTERVAL: Duration = Duration::from_millis(1);
 /// How often an agent may repeat a request that was refused for good. It may be repairing it.
 const MAX_REPAIRS: u32 = 2;
 /// How many calls and requests may wait at once.

@@ -147,6 +147,7 @@ fn named_values(agent: &Agent, attempt: &Attempt) -> Value {
         "contextWindow": attempt.context_window,
         "maxTokens": max_tokens,
         "outputLimit": max_tokens.unwrap_or(DEFAULT_OUTPUT_LIMIT.min(attempt.context_window / 4)),
+        "thinking": attempt.thinking,
         "thinks": effort.is_some(),
         "effort": effort,
         "attempts": retries(attempt) + 1,

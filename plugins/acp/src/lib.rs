@@ -4,6 +4,7 @@ mod agent;
 mod attempt;
 mod bridge;
 mod calls;
+mod choice;
 mod config;
 mod connection;
 mod diagnose;

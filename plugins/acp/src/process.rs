@@ -7,12 +7,15 @@ use serde_json::{Value, json};
 use tackroom_plugin_api::agent::{McpServer, Pooled};
 use tackroom_plugin_api::{Attempt, tokio};
 
+use crate::acp::SessionConfigOptionCategory as Category;
 use crate::agent::Agent;
 use crate::bridge::Bridge;
+use crate::choice::Choice;
 use crate::connection::Connection;
 use crate::error::{Error, quote};
 use crate::launch::Launch;
 use crate::log::Log;
+use crate::profile::Settings;
 use crate::session::NativeSession;
 use crate::{acp, folder, prompt};
 
@@ -116,26 +119,35 @@ impl Process {
     }
 
     /// Chooses the model and the thinking level, where the session has options for them.
-    pub async fn configure(&mut self, attempt: &Attempt, mcp: &McpServer) -> Result<(), Error> {
-        use acp::SessionConfigOptionCategory::{Model, ThoughtLevel};
-        let model = self.launch.settings.model_option.clone();
-        let level = attempt.thinking.map(|level| level.as_str().to_owned());
-        for (category, wanted) in [(Model, model), (ThoughtLevel, level)] {
-            let option = self.options.iter().find(|it| it.category.as_ref() == Some(&category));
-            let (Some(option), Some(wanted)) = (option, wanted) else { continue };
-            let acp::SessionConfigKind::Select(select) = &option.kind else { continue };
-            let values = values(&select.options);
-            if *select.current_value.0 == *wanted {
-                continue;
-            } else if values.contains(&wanted.as_str()) {
-                let id = &self.session.session_id;
-                let params = json!({ "sessionId": id, "configId": option.id, "value": wanted });
-                let set: acp::SetSessionConfigOptionResponse =
-                    self.call("session/set_config_option", params, mcp).await?;
-                self.options = set.config_options;
-            } else if category == Model {
-                return Err(Error::UnknownModel(wanted, quote(&values.join(", "))));
+    pub async fn configure(&mut self, mcp: &McpServer) -> Result<(), Error> {
+        let Settings { model_option, thinking_option, .. } = &self.launch.settings;
+        let (model, level) = (model_option.clone(), *thinking_option);
+        if let (Some(model), Some(choice)) = (model, self.choice(Category::Model)) {
+            if !choice.values.contains(&model) {
+                return Err(Error::UnknownModel(model, quote(&choice.values.join(", "))));
             }
+            self.choose(&choice, &model, mcp).await?;
+        }
+        // The levels depend on the model, so they are looked up after it has been chosen.
+        if let (Some(level), Some(choice)) = (level, self.choice(Category::ThoughtLevel))
+            && let Some(value) = choice.nearest_to(level)
+        {
+            self.choose(&choice, value, mcp).await?;
+        }
+        Ok(())
+    }
+
+    fn choice(&self, category: Category) -> Option<Choice> {
+        Choice::of(self.options.iter().find(|it| it.category.as_ref() == Some(&category))?)
+    }
+
+    async fn choose(&mut self, choice: &Choice, value: &str, mcp: &McpServer) -> Result<(), Error> {
+        if choice.current != value {
+            let id = &self.session.session_id;
+            let params = json!({ "sessionId": id, "configId": choice.id, "value": value });
+            let set: acp::SetSessionConfigOptionResponse =
+                self.call("session/set_config_option", params, mcp).await?;
+            self.options = set.config_options;
         }
         Ok(())
     }
@@ -172,17 +184,6 @@ impl Process {
         }
         Ok(())
     }
-}
-
-fn values(options: &acp::SessionConfigSelectOptions) -> Vec<&str> {
-    let all: Vec<_> = match options {
-        acp::SessionConfigSelectOptions::Ungrouped(options) => options.iter().collect(),
-        acp::SessionConfigSelectOptions::Grouped(groups) => {
-            groups.iter().flat_map(|group| &group.options).collect()
-        }
-        _ => Vec::new(),
-    };
-    all.into_iter().map(|option| &*option.value.0).collect()
 }
 
 impl Pooled for Process {

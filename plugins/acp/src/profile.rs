@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tackroom_plugin_api::{Failure, ModelApi};
+use tackroom_plugin_api::{Failure, ModelApi, ThinkingLevel};
 
 use crate::template::{self, Variables};
 
@@ -99,6 +99,8 @@ pub struct Settings {
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// The value to choose in the session's `model` option.
     pub model_option: Option<String>,
+    /// The level to choose in its `thought_level` option, or else the nearest.
+    pub thinking_option: Option<ThinkingLevel>,
 }
 
 /// The part of the user's own settings that a login needs.

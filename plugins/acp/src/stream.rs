@@ -87,9 +87,11 @@ impl<'a> Stream<'a> {
                 self.turn.emit(Event::Progress { text: Vec::from_iter(parts).join(": ") });
             }
             "usage_update" => {
-                let used = update["used"].as_u64().unwrap_or_default();
+                let [used, size] =
+                    ["used", "size"].map(|it| update[it].as_u64().unwrap_or_default());
+                let before = std::mem::replace(&mut session.used_tokens, used);
                 // The agent has compacted its context, and may have lost the instructions.
-                if std::mem::replace(&mut session.used_tokens, used) > used {
+                if used < before && before > size / 4 {
                     session.instructions = None;
                 }
             }

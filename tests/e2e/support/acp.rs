@@ -13,11 +13,11 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
 });
 
-/// A file below the `node_modules` of the pinned packages, such as `.bin/acpx`.
+/// A file below the `node_modules` of the pinned packages, such as `.bin/acpx`. It may be a glob.
 pub fn installed(file: &str) -> PathBuf {
-    let path = checkout().join(".tools/acp/node_modules").join(file);
-    assert!(path.exists(), "{file} is missing: run scripts/install-acp first");
-    path
+    let folder = checkout().join(".tools/acp/node_modules");
+    let pattern = format!("{}/{file}", glob::Pattern::escape(folder.to_str().unwrap()));
+    glob::glob(&pattern).unwrap().flatten().next().expect("run scripts/install-acp first")
 }
 
 /// A `PATH` that leads to the pinned Node and to the system's own programs.

@@ -1,5 +1,5 @@
 //! A scripted model endpoint on loopback. It streams OpenAI Chat Completions, OpenAI Responses and
-//! Anthropic Messages, chosen by the end of the request's path.
+//! Anthropic Messages, chosen by the end of the request's path. It also streams Gemini's own API.
 //!
 //! It enforces the vendors' rules. A request that breaks one gets the vendor's error and takes no
 //! reply from the script. The test then fails, unless it is [`ModelServer::expecting`] that rule.
@@ -9,6 +9,7 @@
 mod conversation;
 mod frames;
 mod gate;
+mod gemini;
 mod prefix;
 mod reply;
 mod rules;

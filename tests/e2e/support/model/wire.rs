@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::frames::Frame;
 use super::reply::{Ending, Reply};
-use super::{Api, Request, Shared, frames, lock};
+use super::{Api, Request, Shared, frames, gemini, lock};
 
 /// Answers the requests of one connection.
 pub(super) fn serve(mut socket: &TcpStream, shared: &Shared) -> io::Result<()> {
@@ -24,10 +24,16 @@ pub(super) fn serve(mut socket: &TcpStream, shared: &Shared) -> io::Result<()> {
         }
         let body = read_body(&mut reader, &headers)?;
         let arrived = Instant::now();
-        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let mut body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let mut api = Api::of(path);
+        if let Some(model) = gemini::model_in(path) {
+            (api, body) = (Some(Api::Chat), gemini::as_chat(model, &body));
+            let key = headers.get("x-goog-api-key").map(|key| format!("Bearer {key}"));
+            headers.extend(key.map(|key| ("authorization".to_owned(), key)));
+        }
 
         let upgrades = headers.contains_key("upgrade");
-        let api = Api::of(path).filter(|_| method == "POST" && body.is_object());
+        let api = api.filter(|_| method == "POST" && body.is_object());
         let request = api.map(|api| Request {
             api,
             path: path.into(),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::reply::{Ending, Part, Reply, frame};
 use super::signatures::Signatures;
-use super::{Api, Gate, Request, Vendor};
+use super::{Api, Gate, Request, Vendor, gemini};
 
 /// Stands among the events where the stream waits for the reply's next gate.
 const PAUSE: Value = Value::Null;
@@ -33,6 +33,7 @@ pub(super) fn of(
         return frames.iter().cloned().map(Frame::Data).collect();
     }
     let (mut events, ending) = match request.api {
+        _ if gemini::model_in(&request.path).is_some() => gemini::events(reply),
         Api::Chat => chat::events(reply, request, vendor, signatures),
         Api::Responses => responses::events(reply, request, signatures),
         Api::Messages => messages::events(reply, request, signatures),
