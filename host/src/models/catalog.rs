@@ -242,7 +242,8 @@ impl Catalog {
         };
         // The agents list `default`, which is also what many local servers call their one model.
         let listing = self.providers.iter().filter(|(id, known)| {
-            known.models.contains_key(model) && !(model == "default" && agent(id))
+            let is_agent = agent(id) || known.plugin.as_deref() == Some("acp");
+            known.models.contains_key(model) && !(model == "default" && is_agent)
         });
         let codex = Some("codex").filter(|id| agent(id) && model.starts_with("gpt-"));
         let default_provider = default_provider.or(codex);
