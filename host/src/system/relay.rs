@@ -3,7 +3,7 @@
 //! An agent starts an MCP server as a command, but a plugin is a library and has no command to
 //! offer. It names this one, and serves the messages itself.
 
-use std::io::{self, Write as _};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::{env, process, thread};
@@ -46,8 +46,22 @@ fn relay(target: &str) -> io::Result<()> {
     socket.write_all(format!("{token}\n").as_bytes())?;
     let mut sending = socket.try_clone()?;
     thread::spawn(move || {
-        let _ = io::copy(&mut io::stdin().lock(), &mut sending);
+        let _ = pass_on(io::stdin().lock(), &mut sending);
         sending.shutdown(Shutdown::Write)
     });
-    io::copy(&mut socket, &mut io::stdout().lock()).map(drop)
+    pass_on(socket, io::stdout().lock())
+}
+
+/// Copies bytes as they come. On Linux `io::copy` uses `splice`, which keeps a pipe locked while it
+/// waits for the socket, so the agent could not read what has already arrived.
+fn pass_on(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(length) => to.write_all(&buffer[..length]).and_then(|()| to.flush())?,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
 }
