@@ -34,6 +34,7 @@ use problem::Report;
 pub use problem::{ConfigError, Problem};
 pub(crate) use providers::{OLLAMA, READY, ReadyProvider, key_variable, quirks, split_reference};
 pub use schema::*;
+pub(crate) use syntax::parse_json5;
 
 use crate::secrets::Credentials;
 

@@ -47,6 +47,17 @@ pub(super) fn parse(source: &Source, report: &mut Report) -> Result<Option<Value
     }
 }
 
+/// Reads JSON5 from a file other than the configuration, under the same rules. The value is `None`
+/// if the text holds only spaces and comments, and the error says what is wrong.
+pub(crate) fn parse_json5(text: &str) -> Result<Option<Value>, String> {
+    let parsed = read(text.strip_prefix('\u{feff}').unwrap_or(text))
+        .map_err(|error| format!("it is not valid JSON or JSON5: {error}"))?;
+    match parsed.as_ref().and_then(|parsed| parsed.duplicates.first()) {
+        Some(key) => Err(format!("the key `{key}` is written twice; remove one")),
+        None => Ok(parsed.map(|parsed| parsed.value)),
+    }
+}
+
 /// Like [`parse`], but with the parser's own error.
 pub(super) fn read(text: &str) -> Result<Option<Parsed>, json5::Error> {
     json5::from_str(text).map(Some).or_else(|error| {

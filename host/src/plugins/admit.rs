@@ -3,27 +3,19 @@
 use std::cmp::Reverse;
 use std::sync::OnceLock;
 
-use super::discover::{Found, Source};
+use super::discover::{Content, Found, Source};
 use super::plugin::{Admitted, Plugin, Program};
-use super::{Bundled, Manifest, Refusal, manifest};
+use super::{Bundled, Manifest, Refusal, acp, manifest};
 use crate::config::{PluginEntry, PluginsConfig};
 
 /// Returns every plugin in order of id. If several share an id, the one that wins comes first.
 pub(super) fn admit(config: &PluginsConfig, found: Vec<Found>, bundled: &[Bundled]) -> Vec<Plugin> {
     let mut plugins: Vec<_> = found
         .into_iter()
-        .map(|Found { source, library, trust }| {
-            let text = library.as_ref().map(|library| library.manifest.clone()).ok();
-            let program = trust.and(library).and_then(|library| {
-                // Another ABI may use another entry symbol, so report the version before the
-                // symbol.
-                if let Err(other @ Refusal::AbiMismatch(_)) = Manifest::parse(&library.manifest) {
-                    return Err(other);
-                }
-                let (manifest, entry) = (library.manifest, library.entry?);
-                Ok(Program::Library { source: source.clone(), manifest, entry })
-            });
-            evaluate(config, Some(source), &text.unwrap_or_default(), program, true)
+        .map(|Found { source, content, trust }| {
+            let text = content.as_ref().map(Content::text).unwrap_or_default();
+            let program = trust.and(content).and_then(|it| program(&source, it, bundled));
+            evaluate(config, Some(source), &text, program, true)
         })
         .collect();
     for Bundled { plugin, on_by_default } in bundled {
@@ -48,13 +40,26 @@ pub(super) fn admit(config: &PluginsConfig, found: Vec<Found>, bundled: &[Bundle
     plugins
 }
 
+/// The code of an installed plugin.
+fn program(source: &Source, content: Content, bundled: &[Bundled]) -> Result<Program, Refusal> {
+    let (source, manifest) = (source.clone(), content.text());
+    match content {
+        Content::Acp(_) => Ok(Program::Acp { source, manifest, driver: acp::driver(bundled)? }),
+        // Another ABI may use another entry symbol, so report the version before the symbol.
+        Content::Library(library) => match Manifest::parse(&manifest) {
+            Err(other @ Refusal::AbiMismatch(_)) => Err(other),
+            _ => Ok(Program::Library { source, manifest, entry: library.entry? }),
+        },
+    }
+}
+
 /// Evaluates the code that a plugin is running under a new configuration. It does not read the
 /// plugin's file, which may have changed.
 pub(super) fn readmit(config: &PluginsConfig, plugin: &Plugin) -> Option<Plugin> {
     let program = &plugin.admission.as_ref().ok()?.program;
     let text = match program {
         Program::Linked(linked) => linked.manifest(),
-        Program::Library { manifest, .. } => manifest,
+        Program::Library { manifest, .. } | Program::Acp { manifest, .. } => manifest,
     };
     Some(evaluate(config, plugin.source.clone(), text, Ok(program.clone()), true))
 }
@@ -66,7 +71,8 @@ fn evaluate(
     program: Result<Program, Refusal>,
     on_by_default: bool,
 ) -> Plugin {
-    let parsed = Manifest::parse(text);
+    let is_acp = source.as_ref().is_some_and(Source::is_acp);
+    let parsed = if is_acp { Manifest::parse_acp(text) } else { Manifest::parse(text) };
     let (id, version) = match &parsed {
         Ok(manifest) => (Some(manifest.id.clone()), Some(manifest.version.clone())),
         Err(_) => manifest::identity(text),

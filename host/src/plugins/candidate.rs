@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::copies::Copies;
-use super::discover::{self, Found};
+use super::discover::{self, Content, Found};
 use super::pin::Hashes;
-use super::{Manifest, Refusal, library, plugin, schema};
+use super::{Manifest, Refusal, plugin, schema};
 use crate::types::registry::Registry;
 
 /// A file or folder that is meant to be one plugin. None of its code runs.
@@ -17,8 +17,8 @@ pub struct Candidate(Found);
 /// installed.
 pub struct Snapshot {
     pub manifest: Manifest,
-    /// The copy of the library.
-    pub library: PathBuf,
+    /// The copy of the library, or of an ACP plugin's manifest.
+    pub file: PathBuf,
     pub hashes: Hashes,
     /// The candidate's own path.
     pub(super) origin: PathBuf,
@@ -30,24 +30,32 @@ impl Candidate {
         Self(discover::one(path))
     }
 
-    /// The name of the entry symbol.
+    /// Whether it is meant to be an ACP plugin.
+    pub fn is_acp(&self) -> bool {
+        self.0.source.is_acp()
+    }
+
+    /// The name of a library's entry symbol.
     pub fn entry(&self) -> Result<String, Refusal> {
-        self.0.library.clone()?.entry
+        match self.0.content.clone()? {
+            Content::Library(library) => library.entry,
+            Content::Acp(_) => Err(Refusal::NotALibrary("it is an ACP plugin")),
+        }
     }
 
     pub fn manifest(&self) -> Result<Manifest, Refusal> {
-        Manifest::parse(&self.0.library.clone()?.manifest)
+        self.0.content.clone()?.manifest()
     }
 
     /// Copies it below `folder`, under the host's rules for owners and sizes.
     pub fn snapshot(&self, folder: &Path) -> Result<Snapshot, Refusal> {
-        let Found { source, library, trust } = &self.0;
+        let Found { source, content, trust } = &self.0;
         let manifest = trust.clone().and(self.manifest())?;
-        let same = |file: &Path| library::read(file) == *library;
+        let same = |file: &Path| Content::read(file) == *content;
         let copy = Copies::new(folder.to_owned()).get(&manifest.id, source, same)?;
         Ok(Snapshot {
             manifest,
-            library: copy.file,
+            file: copy.file,
             hashes: copy.hashes,
             origin: source.root().to_owned(),
             is_folder: source.folder.is_some(),

@@ -10,7 +10,7 @@
 //! ```
 
 use std::collections::HashSet;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,14 +21,13 @@ use sha2::{Digest, Sha256};
 
 use super::dependencies::library_name;
 use super::discover::Source;
+use super::listing::{Item, list, size, stamp};
 use super::pin::{self, Hashes};
 use super::{Refusal, files};
 use crate::system::home::create_private_dir;
 use crate::system::transient::is_transient;
 
 const MAX_BYTES: u64 = 1 << 30;
-const MAX_FILES: usize = 10_000;
-const MAX_DEPTH: usize = 32;
 
 /// The folder of copies.
 pub(super) struct Copies {
@@ -39,7 +38,7 @@ pub(super) struct Copies {
 /// A copy that no process removes while this value lives.
 #[derive(Debug)]
 pub(super) struct PrivateCopy {
-    /// The library.
+    /// The library, or an ACP plugin's manifest.
     pub file: PathBuf,
     /// The hashes of the bytes in the copy.
     pub hashes: Hashes,
@@ -69,14 +68,6 @@ struct Record {
     bundled: Vec<(PathBuf, String)>,
 }
 
-/// One file of a plugin.
-struct Item {
-    path: PathBuf,
-    /// Its path within the copy.
-    name: PathBuf,
-    metadata: Metadata,
-}
-
 enum CopyError {
     Source(Refusal),
     Cache(io::Error),
@@ -104,7 +95,7 @@ impl Copies {
     }
 
     /// Returns a copy of the current content of `source`. `is_admitted` says whether a copied
-    /// library is the one that was admitted. A cached copy that fails this test is made again.
+    /// library or manifest is the admitted one. A cached copy that fails this test is made again.
     pub fn get(
         &self,
         id: &str,
@@ -113,12 +104,14 @@ impl Copies {
     ) -> Result<PrivateCopy, Refusal> {
         let now = SystemTime::now();
         let (name, items) = match &source.folder {
-            Some(folder) => (source.file.file_name().unwrap_or_default().into(), list(folder)?),
+            Some(folder) => {
+                (source.file.file_name().unwrap_or_default().into(), list(folder, source.layout)?)
+            }
             // Named by its content alone, so that a renamed file finds the same copy.
             None => {
                 let name = PathBuf::from(format!("{id}{}", std::env::consts::DLL_SUFFIX));
                 let metadata = files::trusted(&source.file)?;
-                (name.clone(), vec![Item { path: source.file.clone(), name, metadata }])
+                (name.clone(), vec![Item { path: source.file.clone(), name, metadata, link: None }])
             }
         };
         if size(&items) > MAX_BYTES {
@@ -154,7 +147,7 @@ impl Copies {
         let record = read_record(&self.record_path(source))?;
         let folder = self.root.join(&record.key);
         let unchanged = *record.source_stamp.as_ref()? == stamp(items)
-            && record.copy_stamp == stamp(&list(&folder.join("files")).ok()?);
+            && record.copy_stamp == stamp(&list_copy(&folder, source).ok()?);
         unchanged.then(|| lock_copy(&folder, name, record).ok())?
     }
 
@@ -171,16 +164,7 @@ impl Copies {
         let staging = tempfile::tempdir_in(&self.root)?;
         let (mut tree, mut hashes) = (Sha256::new(), Vec::new());
         for item in items {
-            let (file, metadata) = files::open(&item.path)?;
-            files::check(&item.path, &metadata)?;
-            let target = staging.path().join("files").join(&item.name);
-            create_private_dir(target.parent().unwrap_or(staging.path()))?;
-            let mut copy = File::create_new(&target)?;
-            let hash = copy_and_hash((&file).take(item.metadata.len()), &mut copy)?;
-            if files::stamp(&file.metadata()?) != files::stamp(&item.metadata) {
-                return Err(Refusal::Changed.into());
-            }
-            let executable = files::make_read_only(&copy, &metadata)?;
+            let (hash, executable) = copy_item(item, &staging.path().join("files"))?;
             tree.update(item.name.as_os_str().as_encoded_bytes());
             tree.update(format!("\0{hash} {executable}\0"));
             hashes.push((item.name.as_path(), hash));
@@ -193,7 +177,7 @@ impl Copies {
         };
 
         let folder = self.root.join(&key);
-        if !holds(&folder.join("files"), &hashes) {
+        if !list_copy(&folder, source).is_ok_and(|held| matches(&held, &hashes)) {
             if folder.symlink_metadata().is_ok() {
                 remove(&folder)?;
             }
@@ -207,7 +191,7 @@ impl Copies {
             source: source.root().to_owned(),
             source_stamp: has_reliable_stamp.then(|| stamp(items)),
             key,
-            copy_stamp: stamp(&list(&folder.join("files"))?),
+            copy_stamp: stamp(&list_copy(&folder, source)?),
             hashes: Hashes { library, pin },
             bundled: bundled.map(|(file, hash)| (file.to_path_buf(), hash.clone())).collect(),
         };
@@ -251,62 +235,53 @@ impl Copies {
     }
 }
 
-/// Every file below `folder`, in a fixed order. Links are followed, so the copy holds none.
-fn list(folder: &Path) -> Result<Vec<Item>, Refusal> {
-    let (mut items, mut pending, mut count) = (Vec::new(), vec![PathBuf::new()], 0);
-    files::trusted(folder)?;
-    while let Some(within) = pending.pop() {
-        if within.components().count() > MAX_DEPTH {
-            return Err(Refusal::TooLarge("32 levels of folders (is a link circular?)"));
+/// Copies one item into the folder `root`. It returns the item's hash, and whether it is executable.
+fn copy_item(item: &Item, root: &Path) -> Result<(String, bool), CopyError> {
+    let path = root.join(&item.name);
+    create_private_dir(path.parent().unwrap_or(root))?;
+    if let Some(target) = &item.link {
+        // An empty folder has no item of its own, and the link must still lead somewhere.
+        if item.metadata.is_dir() {
+            create_private_dir(&root.join(target))?;
         }
-        for path in files::children(&folder.join(&within))? {
-            if path.ends_with(".git") || !path.exists() {
-                continue;
-            }
-            count += 1;
-            if count > MAX_FILES {
-                return Err(Refusal::TooLarge("10,000 files and folders"));
-            }
-            let name = within.join(path.file_name().unwrap_or_default());
-            let metadata = files::trusted(&path)?;
-            if metadata.is_dir() {
-                pending.push(name);
-            } else if metadata.is_file() {
-                items.push(Item { path, name, metadata });
-            }
-        }
+        let up = item.name.iter().skip(1).map(|_| "..".as_ref());
+        let relative: PathBuf = [".".as_ref()].into_iter().chain(up).chain(target).collect();
+        files::link(&relative, &path)?;
+        return Ok((pin::of_link(target), false));
     }
-    Ok(items)
+    let (file, metadata) = files::open(&item.path)?;
+    files::check(&item.path, &metadata)?;
+    let mut copy = File::create_new(&path)?;
+    let hash = copy_and_hash((&file).take(item.metadata.len()), &mut copy)?;
+    if files::stamp(&file.metadata()?) != files::stamp(&item.metadata) {
+        return Err(Refusal::Changed.into());
+    }
+    Ok((hash, files::make_read_only(&copy, &metadata)?))
 }
 
-fn stamp(items: &[Item]) -> String {
-    let mut hash = Sha256::new();
-    for item in items {
-        hash.update(item.name.as_os_str().as_encoded_bytes());
-        hash.update(format!("\0{}\0", files::stamp(&item.metadata)));
-    }
-    hex::encode(hash.finalize())
+/// Every item of the copy in `folder`, which was made from `source`.
+fn list_copy(folder: &Path, source: &Source) -> Result<Vec<Item>, Refusal> {
+    list(&folder.join("files"), source.layout.of_copy())
 }
 
-/// Whether `folder` holds exactly these files.
-fn holds(folder: &Path, hashes: &[(&Path, String)]) -> bool {
+/// Whether the items are exactly those with these names and hashes.
+fn matches(items: &[Item], hashes: &[(&Path, String)]) -> bool {
     let same = |(item, (name, hash)): (&Item, &(&Path, String))| {
-        item.name == *name && sha256(&item.path).as_ref() == Some(hash)
+        item.name == *name && hash_of(item).as_ref() == Some(hash)
     };
-    list(folder)
-        .is_ok_and(|items| items.len() == hashes.len() && items.iter().zip(hashes).all(same))
+    items.len() == hashes.len() && items.iter().zip(hashes).all(same)
 }
 
 /// The pin of what `source` holds now, if that is small enough to be a plugin.
 pub(super) fn pin_of(source: &Source) -> Option<String> {
     let Some(folder) = &source.folder else { return sha256(&source.file) };
-    let items = list(folder).ok().filter(|items| size(items) <= MAX_BYTES)?;
-    let hashes = items.iter().map(|item| Some((item.name.as_path(), sha256(&item.path)?)));
+    let items = list(folder, source.layout).ok().filter(|items| size(items) <= MAX_BYTES)?;
+    let hashes = items.iter().map(|item| Some((item.name.as_path(), hash_of(item)?)));
     Some(pin::of_folder(&hashes.collect::<Option<Vec<_>>>()?))
 }
 
-fn size(items: &[Item]) -> u64 {
-    items.iter().map(|item| item.metadata.len()).sum()
+fn hash_of(item: &Item) -> Option<String> {
+    item.link.as_deref().map(pin::of_link).or_else(|| sha256(&item.path))
 }
 
 /// The SHA-256 of a file that is small enough to be a plugin.
@@ -350,9 +325,4 @@ fn read_record(path: &Path) -> Option<Record> {
 
 fn remove(path: &Path) -> io::Result<()> {
     if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
-}
-
-/// Text that changes whenever a file of a plugin's folder does.
-pub(super) fn folder_stamp(folder: &Path) -> Option<String> {
-    list(folder).ok().map(|items| stamp(&items))
 }

@@ -4,23 +4,76 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::Refusal;
+use serde_json::Value;
+
 use super::files::{self, Identity};
 use super::library::{self, Library, Os};
+use super::listing::{Layout, VENV};
+use super::{Manifest, Refusal, acp};
 
 /// Where an installed plugin is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Source {
-    /// The library, or the path at which one was expected.
+    /// The library or the manifest's file, or the path at which one was expected.
     pub file: PathBuf,
     /// The folder that belongs to it, if it is more than one file.
     pub folder: Option<PathBuf>,
+    pub layout: Layout,
 }
 
 impl Source {
+    /// A file without a folder.
+    pub fn lone(file: &Path) -> Self {
+        Self { file: file.to_owned(), folder: None, layout: Layout::Library }
+    }
+
     /// The plugin's folder, or its file if it has no folder.
     pub fn root(&self) -> &Path {
         self.folder.as_deref().unwrap_or(&self.file)
+    }
+
+    pub fn is_acp(&self) -> bool {
+        self.layout != Layout::Library
+    }
+
+    /// What to call a plugin that has no valid id. All manifest files have the same name, so an ACP
+    /// plugin goes by its folder's.
+    pub fn name(&self) -> String {
+        let path = if self.is_acp() { self.root() } else { &self.file };
+        path.file_name().unwrap_or(path.as_os_str()).display().to_string()
+    }
+}
+
+/// What a plugin's file holds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Content {
+    Library(Library),
+    /// The manifest of an ACP plugin.
+    Acp(Value),
+}
+
+impl Content {
+    pub fn read(file: &Path) -> Result<Self, Refusal> {
+        if acp::is_manifest(file) {
+            acp::read(file).map(Self::Acp)
+        } else {
+            library::read(file).map(Self::Library)
+        }
+    }
+
+    /// The manifest as JSON.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Library(library) => library.manifest.clone(),
+            Self::Acp(json) => json.to_string(),
+        }
+    }
+
+    pub fn manifest(&self) -> Result<Manifest, Refusal> {
+        match self {
+            Self::Library(library) => Manifest::parse(&library.manifest),
+            Self::Acp(json) => Manifest::parse_acp(&json.to_string()),
+        }
     }
 }
 
@@ -28,20 +81,23 @@ impl Source {
 #[derive(Debug)]
 pub(super) struct Found {
     pub source: Source,
-    pub library: Result<Library, Refusal>,
+    pub content: Result<Content, Refusal>,
     /// Whether the file and the folder that it was found in are safe from changes by other users.
     pub trust: Result<(), Refusal>,
 }
 
 impl Found {
     fn file(file: &Path) -> Self {
-        let source = Source { file: file.to_owned(), folder: None };
-        Self { source, library: library::read(file), trust: files::trusted(file).map(drop) }
+        let (mut source, content) = (Source::lone(file), Content::read(file));
+        if acp::is_manifest(file) {
+            let uses_venv = matches!(&content, Ok(Content::Acp(json)) if json["acp"].to_string().contains(VENV));
+            source.layout = Layout::Acp { uses_venv };
+        }
+        Self { source, content, trust: files::trusted(file).map(drop) }
     }
 
     fn refused(path: &Path, refusal: Refusal) -> Self {
-        let source = Source { file: path.to_owned(), folder: None };
-        Self { source, library: Err(refusal), trust: Ok(()) }
+        Self { source: Source::lone(path), content: Err(refusal), trust: Ok(()) }
     }
 
     fn within(mut self, folder: &Result<(), Refusal>) -> Self {
@@ -54,8 +110,22 @@ impl Found {
         self.within(&files::trusted(folder).map(drop))
     }
 
+    fn library(&self) -> Option<&Library> {
+        match &self.content {
+            Ok(Content::Library(library)) => Some(library),
+            _ => None,
+        }
+    }
+
     fn is_plugin(&self) -> bool {
-        self.library.as_ref().is_ok_and(|library| library.entry.is_ok())
+        self.source.is_acp() || self.library().is_some_and(|library| library.entry.is_ok())
+    }
+
+    /// Whether it is a library that links to another in `folder`.
+    fn needs_folder(&self, folder: &Path) -> bool {
+        let places = [folder.to_owned(), folder.join("lib")];
+        let mut needs = self.library().into_iter().flat_map(|library| &library.needs);
+        needs.any(|name| places.iter().any(|place| place.join(name).is_file()))
     }
 }
 
@@ -70,9 +140,7 @@ pub(super) fn discover(default: &Path, named: &[PathBuf]) -> Vec<Found> {
             Ok(metadata) if metadata.is_dir() => {
                 found.extend(folder_of_plugins(path, path != default));
             }
-            Ok(_) => {
-                found.push(Found::file(path).within(&files::trusted_in_place(path).map(drop)));
-            }
+            Ok(_) => found.push(one(path)),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 found.push(Found::refused(path, Refusal::PathMissing));
             }
@@ -83,9 +151,8 @@ pub(super) fn discover(default: &Path, named: &[PathBuf]) -> Vec<Found> {
     // folder that the library needs, and then the shortest path, because Cargo links `deps/x.so` to
     // `x.so`.
     found.sort_by_cached_key(|found| {
-        let Found { source, library, trust } = found;
-        let needs = |folder| library.as_ref().is_ok_and(|library| needs_folder(library, folder));
-        let needed = source.folder.as_deref().is_some_and(needs);
+        let Found { source, trust, .. } = found;
+        let needed = source.folder.as_deref().is_some_and(|folder| found.needs_folder(folder));
         (trust.is_err(), !needed, source.file.components().count(), source.file.clone())
     });
     let mut seen = HashSet::<Result<Identity, PathBuf>>::new();
@@ -100,12 +167,18 @@ fn folder_of_plugins(folder: &Path, may_be_one_plugin: bool) -> Vec<Found> {
         Ok(contents) => contents,
         Err(refusal) => return vec![Found::refused(folder, refusal)],
     };
+    if may_be_one_plugin && found.iter().any(|found| found.source.is_acp()) {
+        return Vec::from_iter(choose(folder, found));
+    }
+    for loose in found.iter_mut().filter(|found| found.source.is_acp()) {
+        *loose = Found::refused(&loose.source.file, Refusal::ManifestWithoutFolder);
+    }
     let mut inner: Vec<_> = folders.iter().filter_map(|folder| plugin_folder(folder)).collect();
     // If a named folder holds exactly one plugin, and that plugin links to a library beside it, the
     // folder belongs to the plugin. Its other libraries are then not reported as broken plugins.
     let plugins: Vec<_> = (0..found.len()).filter(|&index| found[index].is_plugin()).collect();
     if let (true, &[only]) = (may_be_one_plugin, plugins.as_slice())
-        && found[only].library.as_ref().is_ok_and(|library| needs_folder(library, folder))
+        && found[only].needs_folder(folder)
     {
         found = vec![found.swap_remove(only).with_folder(folder)];
         inner.retain(Found::is_plugin);
@@ -115,39 +188,39 @@ fn folder_of_plugins(folder: &Path, may_be_one_plugin: bool) -> Vec<Found> {
     found.into_iter().map(|found| found.within(&trust)).collect()
 }
 
-fn needs_folder(library: &Library, folder: &Path) -> bool {
-    let places = [folder.to_owned(), folder.join("lib")];
-    library.needs.iter().any(|name| places.iter().any(|place| place.join(name).is_file()))
+/// The one plugin that a file or folder is meant to be. A manifest's file stands for its folder.
+pub(super) fn one(path: &Path) -> Found {
+    let folder =
+        if path.is_dir() { Some(path) } else { path.parent().filter(|_| acp::is_manifest(path)) };
+    let Some(folder) = folder else {
+        return Found::file(path).within(&files::trusted_in_place(path).map(drop));
+    };
+    let none = Refusal::NotALibrary("the folder holds no library and no tackroom-plugin.json");
+    plugin_folder(folder).unwrap_or_else(|| Found::refused(path, none))
 }
 
-/// The one plugin that a file or folder is meant to be.
-pub(super) fn one(path: &Path) -> Found {
-    if path.is_dir() {
-        let none = || Found::refused(path, Refusal::NotALibrary("the folder holds no library"));
-        plugin_folder(path).unwrap_or_else(none)
-    } else {
-        Found::file(path).within(&files::trusted_in_place(path).map(drop))
+/// The plugin in a folder; `None` if there is neither a library nor a manifest's file.
+fn plugin_folder(folder: &Path) -> Option<Found> {
+    match scan(folder) {
+        Ok((_, candidates)) => choose(folder, candidates),
+        Err(refusal) => Some(Found::refused(folder, refusal)),
     }
 }
 
-/// The plugin in a folder; `None` if there is no library at all.
-fn plugin_folder(folder: &Path) -> Option<Found> {
-    let mut libraries = match scan(folder) {
-        Ok((_, libraries)) => libraries,
-        Err(refusal) => return Some(Found::refused(folder, refusal)),
-    };
+/// The plugin among the files of one plugin's folder.
+fn choose(folder: &Path, mut candidates: Vec<Found>) -> Option<Found> {
     let mut seen = HashSet::new();
-    libraries.retain(|found| files::identity(&found.source.file).is_none_or(|id| seen.insert(id)));
-    let plugins: Vec<_> = libraries.iter().filter(|found| found.is_plugin()).collect();
+    candidates.retain(|found| files::identity(&found.source.file).is_none_or(|id| seen.insert(id)));
+    let plugins: Vec<_> = candidates.iter().filter(|found| found.is_plugin()).collect();
     if plugins.len() > 1 {
         let names = plugins.iter().filter_map(|found| found.source.file.file_name());
         let names = names.map(|name| name.display().to_string()).collect();
         return Some(Found::refused(folder, Refusal::SeveralManifests(names)));
     }
     // The plugin, or else the library that comes nearest to being one.
-    let nearest = libraries.into_iter().min_by_key(|found| match &found.library {
-        Ok(Library { entry: Ok(_), .. }) => 0,
-        Ok(Library { entry: Err(Refusal::MissingEntry(_)), .. }) => 1,
+    let nearest = candidates.into_iter().min_by_key(|found| match &found.content {
+        _ if found.is_plugin() => 0,
+        Ok(Content::Library(Library { entry: Err(Refusal::MissingEntry(_)), .. })) => 1,
         Ok(_) => 2,
         Err(Refusal::NoManifest) => 4,
         Err(_) => 3,
@@ -155,13 +228,26 @@ fn plugin_folder(folder: &Path) -> Option<Found> {
     Some(nearest?.with_folder(folder))
 }
 
-/// The folders and the libraries directly in `folder`.
+/// Whether a file's name is that of a library or of a manifest.
+pub(super) fn has_plugin_name(path: &Path) -> bool {
+    Os::of_name(path).is_some() || acp::is_manifest(path)
+}
+
+/// The folders directly in `folder`, and the files there that may be plugins.
 fn scan(folder: &Path) -> Result<(Vec<PathBuf>, Vec<Found>), Refusal> {
     let hidden = |path: &PathBuf| {
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
     };
     let visible = files::children(folder)?.into_iter().filter(|path| !hidden(path));
     let (folders, rest): (Vec<_>, Vec<_>) = visible.partition(|path| path.is_dir());
-    let libraries = rest.iter().filter(|path| Os::of_name(path).is_some());
-    Ok((folders, libraries.map(|path| Found::file(path)).collect()))
+    let named = rest.iter().filter(|path| has_plugin_name(path));
+    let mut found: Vec<_> = named.map(|path| Found::file(path)).collect();
+    // Beside a plugin's library, a `tackroom-plugin.json` that names no program is only a data file.
+    if found.iter().any(|found| found.library().is_some()) {
+        found.retain(|found| match &found.content {
+            Ok(Content::Acp(json)) => json.get("acp").is_some(),
+            _ => !found.source.is_acp(),
+        });
+    }
+    Ok((folders, found))
 }

@@ -20,6 +20,14 @@ pub(super) fn open(path: &Path) -> Result<(File, Metadata), Refusal> {
     Ok((file, metadata))
 }
 
+/// Makes a symbolic link at `path`.
+pub(super) fn link(target: &Path, path: &Path) -> std::io::Result<()> {
+    cfg_select! {
+        unix => std::os::unix::fs::symlink(target, path),
+        _ => Err(std::io::Error::other(format!("cannot link {path:?} to {target:?}"))),
+    }
+}
+
 /// The paths in a folder, sorted.
 pub(super) fn children(folder: &Path) -> Result<Vec<PathBuf>, Refusal> {
     let entries = fs::read_dir(folder)

@@ -173,11 +173,10 @@ impl Plugins {
 /// `plugins list`.
 fn installed_as(id: &str, folder: &Path) -> Vec<Installed> {
     let is_it = |found: discover::Found| {
-        let text = found.library.map(|library| library.manifest).unwrap_or_default();
+        let text = found.content.map(|content| content.text()).unwrap_or_default();
         let (own, version) = manifest::identity(&text);
-        let name = || Some(fold_id(found.source.file.file_name()?.to_str()?));
         let root = found.source.root();
-        let matches = root != folder && own.or_else(name)? == id;
+        let matches = root != folder && own.unwrap_or_else(|| fold_id(&found.source.name())) == id;
         matches.then(|| Installed::new(id, version, root.to_owned()))
     };
     // Read each path separately, because discovery would report only one of several links to a
@@ -219,7 +218,7 @@ impl Change {
     /// Puts the new version in place before it removes an old one, so that a host always finds one.
     fn install(&mut self, new: &Snapshot) -> io::Result<(PathBuf, Vec<Installed>)> {
         let (id, staged) = (&new.manifest.id, self.staging.path().join("new"));
-        copy(new.library.parent().filter(|_| new.is_folder).unwrap_or(&new.library), &staged)?;
+        copy(new.file.parent().filter(|_| new.is_folder).unwrap_or(&new.file), &staged)?;
         let old = installed_as(id, &self.folder);
 
         let suffix = if new.is_folder { "" } else { std::env::consts::DLL_SUFFIX };
@@ -296,8 +295,11 @@ fn swap(staged: &Path, target: &Path) -> io::Result<()> {
     fs::rename(between, staged)
 }
 
-/// Copies a snapshot, which holds no links, and waits until it is on the disk.
+/// Copies a snapshot, and waits until its files are on the disk. Its links all stay within it.
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_symlink() {
+        return files::link(&fs::read_link(from)?, to);
+    }
     if from.is_dir() {
         create_private_dir(to)?;
         return fs::read_dir(from)?

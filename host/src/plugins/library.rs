@@ -8,11 +8,10 @@ use object::{
     ReadCache, ReadRef,
 };
 
-use super::{Refusal, files};
+use super::{Refusal, files, manifest};
 
 const MANIFEST: &str = "tackroom_manifest_";
 const ENTRY: &str = "tackroom_entry_";
-const MAX_MANIFEST: u64 = 256 * 1024;
 const MAX_EXPORTS: usize = 1_000_000;
 
 /// The plugin in a library.
@@ -209,7 +208,7 @@ fn text_at<'a, R: ReadRef<'a>>(
         })
         .ok_or_else(not_text)?;
     // Nearly every manifest ends within the first read.
-    for size in [4096, MAX_MANIFEST] {
+    for size in [4096, manifest::MAX_BYTES] {
         let bytes = data.read_bytes_at(offset, available.min(size)).map_err(|()| not_text())?;
         let Ok(text) = std::ffi::CStr::from_bytes_until_nul(bytes) else { continue };
         // If the symbol is a pointer, its bytes can look like text by chance, but only like short

@@ -9,6 +9,9 @@ use tackroom_abi::TACKROOM_ABI_MAJOR;
 use super::Refusal;
 use crate::types::registry::runtime_id;
 
+/// The most bytes that a manifest may have.
+pub(super) const MAX_BYTES: u64 = 256 * 1024;
+
 /// A valid manifest, with every id normalized.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -21,8 +24,12 @@ pub struct Manifest {
     pub version: Version,
     /// What it does.
     pub description: String,
-    /// The ABI that it was built for.
+    /// The ABI that it was built for. An ACP plugin has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub abi: String,
+    /// The program of an ACP plugin. A library has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acp: Option<AcpProgram>,
     /// The host versions that it works with.
     #[schemars(with = "Option<String>")]
     pub host: Option<VersionReq>,
@@ -49,8 +56,57 @@ pub struct Contracts {
     pub middleware: Vec<String>,
 }
 
+/// How to start a program that speaks the Agent Client Protocol.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AcpProgram {
+    /// A file in the plugin's folder, or a program on `PATH`.
+    pub command: String,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// `always` if the program has tools of its own, and otherwise `none`.
+    pub native_tools: String,
+}
+
+impl AcpProgram {
+    const KEYS: [&str; 3] = ["command", "args", "nativeTools"];
+
+    fn parse(manifest: &Value) -> Result<Self, Refusal> {
+        if let Some(key) = Self::KEYS.iter().find(|key| manifest.get(key).is_some()) {
+            return Err(bad(format!("`{key}` belongs inside `acp`")));
+        }
+        let acp = &manifest["acp"];
+        let Some(members) = acp.as_object() else {
+            return Err(bad(
+                "`acp` must say how to start the program, as in `\"acp\": {\"command\": \
+                 \"python3\", \"args\": [\"agent.py\"], \"nativeTools\": \"none\"}`",
+            ));
+        };
+        if let Some(key) = members.keys().find(|key| !Self::KEYS.contains(&key.as_str())) {
+            return Err(bad(format!(
+                "`acp` has the unknown key {key:.80?}; its keys are `command`, `args` and \
+                 `nativeTools`"
+            )));
+        }
+        let command = acp["command"].as_str().filter(|command| !command.trim().is_empty());
+        let command = command.ok_or_else(|| {
+            bad("`acp.command` must be a string that names one program; put its arguments in \
+                 `acp.args`")
+        })?;
+        let args = field(acp, "args").map_err(|_| bad("`acp.args` must be a list of strings"))?;
+        let Some(native_tools @ ("none" | "always")) = acp["nativeTools"].as_str() else {
+            return Err(bad(
+                "`acp.nativeTools` must be \"none\" if the program acts only through the host's \
+                 tools, or \"always\" if it has tools of its own",
+            ));
+        };
+        let (command, native_tools) = (command.to_owned(), native_tools.to_owned());
+        Ok(Self { command, args: args.unwrap_or_default(), native_tools })
+    }
+}
+
 impl Manifest {
-    /// Reads a manifest's JSON.
+    /// Reads the JSON of a library's manifest.
     pub fn parse(text: &str) -> Result<Self, Refusal> {
         let json = document(text)?;
         // Another ABI may shape everything else differently, so it is looked at first.
@@ -65,13 +121,49 @@ impl Manifest {
             Ok(_) => return Err(Refusal::AbiMismatch(abi)),
             Err(_) => return Err(bad("`abi` must be a version such as \"1.0\"")),
         }
+        Self::from_fields(&json, abi)
+    }
 
+    /// Reads the JSON of an ACP plugin's manifest. The plugin's id is its one harness and provider.
+    pub fn parse_acp(text: &str) -> Result<Self, Refusal> {
+        let json = document(text)?;
+        let library_only = ["abi", "idsFromConfig"];
+        if let Some(key) = library_only.iter().find(|key| json.get(key).is_some()) {
+            return Err(bad(format!("`{key}` is only for a plugin that is a library; remove it")));
+        }
+        let manifest = Self::from_fields(&json, String::new())?;
+        // A newer host may know more keys in `acp`, so the need for one is the better reason.
+        let acp =
+            AcpProgram::parse(&json).or_else(|wrong| manifest.check_host().and(Err(wrong)))?;
+        if !manifest.contracts.middleware.is_empty() {
+            return Err(bad("only a library can bring middleware; remove `contracts`"));
+        }
+        let id = &manifest.id;
+        let providers = manifest.providers.as_deref().unwrap_or_default();
+        for (key, ids) in [("harnesses", &*manifest.harnesses), ("providers", providers)] {
+            if ids.iter().any(|listed| listed != id) {
+                return Err(bad(format!(
+                    "`{key}` can list only the plugin's own id, {id:?}; remove the key"
+                )));
+            }
+        }
+        Ok(Self {
+            acp: Some(acp),
+            harnesses: vec![id.clone()],
+            providers: Some(vec![id.clone()]),
+            any_provider_when_named: field(&json, "anyProviderWhenNamed")?.unwrap_or(true),
+            ..manifest
+        })
+    }
+
+    /// Reads the fields that both kinds of manifest have.
+    fn from_fields(json: &Value, abi: String) -> Result<Self, Refusal> {
         let list =
             |from: &Value, key| field::<Vec<String>>(from, key).map(Option::unwrap_or_default);
         let ids = |key| -> Result<Vec<String>, Refusal> {
-            list(&json, key)?.iter().map(|spelling| id(key, spelling)).collect()
+            list(json, key)?.iter().map(|spelling| id(key, spelling)).collect()
         };
-        let contracts = field(&json, "contracts")?.map(Value::Object).unwrap_or_default();
+        let contracts = field(json, "contracts")?.map(Value::Object).unwrap_or_default();
         let middleware = list(&contracts, "agentToolResultMiddleware")?
             .iter()
             .map(|spelling| match runtime_id(spelling) {
@@ -86,17 +178,18 @@ impl Manifest {
             ));
         }
         Ok(Self {
-            id: id("id", &required::<String>(&json, "id")?)?,
-            name: required(&json, "name")?,
-            version: required(&json, "version")?,
-            description: required(&json, "description")?,
+            id: id("id", &required::<String>(json, "id")?)?,
+            name: required(json, "name")?,
+            version: required(json, "version")?,
+            description: required(json, "description")?,
             abi,
-            host: field(&json, "host")?,
+            acp: None,
+            host: field(json, "host")?,
             harnesses: ids("harnesses")?,
             providers,
-            any_provider_when_named: field(&json, "anyProviderWhenNamed")?.unwrap_or_default(),
-            ids_from_config: field(&json, "idsFromConfig")?,
-            config_schema: field(&json, "configSchema")?,
+            any_provider_when_named: field(json, "anyProviderWhenNamed")?.unwrap_or_default(),
+            ids_from_config: field(json, "idsFromConfig")?,
+            config_schema: field(json, "configSchema")?,
             contracts: Contracts { middleware },
         })
     }

@@ -6,6 +6,7 @@
 //! [`Plugins::replacing`].
 
 pub(crate) mod abi;
+mod acp;
 mod admit;
 mod candidate;
 mod copies;
@@ -15,6 +16,7 @@ mod files;
 pub mod install;
 mod library;
 mod linkage;
+mod listing;
 mod manifest;
 mod names;
 mod pin;
@@ -38,9 +40,11 @@ use parking_lot::Mutex;
 use tackroom_plugin_api::LinkedPlugin;
 
 use self::abi::threads::for_each_in_parallel;
+pub use self::acp::DRIVER_ID as ACP_DRIVER_ID;
 pub use self::candidate::{Candidate, Snapshot};
 use self::copies::Copies;
-pub use self::manifest::{Contracts, Manifest};
+use self::listing::WatchedFolders;
+pub use self::manifest::{AcpProgram, Contracts, Manifest};
 use self::names::Name;
 use self::plugin::Plugin;
 pub use self::refusal::Refusal;
@@ -100,6 +104,7 @@ pub struct Plugins {
     required: Vec<String>,
     own: Registry,
     copies: Copies,
+    watched: WatchedFolders,
     placement: Placement,
     instances: Instances,
     hung: Mutex<Vec<recovery::Hung>>,
@@ -132,6 +137,7 @@ impl Plugins {
             required: required.map(|(id, _)| id.trim().to_lowercase()).collect(),
             own,
             copies: Copies::new(home.plugin_cache()),
+            watched: WatchedFolders::default(),
             placement: Placement::default(),
             all: Cached::new(),
             instances: Instances::default(),

@@ -10,7 +10,7 @@ use super::Refusal;
 /// The hashes of one plugin.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hashes {
-    /// The SHA-256 of its library.
+    /// The SHA-256 of its library, or of an ACP plugin's manifest.
     pub(super) library: String,
     /// The value that `sha256` must have. For a single file it equals `library`. For a folder it is
     /// a hash of all the files.
@@ -28,6 +28,11 @@ impl Hashes {
             None => Ok(()),
         }
     }
+}
+
+/// What stands in place of a file's SHA-256 for a link that remains a link. No file has this hash.
+pub(super) fn of_link(target: &Path) -> String {
+    format!("link:{}", hex::encode(Sha256::digest(target.as_os_str().as_encoded_bytes())))
 }
 
 /// The pin of a folder, from the path within it and the SHA-256 of each file. It is the SHA-256 of

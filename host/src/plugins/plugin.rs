@@ -11,12 +11,11 @@ use tackroom_plugin_api::LinkedPlugin;
 use super::copies::{Copies, PrivateCopy};
 use super::dependencies::Claim;
 use super::discover::Source;
-use super::library;
 use super::names::{Name, Rank};
 use super::recovery::Hung;
 use super::reload::InstanceKey;
 use super::start_history::StartHistory;
-use super::{Manifest, Plugins, Refusal, dependencies, schema};
+use super::{Manifest, Plugins, Refusal, acp, dependencies, library, schema};
 use crate::config::Isolation;
 use crate::plugins::abi::{Code, Instance, Launch, StartError};
 use crate::system::relay;
@@ -53,6 +52,7 @@ pub(super) struct Admitted {
 pub(super) enum Program {
     Linked(&'static LinkedPlugin),
     Library { source: Source, manifest: String, entry: String },
+    Acp { source: Source, manifest: String, driver: &'static LinkedPlugin },
 }
 
 pub(super) struct Started {
@@ -76,10 +76,9 @@ impl Plugin {
         self.source.as_ref().map(|source| source.file.as_path())
     }
 
-    /// Its id, or else its file's name.
+    /// Its id, or else the name of its file or folder.
     pub fn label(&self) -> String {
-        let name = self.file().map(|file| file.file_name().unwrap_or(file.as_os_str()));
-        self.id.clone().or(name.map(|name| name.display().to_string())).unwrap_or_default()
+        self.id.clone().or_else(|| self.source.as_ref().map(Source::name)).unwrap_or_default()
     }
 
     /// Its id and file, for a message about two plugins.
@@ -133,10 +132,14 @@ impl Admitted {
         let plugin = self.manifest.id.as_str();
         schema::check(&self.manifest, &self.config)?;
         let copy = self.copy(copies)?;
-        let process = self.place(plugins, copy.as_ref())?;
+        // An ACP plugin's own code always runs in a child process, so it is placed like a bundled
+        // plugin.
+        let is_library = matches!(self.program, Program::Library { .. });
+        let process = self.place(plugins, copy.as_ref().filter(|_| is_library))?;
         let key = InstanceKey {
             id: plugin.to_owned(),
             code: copy.as_ref().map(|copy| copy.folder.clone()),
+            is_library,
             config: self.config.clone(),
             isolated: matches!(process, Process::Worker),
             inactive: self.inactive,
@@ -145,7 +148,7 @@ impl Admitted {
     }
 
     /// Chooses the process. It is a worker if the operator asks for one, or if the plugin's
-    /// libraries clash with others in this process.
+    /// libraries clash with others in this process. `copy` is that of the library to load.
     fn place(&self, plugins: &Plugins, copy: Option<&PrivateCopy>) -> Result<Process, Refusal> {
         let (plugin, has_worker) = (self.manifest.id.as_str(), plugins.placement.worker.is_some());
         let by_default = copy.is_some() && plugins.placement.isolate_installed;
@@ -168,12 +171,18 @@ impl Admitted {
 
     /// The private copy of an installed plugin.
     fn copy(&self, copies: &Copies) -> Result<Option<PrivateCopy>, Refusal> {
-        let Program::Library { source, manifest, entry } = &self.program else { return Ok(None) };
-        let copy = copies.get(&self.manifest.id, source, |file| {
-            library::read(file).is_ok_and(|copied| {
-                copied.manifest == *manifest && copied.entry.as_ref() == Ok(entry)
-            })
-        })?;
+        let id = &self.manifest.id;
+        let copy = match &self.program {
+            Program::Linked(_) => return Ok(None),
+            Program::Library { source, manifest, entry } => copies.get(id, source, |file| {
+                library::read(file).is_ok_and(|copied| {
+                    copied.manifest == *manifest && copied.entry.as_ref() == Ok(entry)
+                })
+            })?,
+            Program::Acp { source, manifest, .. } => copies.get(id, source, |file| {
+                acp::read(file).map(|copied| copied.to_string()).as_ref() == Ok(manifest)
+            })?,
+        };
         copy.hashes.check(self.pin.as_deref())?;
         Ok(Some(copy))
     }
@@ -185,17 +194,22 @@ impl Admitted {
         key: InstanceKey,
     ) -> Result<Arc<Started>, Refusal> {
         let (plugin, isolated) = (self.manifest.id.as_str(), key.isolated);
+        let mut config = self.config.clone();
         let code = match (&self.program, &copy) {
-            (Program::Linked(linked), _) => Code::Linked(linked),
+            (Program::Linked(linked), _) => Code::Linked { id: plugin, linked },
             (Program::Library { entry, .. }, Some(copy)) => {
                 Code::Library { path: &copy.file, entry }
             }
-            (Program::Library { .. }, None) => unreachable!("a library has been copied"),
+            (Program::Acp { driver, .. }, Some(copy)) => {
+                config = self.manifest.driver_config(&copy.file, &config);
+                Code::Linked { id: acp::DRIVER_ID, linked: driver }
+            }
+            (_, None) => unreachable!("an installed plugin has been copied"),
         };
         let data_dir = plugins.home.plugin_data(plugin);
         let limits = &plugins.placement.limits;
         let relay = relay::program(plugins.worker_program());
-        let (config, relay) = (&self.config, relay.as_deref());
+        let (config, relay) = (&config, relay.as_deref());
         let launch = Launch { plugin, code, config, data_dir: &data_dir, relay, limits };
         let (instance, mut registry) = start_code(plugins, launch, copy.as_ref(), isolated)?;
         check_registrations(&self.manifest, &registry)?;
@@ -221,8 +235,11 @@ fn start_code(
 ) -> Result<(Instance, Registry), StartError> {
     let Some(worker) = plugins.placement.worker.as_deref() else { return launch.start(None) };
     let history = match (copy, isolated) {
-        (None, false) => return launch.start(None),
-        (Some(copy), false) => StartHistory::of_probe(&copy.folder, launch.config),
+        (Some(copy), false) if matches!(launch.code, Code::Library { .. }) => {
+            StartHistory::of_probe(&copy.folder, launch.config)
+        }
+        // Linked code is not probed.
+        (_, false) => return launch.start(None),
         (copy, true) => {
             // A bundled plugin has no copy, so its history lies in the cache folder itself.
             let folder = copy.map_or(plugins.copies.root(), |copy| &copy.folder);

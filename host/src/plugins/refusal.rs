@@ -53,6 +53,8 @@ pub enum Refusal {
     NoManifest,
     #[error("it holds several manifests ({}); a file or folder is one plugin", .0.join(", "))]
     SeveralManifests(Vec<String>),
+    #[error("it is not in a folder of its own; move it and the plugin's files into one")]
+    ManifestWithoutFolder,
     #[error("it has a manifest but does not export the entry symbol `{0}`")]
     MissingEntry(String),
     #[error("its manifest is invalid: {0}")]
@@ -70,8 +72,9 @@ pub enum Refusal {
     #[error("its SHA-256 is {found}, but its `sha256` in plugins.entries pins {pinned}")]
     HashMismatch { pinned: String, found: String },
     #[error(
-        "its `sha256` in plugins.entries pins its library alone, but the pin of a folder covers \
-         every file; check the other files in its folder, and then set `sha256: \"{0}\"`"
+        "its `sha256` in plugins.entries pins its library or its manifest alone, but the pin of a \
+         folder covers every file; check the other files in its folder, and then set \
+         `sha256: \"{0}\"`"
     )]
     PinOfLibraryAlone(String),
     #[error(
@@ -98,6 +101,11 @@ pub enum Refusal {
          give the host a worker program, or rename the library"
     )]
     LibraryClash { library: String, owner: String },
+    #[error(
+        "it needs the bundled plugin `acp` to run its program, and this host was built without \
+         it; build the host with the feature `bundled`"
+    )]
+    NoAcpDriver,
     #[error("{message}")]
     Start { code: ErrorCode, message: String, transient: bool },
 
@@ -128,7 +136,7 @@ impl Refusal {
             Self::NoManifest => ErrorCode::NoManifest,
             Self::SeveralManifests(_) => ErrorCode::SeveralManifests,
             Self::MissingEntry(_) => ErrorCode::MissingEntry,
-            Self::BadManifest(_) => ErrorCode::BadManifest,
+            Self::BadManifest(_) | Self::ManifestWithoutFolder => ErrorCode::BadManifest,
             Self::AbiMismatch(_) => ErrorCode::AbiMismatch,
             Self::HostMismatch { .. } => ErrorCode::HostMismatch,
             Self::DuplicateId { .. } => ErrorCode::DuplicateId,
@@ -140,7 +148,7 @@ impl Refusal {
             Self::CopyFailed { .. } => ErrorCode::CopyFailed,
             Self::Changed => ErrorCode::FileChanged,
             Self::RestartNeeded => ErrorCode::RestartNeeded,
-            Self::LibraryClash { .. } => ErrorCode::LoadFailed,
+            Self::LibraryClash { .. } | Self::NoAcpDriver => ErrorCode::LoadFailed,
             Self::Start { code, .. } => *code,
             Self::Reserved(_) => ErrorCode::ReservedName,
             Self::ManifestMismatch(_) => ErrorCode::ManifestMismatch,

@@ -8,9 +8,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::library::Os;
 use super::plugin::{Plugin, Started};
-use super::{Plugins, Refusal, Scope, admit, copies, files};
+use super::{Plugins, Refusal, Scope, admit, discover, files};
 use crate::config::PluginsConfig;
 
 /// Identifies an instance. A reload reuses a running instance if its key is unchanged.
@@ -19,6 +18,8 @@ pub(super) struct InstanceKey {
     pub id: String,
     /// The private copy, which is named by its content; `None` if the plugin is bundled.
     pub code: Option<PathBuf>,
+    /// Whether that code is loaded as a library.
+    pub is_library: bool,
     pub config: Value,
     pub isolated: bool,
     pub inactive: bool,
@@ -51,7 +52,7 @@ impl Instances {
     ) -> Result<Arc<Started>, Refusal> {
         let inherited = self.inherited.get(&wanted).filter(|it| it.instance.fault().is_none());
         let started = inherited.cloned().map_or_else(start, Ok)?;
-        if let Some(code) = wanted.code.as_ref().filter(|_| !wanted.isolated) {
+        if let Some(code) = wanted.code.as_ref().filter(|_| wanted.is_library && !wanted.isolated) {
             self.loaded_code.lock().insert(wanted.id.clone(), code.clone());
         }
         self.made.lock().insert(wanted, Arc::clone(&started));
@@ -124,10 +125,13 @@ impl Plugins {
         for root in self.named.iter().chain([&self.home.plugins()]) {
             let entries = inside(root).into_iter().flat_map(|path| [inside(&path), vec![path]]);
             note(root);
-            entries.flatten().filter(|path| Os::of_name(path).is_some()).for_each(|it| note(&it));
+            entries.flatten().filter(|it| discover::has_plugin_name(it)).for_each(|it| note(&it));
         }
-        let folders = self.plugins.iter().filter_map(|it| it.source.as_ref()?.folder.as_deref());
-        folders.for_each(|folder| copies::folder_stamp(folder).hash(&mut hasher));
+        for source in self.plugins.iter().filter_map(|plugin| plugin.source.as_ref()) {
+            if let Some(folder) = &source.folder {
+                self.watched.stamp(folder, source.layout).hash(&mut hasher);
+            }
+        }
         hasher.finish()
     }
 

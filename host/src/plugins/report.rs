@@ -39,7 +39,7 @@ impl fmt::Display for PluginState {
 pub struct PluginStatus {
     /// Its id, or the file's name if no manifest gives one.
     pub id: String,
-    /// Its library; absent if it is bundled.
+    /// Its library or its `tackroom-plugin.json`; absent if it is bundled.
     #[serde(serialize_with = "lossy")]
     pub file: Option<PathBuf>,
     /// Its version, if a manifest gives one.

@@ -114,6 +114,8 @@ fn list(all: &[PluginStatus]) -> String {
 fn inspect(details: &PluginDetails) -> String {
     let PluginDetails { status, manifest, registrations, .. } = details;
     let of_manifest = |field: fn(&_) -> String| manifest.as_ref().map(field).unwrap_or_default();
+    let acp = manifest.as_ref().and_then(|manifest| manifest.acp.as_ref());
+    let of_acp = |field: fn(&_) -> String| acp.map(field).unwrap_or_default();
     let count = |count: usize| if count == 0 { String::new() } else { count.to_string() };
     let lines = [
         ("id", status.id.clone()),
@@ -121,6 +123,8 @@ fn inspect(details: &PluginDetails) -> String {
         ("description", of_manifest(|manifest| manifest.description.clone())),
         ("version", version(status)),
         ("abi", of_manifest(|manifest| manifest.abi.clone())),
+        ("command", of_acp(|acp| format!("{} {}", acp.command, acp.args.join(" ")))),
+        ("native tools", of_acp(|acp| acp.native_tools.clone())),
         ("state", status.state.to_string()),
         ("reason", status.reason.clone().unwrap_or_default()),
         ("file", file(status)),

@@ -22,7 +22,8 @@ pub use crate::config::{KeyPath, Location, Problem};
 pub use crate::models::{Listing as Catalog, ModelListing, ModelRef, ProviderListing};
 pub use crate::plugins::install::Installed;
 pub use crate::plugins::{
-    Contracts, Manifest, Origin, PluginDetails, PluginState, PluginStatus, RegistrationSummary,
+    AcpProgram, Contracts, Manifest, Origin, PluginDetails, PluginState, PluginStatus,
+    RegistrationSummary,
 };
 pub use crate::tools::sandbox::{SandboxMechanism, SandboxSupport};
 pub use crate::turn::selection::{Candidate, Runtime};

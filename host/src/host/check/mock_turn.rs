@@ -92,6 +92,8 @@ impl Target {
             input_schema: json!({ "type": "object", "properties": {} }),
             read_only: true,
         };
+        // No sandbox can hold an ACP agent's own tools, so such an agent runs only without one.
+        let needs_no_sandbox = job.is_acp && self.info.native_tools == NativeTools::Always;
         Attempt {
             prompt: prompt.into(),
             provider: model.reference.provider.clone(),
@@ -104,6 +106,7 @@ impl Target {
             api_key: model.api_key.clone(),
             context_window: model.context_window,
             max_tokens: model.max_tokens,
+            sandbox: if needs_no_sandbox { SandboxMode::Off } else { SandboxMode::default() },
             tools: vec![lookup],
             tool_policy: ToolPolicy { native_tools: true, ..ToolPolicy::default() },
             deadline_ms: deadline.as_millis() as u64,

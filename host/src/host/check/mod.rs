@@ -34,6 +34,8 @@ pub(crate) const ARGUMENT: &str = "__check";
 /// How many checks run at once. More would slow down the checks that have time limits.
 const MAX_CONCURRENT_CHECKS: usize = 4;
 
+const ONLY_FOR_LIBRARIES: &str = "it is an ACP plugin, and this check is only for a library";
+
 /// What the checks are given. They see no other setting or variable of the operator's.
 pub(crate) struct Settings {
     /// A configuration that was named for the checks, for its providers and plugin entries.
@@ -52,8 +54,10 @@ pub(crate) struct Settings {
 #[derive(Clone, Serialize, Deserialize)]
 struct Job {
     path: PathBuf,
-    /// The private copy of the library, or why there is none.
-    library: Result<PathBuf, String>,
+    /// Whether it is an ACP plugin.
+    is_acp: bool,
+    /// The private copy of the library or of the manifest's file, or why there is none.
+    copy: Result<PathBuf, String>,
     config: Option<Value>,
     providers: Value,
     model: Option<String>,
@@ -86,6 +90,12 @@ pub(crate) async fn run(path: &Path, settings: &Settings) -> Result<Checked, Err
     let candidate = Candidate::read(&absolute);
     let plugin = candidate.manifest().ok().map(|manifest| manifest.id);
     let snapshot = candidate.snapshot(&scratch.path().join("copy"));
+    let mut copy = snapshot.as_ref().map(|it| it.file.clone()).map_err(ToString::to_string);
+    if let (true, Ok(file)) = (candidate.is_acp(), &copy) {
+        // A program can write into its working directory, and what it writes must not be installed.
+        let second = Candidate::read(file).snapshot(&scratch.path().join("running"));
+        copy = second.map(|it| it.file).map_err(|refusal| refusal.to_string());
+    }
 
     let config = &loaded.config;
     let entry = plugin.as_ref().and_then(|id| config.plugins.entries.get(id));
@@ -98,7 +108,8 @@ pub(crate) async fn run(path: &Path, settings: &Settings) -> Result<Checked, Err
     });
     let mut job = Job {
         path: absolute,
-        library: snapshot.as_ref().map(|it| it.library.clone()).map_err(ToString::to_string),
+        is_acp: candidate.is_acp(),
+        copy,
         config: settings.plugin_config.clone().or_else(|| entry?.config.clone()),
         providers: Value::Object(providers.collect()),
         model: settings.model.clone(),
@@ -112,12 +123,16 @@ pub(crate) async fn run(path: &Path, settings: &Settings) -> Result<Checked, Err
     let secrets = Secrets::new(keys.chain(passed_on));
 
     let (mut waiting, mut findings) = (needed(&settings.only), Vec::<Finding>::new());
+    let applies = |id: &str| !candidate.is_acp() || checks::applies_to_acp(id);
     while !waiting.is_empty() {
         let found = |id: &&str| findings.iter().find(|finding| finding.id == *id);
         let is_due = |check: &mut &Check| check.before().all(|id| found(&id).is_some());
         let due: Vec<_> = waiting.extract_if(.., is_due).collect();
         let runs = due.into_iter().map(async |check| {
-            let mut needs = check.needs.iter().filter_map(found);
+            if !applies(check.id) {
+                return Ok(Finding::new(check, Verdict::Skip, ONLY_FOR_LIBRARIES.to_owned()));
+            }
+            let mut needs = check.needs.iter().filter_map(found).filter(|need| applies(need.id));
             match needs.find(|need| need.result != Verdict::Pass) {
                 Some(need) => Ok(Finding::blocked(check, need)),
                 None => {
@@ -140,8 +155,9 @@ pub(crate) async fn run(path: &Path, settings: &Settings) -> Result<Checked, Err
             });
         }
     }
+    let is_named = |id| settings.only.iter().any(|only| only == id);
+    let chosen = |id| is_named(id) || settings.only.is_empty() && applies(id);
     // A failed prerequisite is shown only if a chosen check was skipped.
-    let chosen = |id| settings.only.is_empty() || settings.only.iter().any(|only| only == id);
     let blocked = findings.iter().any(|it| chosen(it.id) && it.result == Verdict::Skip);
     findings.retain(|it| chosen(it.id) || blocked && it.result == Verdict::Fail);
     findings.sort_by_key(|finding| ALL.iter().position(|check| check.id == finding.id));

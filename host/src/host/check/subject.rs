@@ -13,10 +13,11 @@ use tackroom_plugin_api::{Failure, PluginInfo};
 
 use super::{Job, child};
 
+use crate::host::admin::bundled_plugin;
 use crate::plugins::abi::{
     AttemptPeer, Code, Function, ObservedInstance, OwnedArguments, StartError,
 };
-use crate::plugins::{Candidate, Manifest};
+use crate::plugins::{ACP_DRIVER_ID, Candidate, Manifest, Refusal};
 
 /// How long the host waits for a start, for middleware and for a diagnosis.
 pub(super) const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -155,15 +156,15 @@ pub(super) struct Subject {
 
 impl Job {
     pub fn candidate(&self) -> Candidate {
-        Candidate::read(self.library.as_ref().unwrap_or(&self.path))
+        Candidate::read(self.copy.as_ref().unwrap_or(&self.path))
     }
 
     pub fn manifest(&self) -> Step<Manifest> {
         Ok(self.candidate().manifest()?)
     }
 
-    pub fn library(&self) -> Step<&Path> {
-        self.library.as_deref().or_else(fail)
+    pub fn copy(&self) -> Step<&Path> {
+        self.copy.as_deref().or_else(fail)
     }
 
     pub fn config(&self) -> Value {
@@ -176,15 +177,24 @@ impl Job {
 
     /// Runs the entry on this thread.
     pub fn enter(&'static self, newer: bool) -> Step<Result<Subject, StartError>> {
+        let manifest = self.manifest()?;
+        let entry;
+        let (code, config) = if self.is_acp {
+            let linked = bundled_plugin(ACP_DRIVER_ID).ok_or(Refusal::NoAcpDriver)?;
+            let config = manifest.driver_config(self.copy()?, &self.config());
+            (Code::Linked { id: ACP_DRIVER_ID, linked }, config)
+        } else {
+            entry = self.candidate().entry()?;
+            (Code::Library { path: self.copy()?, entry: &entry }, self.config())
+        };
         let info = PluginInfo {
-            config: self.config(),
+            config,
             data_dir: self.scratch.join("data"),
             host_version: env!("CARGO_PKG_VERSION").to_owned(),
             relay_program: crate::system::relay::program(None),
         };
-        let code = Code::Library { path: self.library()?, entry: &self.candidate().entry()? };
-        let (id, info) = (self.manifest()?.id, to_json(&info, newer));
-        let started = ObservedInstance::start(&id, code, &info, child::observer());
+        let info = to_json(&info, newer);
+        let started = ObservedInstance::start(&manifest.id, code, &info, child::observer());
         Ok(started.map(|plugin| Subject { job: self, plugin: Box::leak(Box::new(plugin)) }))
     }
 

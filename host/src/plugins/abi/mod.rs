@@ -35,7 +35,12 @@ use registrations::Registrations;
 #[derive(Clone, Copy)]
 pub enum Code<'a> {
     /// Compiled into this program.
-    Linked(&'static LinkedPlugin),
+    Linked {
+        /// The id in the linked plugin's own manifest, by which a worker finds it.
+        id: &'a str,
+        /// Its entry.
+        linked: &'static LinkedPlugin,
+    },
     /// In a library that has been admitted.
     Library {
         /// The private copy.
@@ -134,13 +139,14 @@ impl Launch<'_> {
     }
 
     fn start_request(self) -> worker::StartRequest {
-        let library = match self.code {
-            Code::Linked(_) => None,
-            Code::Library { path, entry } => Some((path.to_owned(), entry.to_owned())),
+        let (library, linked) = match self.code {
+            Code::Linked { id, .. } => (None, Some(id.to_owned())),
+            Code::Library { path, entry } => (Some((path.to_owned(), entry.to_owned())), None),
         };
         worker::StartRequest {
             plugin: self.plugin.to_owned(),
             library,
+            linked,
             info: self.info(),
             log_level: log::max_level(),
             shutdown_limit: self.limits.plugin_shutdown,

@@ -9,7 +9,7 @@ use super::*;
 fn install(fixture: &Fixture, content: &str) -> Source {
     let file = fixture.path("plugins/a.so");
     fs::write(&file, content).unwrap();
-    Source { file, folder: None }
+    Source::lone(&file)
 }
 
 fn get(fixture: &Fixture, source: &Source) -> Result<PrivateCopy, Refusal> {

@@ -35,7 +35,10 @@ pub fn completes(job: &'static Job) -> Step {
             _ if ended.overdue && lacks_auth && !named => skip(slow + ", and has no key or login"),
             _ if ended.overdue => fail(slow + "; raise --timeout if that is as it should be"),
             Ok(_) => Ok(()),
-            Err(failure) if named && failure.kind == FailureKind::HarnessFailure => {
+            // An ACP agent has a way to say that it lacks a login, so any other failure is a fault.
+            Err(failure)
+                if (named || job.is_acp) && failure.kind == FailureKind::HarnessFailure =>
+            {
                 fail(target.cannot_run(&failure))
             }
             Err(failure) => skip(target.cannot_run(&failure)),

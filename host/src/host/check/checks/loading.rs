@@ -12,7 +12,8 @@ use crate::plugins::abi::{StartError, load_only};
 fn check_refusal(job: &Job, check: &str) -> Step {
     use Refusal::*;
     let candidate = job.candidate();
-    let refusal = match (candidate.entry(), candidate.manifest()) {
+    let entry = if job.is_acp { Ok(()) } else { candidate.entry().map(drop) };
+    let refusal = match (entry, candidate.manifest()) {
         // Another ABI may use another entry symbol, so report the version before the symbol.
         (_, Err(refusal @ AbiMismatch(_))) | (Err(refusal), _) | (_, Err(refusal)) => refusal,
         (_, Ok(manifest)) => match manifest.check_host() {
@@ -21,9 +22,10 @@ fn check_refusal(job: &Job, check: &str) -> Step {
         },
     };
     let blamed = match refusal {
+        AbiMismatch(_) | HostMismatch { .. } => "versions",
+        _ if job.is_acp => "manifest",
         NoManifest | SeveralManifests(_) | MissingEntry(_) => "symbols",
         BadManifest(_) => "manifest",
-        AbiMismatch(_) | HostMismatch { .. } => "versions",
         _ => "library",
     };
     if blamed == check { fail(refusal) } else { Ok(()) }
@@ -46,7 +48,7 @@ pub fn versions(job: &'static Job) -> Step {
 }
 
 pub fn files(job: &'static Job) -> Step {
-    job.library().map(drop)
+    job.copy().map(drop)
 }
 
 pub fn config(job: &'static Job) -> Step {
@@ -64,7 +66,7 @@ pub fn config(job: &'static Job) -> Step {
 }
 
 pub fn load(job: &'static Job) -> Step {
-    let (library, entry) = (job.library()?, job.candidate().entry()?);
+    let (library, entry) = (job.copy()?, job.candidate().entry()?);
     Ok(in_background(move || load_only(library, &entry)).wait("loading it", CALL_LIMIT)??)
 }
 

@@ -67,7 +67,7 @@ pub(crate) static ALL: &[Check] = &[
     check("files", &["versions"], loading::files, "its files are within the limits, and no stranger can change them"),
     check("config", &["versions"], loading::config, "its schema is valid, and the configuration fits it"),
     check("load", &["files"], loading::load, "the system loads it with every symbol bound"),
-    check("entry", &["load", "config"], loading::entry, "its entry succeeds in time").watching(&[]),
+    check("entry", &["files", "load", "config"], loading::entry, "its entry succeeds in time").watching(&[]),
     check("layout", &["entry"], loading::layout, "its tables have the host's layout").watching(&[]),
     check("registration", &["entry"], loading::registration, "its registrations are valid, and made in its entry"),
     check("declarations", STARTED, loading::declarations, "it registers what its manifest declares, and no reserved name"),
@@ -117,10 +117,26 @@ pub(crate) static ALL: &[Check] = &[
     check("leaked-children", ENDS, ending::children, "no child process outlives `shutdown`").using_everything(),
 ];
 
+/// The checks of what an ACP plugin's author controls: the manifest, the files and the program, with
+/// the steps that lead there. The other checks would only try the host's own driver.
+#[rustfmt::skip]
+const FOR_ACP: &[&str] = &[
+    "manifest", "versions", "files", "config", "entry", "registration", "declarations",
+    "supports-answers", "attempt-completes", "streaming", "cancel-during", "cancel-in-service",
+    "concurrent-attempts", "tool-errors", "service-failures", "empty-input", "large-input",
+    "non-ascii-input", "key-secrecy", "native-tools", "bindings", "reset", "diagnose",
+    "shutdown", "leaked-children",
+];
+
+pub(super) fn applies_to_acp(id: &str) -> bool {
+    FOR_ACP.contains(&id)
+}
+
 #[test]
 fn every_check_comes_after_those_that_it_builds_on() {
     for (index, check) in ALL.iter().enumerate() {
         let is_earlier = |id| ALL[..index].iter().any(|earlier| earlier.id == id);
         assert!(check.before().all(is_earlier) && !is_earlier(check.id), "{}", check.id);
     }
+    assert!(FOR_ACP.iter().all(|id| ALL.iter().any(|check| check.id == *id)));
 }

@@ -53,7 +53,7 @@ pub(super) fn start(
     observer: Option<Arc<dyn Observer>>,
 ) -> Result<(InProcessLink, Registrations), StartError> {
     let entry = match code {
-        Code::Linked(linked) => linked.entry(),
+        Code::Linked { linked, .. } => linked.entry(),
         Code::Library { path, entry } => loader::load(path, entry)?,
     };
     let name = Arc::from(plugin);

@@ -74,13 +74,14 @@ fn start(
             "the worker is version {ours} and the host {theirs}"
         )));
     }
-    let code =
-        match &start_request.library {
-            Some((path, entry)) => Code::Library { path, entry },
-            None => Code::Linked(bundled(&start_request.plugin).ok_or_else(|| {
-                StartError::Worker("the worker does not have it linked in".into())
-            })?),
-        };
+    let code = match &start_request.library {
+        Some((path, entry)) => Code::Library { path, entry },
+        None => {
+            let id = start_request.linked.as_ref().unwrap_or(&start_request.plugin);
+            let missing = || StartError::Worker("the worker does not have it linked in".into());
+            Code::Linked { id, linked: bundled(id).ok_or_else(missing)? }
+        }
+    };
     InProcessLink::start(
         &start_request.plugin,
         code,

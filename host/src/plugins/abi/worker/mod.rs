@@ -34,6 +34,8 @@ pub(super) struct StartRequest {
     pub plugin: String,
     /// The private copy and its entry symbol; `None` for a plugin that is bundled.
     pub library: Option<(PathBuf, String)>,
+    /// The id of the linked code to start. It differs from `plugin` for an ACP plugin.
+    pub linked: Option<String>,
     /// Its `host_version` must equal the worker's, because the frame format can change between
     /// versions.
     pub info: PluginInfo,
