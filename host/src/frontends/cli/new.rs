@@ -29,20 +29,24 @@ pub(super) fn new(options: &Options, output: &Output) -> Result<ExitCode, Error>
     let name = Name::new(options.id.as_deref().unwrap_or(&named))?;
     scaffold::project(&folder, &name, options.lang)?;
 
-    let (build, built) = match options.lang {
-        Language::Rust => ("cargo build --release", "target/release"),
-        Language::C => ("make", "."),
+    let library = |built| Some(format!("{built}/{DLL_PREFIX}{}{DLL_SUFFIX}", name.library()));
+    let (build, built, library) = match options.lang {
+        Language::Rust => ("cargo build --release", "target/release", library("target/release")),
+        Language::C => ("make", ".", library(".")),
+        Language::Python => {
+            ("python3 -m pip install --target vendor -r requirements.txt", ".", None)
+        }
+        Language::TypeScript => ("npm install && npm run build", ".", None),
     };
     let (id, dir) = (name.id(), folder.to_string_lossy());
-    let library = format!("{built}/{DLL_PREFIX}{}{DLL_SUFFIX}", name.library());
     let created =
         json!({ "id": id, "dir": dir, "lang": options.lang, "build": build, "library": library });
     output.result(&created, |_| {
-        let dir = flat(&dir);
+        let (dir, plugin) = (flat(&dir), library.as_deref().unwrap_or(built));
         format!(
             "Created the plugin {id:?} in {dir}. In that folder:\n\n  {build}\n  \
              tackroom run Hello --model {id}/any --plugin-dir {built}\n  \
-             tackroom plugins check {library}\n"
+             tackroom plugins check {plugin}\n"
         )
     })
 }

@@ -1,4 +1,4 @@
-//! New plugin projects, which carry their own copy of the SDK.
+//! New plugin projects. Those in Rust and C carry their own copy of the SDK.
 
 mod name;
 
@@ -39,11 +39,41 @@ const C: &[(&str, &str)] = &[
     ("plugin_test.c", include_str!("templates/c/plugin_test.c")),
 ];
 
+const PYTHON: &[(&str, &str)] = &[
+    WORKFLOW,
+    (".gitignore", "/vendor\n/.venv\n__pycache__\n/check.xml\n"),
+    ("README.md", include_str!("templates/python/README.md")),
+    ("agent.py", include_str!("templates/python/agent.py")),
+    ("ci.sh", include_str!("templates/python/ci.sh")),
+    ("host_tools.py", include_str!("templates/python/host_tools.py")),
+    ("requirements-dev.txt", include_str!("templates/python/requirements-dev.txt")),
+    ("requirements.txt", include_str!("templates/python/requirements.txt")),
+    ("tackroom-plugin.json", include_str!("templates/python/tackroom-plugin.json")),
+    ("test_agent.py", include_str!("templates/python/test_agent.py")),
+];
+
+const TYPESCRIPT: &[(&str, &str)] = &[
+    WORKFLOW,
+    (".gitignore", "/node_modules\n/dist\n/check.xml\n"),
+    ("README.md", include_str!("templates/typescript/README.md")),
+    ("ci.sh", include_str!("templates/typescript/ci.sh")),
+    ("package.json", include_str!("templates/typescript/package.json")),
+    ("src/agent.test.ts", include_str!("templates/typescript/agent.test.ts")),
+    ("src/agent.ts", include_str!("templates/typescript/agent.ts")),
+    ("src/host-tools.ts", include_str!("templates/typescript/host-tools.ts")),
+    ("tackroom-plugin.json", include_str!("templates/typescript/tackroom-plugin.json")),
+    ("tsconfig.json", include_str!("templates/typescript/tsconfig.json")),
+];
+
 #[derive(Debug, Clone, Copy, serde::Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Language {
     Rust,
     C,
+    #[value(alias = "py")]
+    Python,
+    #[value(name = "typescript", alias = "ts")]
+    TypeScript,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -90,6 +120,8 @@ pub(crate) fn project(folder: &Path, name: &Name, language: Language) -> Result<
         Language::C => {
             (C, sdk_files("").filter(|(path, _)| path.starts_with("include/")).collect())
         }
+        Language::Python => (PYTHON, Vec::new()),
+        Language::TypeScript => (TYPESCRIPT, Vec::new()),
     };
     let fill = |template: &str| {
         // A checkout may have given the templates CRLF, which `sh` and `make` cannot read.

@@ -31,7 +31,8 @@ pub(crate) fn bundled_plugin(id: &str) -> Option<&'static LinkedPlugin> {
     linked.find(|plugin| Manifest::parse(plugin.manifest()).is_ok_and(|it| it.id == id))
 }
 
-/// Whether a new plugin with this id would be refused, or would replace a bundled one.
+/// Whether a new plugin and harness with this id would be refused, or would replace a bundled one.
 pub(crate) fn is_own_plugin_id(id: &str) -> bool {
-    is_reserved_id(id) || bundled_plugin(id).is_some()
+    let mut manifests = bundled().into_iter().flat_map(|it| Manifest::parse(it.plugin.manifest()));
+    is_reserved_id(id) || manifests.any(|it| it.id == id || it.harnesses.iter().any(|it| it == id))
 }

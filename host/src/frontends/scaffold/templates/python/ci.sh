@@ -1,0 +1,14 @@
+#!/bin/sh
+# Lints, tests and checks the plugin. Any CI system can run this, with `tackroom` on its PATH.
+set -eu
+cd "$(dirname "$0")"
+
+# The tools go into .venv, which stays behind. The plugin's own dependencies go into vendor.
+python3 -m venv .venv
+.venv/bin/pip install --quiet --no-compile -r requirements-dev.txt
+.venv/bin/pip install --quiet --no-compile --upgrade --target vendor -r requirements.txt
+
+.venv/bin/ruff check ./*.py
+.venv/bin/mypy --strict ./*.py
+python3 -m unittest
+tackroom plugins check . --junit check.xml
