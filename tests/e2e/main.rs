@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
 
 mod acp;
+mod acp_plugins;
 mod admin;
 mod agent_end;
 mod agent_steering;
