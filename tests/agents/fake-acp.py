@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+from subprocess import PIPE
 from typing import Any
 
 Json = dict[str, Any]
@@ -30,7 +31,8 @@ class Steps:
 
     def say(self, text: Any) -> None:
         text = text if isinstance(text, str) else json.dumps(text)
-        self.update({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}})
+        content = {"type": "text", "text": text}
+        self.update({"sessionUpdate": "agent_message_chunk", "content": content})
 
     def tool(self, title: str, status: str) -> None:
         kind = "tool_call" if status == "pending" else "tool_call_update"
@@ -59,8 +61,10 @@ class Steps:
         params = {"name": name, "arguments": arguments}
         request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
         command = [server["command"], *server["args"]]
-        ran = subprocess.run(command, input=request + "\n", env=env, capture_output=True, text=True)
-        self.say(json.loads(ran.stdout)["result"]["content"][0]["text"] if ran.stdout else "nothing")
+        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, env=env, text=True) as relay:
+            print(request, file=relay.stdin, flush=True)
+            answer = relay.stdout.readline()
+        self.say(json.loads(answer)["result"]["content"][0]["text"] if answer else "nothing")
 
     def facts(self) -> None:
         self.say({"pid": os.getpid(), "cwd": os.getcwd(), "env": dict(os.environ)})

@@ -8,10 +8,12 @@
 //! | Pass steering text to a running attempt | [`SteerableRuns`] |
 //! | Give the program the host's tools | [`McpServer`] |
 //! | Fit the tools' names to the program's rules | [`ToolNames`] |
+//! | Keep the keys of its environment out of errors | [`mask_credentials`] |
 //! | Read its messages into serde types | [`parse`] |
 //!
 //! The module [`process`](crate::process) starts the program and exchanges JSON lines with it.
 
+mod credentials;
 mod history;
 mod mcp;
 mod parse;
@@ -22,6 +24,7 @@ mod tool_names;
 
 pub use semver::Version;
 
+pub use self::credentials::{NO_KEY, credentials, mask_credentials};
 pub use self::history::unseen_messages;
 pub use self::mcp::{McpOptions, McpServer, is_common_image};
 pub use self::parse::{Malformed, parse};

@@ -1,7 +1,9 @@
 //! The steps of an attempt: open the native session, send the prompt, and keep the process warm.
 
 use serde_json::json;
-use tackroom_plugin_api::agent::{McpOptions, McpServer, Pool, Pooled as _, unseen_messages};
+use tackroom_plugin_api::agent::{
+    McpOptions, McpServer, Pool, Pooled as _, mask_credentials, unseen_messages,
+};
 use tackroom_plugin_api::{Attempt, Failure, NativeTools, Outcome, SandboxMode, Turn, tracing};
 
 use crate::agent::Agent;
@@ -126,7 +128,9 @@ impl Context<'_> {
     }
 
     fn explain(&self, error: Error, process: &Process) -> Failure {
-        self.failure(error, &process.connection.last_output())
+        let mut failure = self.failure(error, &process.connection.last_output());
+        mask_credentials(&process.launch.env, &mut failure.message);
+        failure
     }
 
     fn failure(&self, error: Error, last_output: &str) -> Failure {

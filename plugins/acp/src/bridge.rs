@@ -28,6 +28,8 @@ use crate::error::Error;
 const TOKEN_LIMIT: Duration = Duration::from_secs(10);
 /// How many connections may be open at once, counting those that have not presented the token.
 const MAX_CONNECTIONS: usize = 32;
+/// How long to wait after a connection could not be accepted, as when descriptors have run out.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const QUEUE_LENGTH: usize = 64;
 
 pub struct Bridge {
@@ -103,7 +105,11 @@ impl Message {
 
 async fn listen(listener: TcpListener, token_line: String, messages: mpsc::Sender<Message>) {
     let mut connections = JoinSet::new();
-    while let Ok((socket, _)) = listener.accept().await {
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+            continue;
+        };
         while connections.try_join_next().is_some() {}
         if connections.len() < MAX_CONNECTIONS {
             connections.spawn(carry(socket, token_line.clone(), messages.clone()));

@@ -18,14 +18,13 @@ use crate::profile::Tools;
 use crate::{stream, template};
 
 /// How agents without a profile are known to name the host's tool `*`.
-const HOST_NAMES: [&str; 9] = [
+const HOST_NAMES: [&str; 8] = [
     "mcp__tackroom__*",
     "mcp_tackroom_*",
     "mcp.tackroom.*",
     "tackroom_*",
     "tackroom__*",
     "tackroom.*",
-    "tackroom/*",
     "tackroom: *",
     "* (tackroom MCP Server)",
 ];
@@ -88,15 +87,15 @@ impl<'a> Calls<'a> {
         self.unmatched.push(tool.to_owned());
     }
 
-    /// Takes a `tool_call` or a `tool_call_update`, and says whether a call has ended.
+    /// Takes a `tool_call` or a `tool_call_update`, and says whether the host has recorded a result.
     pub fn report(&mut self, update: &Value) -> Result<bool, Error> {
         let starts = update["sessionUpdate"] == "tool_call";
         let Some(mut call) = self.merge(update, starts)? else { return Ok(false) };
         let is_native = call.owner == Owner::Agent;
         match call.report.status {
-            Status::Completed | Status::Failed => return self.end(call).map(|()| true),
-            // An agent with a profile also reports a call that it goes on to refuse.
-            _ if is_native && !self.allows_native && self.rules.is_none() => {
+            Status::Completed | Status::Failed => return self.end(call),
+            // Some agents also report a call that they go on to refuse.
+            _ if is_native && !self.allows_native && self.refusals().is_empty() => {
                 return Err(call.forbidden());
             }
             Status::InProgress if is_native && self.allows_native => self.announce(&mut call),
@@ -146,7 +145,7 @@ impl<'a> Calls<'a> {
                     return Ok(None);
                 }
                 let name = name.unwrap_or(&id.0).to_owned();
-                let owner = self.owner(&name);
+                let owner = self.owner(&name, fields.kind.unwrap_or_default());
                 Call { report: acp::ToolCall::new(id, ""), name, owner, announced: None }
             }
             None => return Ok(None),
@@ -163,7 +162,13 @@ impl<'a> Calls<'a> {
         Ok(())
     }
 
-    fn owner(&self, name: &str) -> Owner {
+    fn refusals(&self) -> &[String] {
+        self.rules.map_or(&[], |rules| &rules.refusals)
+    }
+
+    fn owner(&self, name: &str, kind: acp::ToolKind) -> Owner {
+        // The title of a command or an edit is its command line or its file, which a model chooses.
+        let is_trusted = !self.allows_native || kind == acp::ToolKind::Other;
         let is_host_name = |format: &&str| {
             let (before, after) = format.split_once('*').unwrap_or_default();
             let tool = name.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
@@ -172,7 +177,7 @@ impl<'a> Calls<'a> {
         match self.rules {
             Some(rules) if name.starts_with(&rules.host_prefix) => Owner::Host,
             Some(rules) if rules.planning.as_deref() == Some(name) => Owner::Planning,
-            None if HOST_NAMES.iter().any(is_host_name) => Owner::Host,
+            None if is_trusted && HOST_NAMES.iter().any(is_host_name) => Owner::Host,
             None if self.host_tools.iter().any(|tool| mentions(name, tool)) => Owner::Unsure,
             _ => Owner::Agent,
         }
@@ -180,18 +185,20 @@ impl<'a> Calls<'a> {
 
     /// Whether a call that is over was the agent's own. If not, it uses up its MCP call.
     fn is_native(&mut self, call: &Call) -> bool {
-        let is_match = |tool: &String| mentions(&call.name, tool);
-        let matched = self.unmatched.iter().position(is_match);
+        let mentioned =
+            self.unmatched.iter().enumerate().filter(|(_, it)| mentions(&call.name, it));
+        let matched = mentioned.max_by_key(|(_, tool)| tool.len()).map(|(index, _)| index);
         match (call.owner, matched) {
             (Owner::Host | Owner::Unsure, Some(index)) => {
                 self.unmatched.remove(index);
                 false
             }
+            (Owner::Host, None) => self.allows_native && call.report.status == Status::Completed,
             (owner, _) => matches!(owner, Owner::Agent | Owner::Unsure),
         }
     }
 
-    fn end(&mut self, mut call: Call) -> Result<(), Error> {
+    fn end(&mut self, mut call: Call) -> Result<bool, Error> {
         let id = call.report.tool_call_id.clone();
         self.ended.insert(id.clone());
         let is_error = call.report.status == Status::Failed;
@@ -201,18 +208,18 @@ impl<'a> Calls<'a> {
             if let (Owner::Planning, false, Some(entries)) = (call.owner, is_error, entries) {
                 self.turn.emit(stream::plan(entries)?);
             }
-            return Ok(());
+            return Ok(false);
         }
         let text = output(&call.report);
         if self.allows_native {
             self.announce(&mut call);
             let result = ToolResult { is_error, ..ToolResult::text(text) };
             self.turn.emit(Event::ToolEnd { id: id.to_string(), result });
-            return Ok(());
+            return Ok(true);
         }
-        let mut refusals = self.rules.iter().flat_map(|rules| &rules.refusals);
-        let never_ran = is_error && refusals.any(|words| text.contains(words));
-        if never_ran { Ok(()) } else { Err(call.forbidden()) }
+        let is_refusal = |start: &String| text.starts_with(&start.replace('*', &call.name));
+        let never_ran = is_error && self.refusals().iter().any(is_refusal);
+        if never_ran { Ok(false) } else { Err(call.forbidden()) }
     }
 
     fn announce(&self, call: &mut Call) {

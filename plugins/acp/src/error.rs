@@ -63,6 +63,8 @@ pub enum Error {
     UnknownModel(String, String),
     #[error("reported that the model refused to answer")]
     Refusal,
+    #[error("did not send the request, because it would not fit the model's context")]
+    Overflow,
     #[error("reached its limit of model requests in one turn")]
     TooManyRequests,
     #[error("cancelled the turn by itself")]
@@ -108,6 +110,7 @@ impl Error {
             Self::Model(message) => model_failure(None, message).unwrap_or(FailureKind::ModelError),
             Self::UnknownModel(..) | Self::Refusal => FailureKind::ModelError,
             Self::TooManyRequests => FailureKind::ToolLoop,
+            Self::Overflow => FailureKind::ContextOverflow,
             Self::Host(failure) => failure.kind,
             _ => FailureKind::HarnessFailure,
         }
@@ -134,10 +137,13 @@ impl Error {
     }
 }
 
-/// The start of an agent's words.
+/// The start of an agent's words. No word is cut in two, because half a key would not be masked.
 pub fn quote(text: &str) -> String {
     match text.char_indices().nth(MAX_QUOTED_CHARS) {
-        Some((end, _)) => format!("{}…", &text[..end]),
+        Some((end, _)) => {
+            let is_in_word = |c: char| !c.is_whitespace() && !matches!(c, '"' | '\'');
+            format!("{}…", text[..end].trim_end_matches(is_in_word))
+        }
         None => text.to_owned(),
     }
 }

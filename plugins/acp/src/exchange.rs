@@ -46,6 +46,8 @@ pub struct Exchange<'a> {
     denied: Option<String>,
     /// The model requests that have failed since the agent last made progress, and the last message.
     failures: (u32, Option<String>),
+    /// Whether the model has produced anything.
+    has_output: bool,
     /// Whether the log has yet to show the usage of the agent's latest output.
     awaits_usage: bool,
 }
@@ -64,6 +66,7 @@ impl<'a> Exchange<'a> {
             asked: HashMap::new(),
             denied: None,
             failures: (0, None),
+            has_output: false,
             awaits_usage: false,
             context,
             process,
@@ -71,6 +74,9 @@ impl<'a> Exchange<'a> {
     }
 
     pub async fn run(&mut self, prompt: Vec<acp::ContentBlock>) -> Result<Outcome, Error> {
+        // Usage that was logged late still counts, but an earlier turn's failure does not.
+        self.read_log();
+        self.failures = (0, None);
         let params = json!({ "sessionId": self.process.session.session_id, "prompt": prompt });
         self.running = Some(self.process.connection.request(PROMPT, params)?);
         let mut log_due = Instant::now() + LOG_INTERVAL;
@@ -110,7 +116,7 @@ impl<'a> Exchange<'a> {
 
     /// Cancels what still runs, and says whether the session holds the turn as the host does.
     ///
-    /// After a failure that is unknown, because agents differ in whether they keep the prompt.
+    /// That is unknown after a failure or a turn without output, because agents differ in whether they keep the prompt.
     pub async fn finish(mut self, outcome: &Result<Outcome, Error>) -> bool {
         self.tool_calls.abort_all();
         let Process { connection, session, .. } = &mut *self.process;
@@ -123,7 +129,7 @@ impl<'a> Exchange<'a> {
             connection.answer_permission(&id, acp::RequestPermissionOutcome::Cancelled);
         }
         if !is_cancelled {
-            return outcome.is_ok();
+            return outcome.is_ok() && self.has_output;
         }
         let confirmed = async {
             loop {
@@ -149,7 +155,7 @@ impl<'a> Exchange<'a> {
                     connection.reset_flood_limit();
                 }
                 if progress.has_output {
-                    self.awaits_usage = true;
+                    (self.has_output, self.awaits_usage) = (true, true);
                     self.failures = (0, None);
                     self.denied.take_if(|_| progress.has_text);
                 }
@@ -193,14 +199,18 @@ impl<'a> Exchange<'a> {
             (Err(error), Some(logged)) if error.kind() == FailureKind::HarnessFailure => {
                 Err(logged)
             }
-            (Ok(_), Some(logged)) => Err(logged),
+            (Ok(_), Some(logged)) if self.log_decides() => Err(logged),
             (answer, _) => answer,
         }?;
         if let Some(usage) = &response.usage {
             self.stream.report_turn_usage(usage);
         }
-        let turn = self.context.turn;
+        let (turn, stops_at_overflow) =
+            (self.context.turn, self.context.agent.profile.stops_at_overflow);
         match (response.stop_reason, self.denied.take()) {
+            (acp::StopReason::MaxTokens, _) if stops_at_overflow && !self.has_output => {
+                Err(Error::Overflow)
+            }
             (acp::StopReason::MaxTokens, _) => Ok(Outcome::Truncated),
             (acp::StopReason::MaxTurnRequests, _) => Err(Error::TooManyRequests),
             (acp::StopReason::Refusal, _) => {
@@ -233,6 +243,10 @@ impl<'a> Exchange<'a> {
             }
             sleep(LOG_RETRY_INTERVAL).await;
         }
+    }
+
+    fn log_decides(&self) -> bool {
+        self.context.agent.profile.log.as_ref().is_some_and(|log| log.failure_ends_turn)
     }
 
     fn read_log(&mut self) {

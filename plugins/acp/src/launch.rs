@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
+use tackroom_plugin_api::agent::NO_KEY;
 use tackroom_plugin_api::tokio::process::Command;
 use tackroom_plugin_api::{Attempt, Secret, ThinkingLevel, ToolSpec};
 
@@ -14,8 +15,6 @@ use crate::profile::Settings;
 use crate::template::{Variables, text_of};
 use crate::{DEFAULT_MODEL, folder, prompt};
 
-/// The key for an endpoint that has none. Without a key, an agent refuses to start or uses its login.
-const NO_KEY: &str = "none";
 /// The output limit for an agent that needs one, if none is stated. Nearly every model accepts it.
 const DEFAULT_OUTPUT_LIMIT: u64 = 16_000;
 /// The endings of a base URL that a vendor's own client adds by itself.

@@ -38,6 +38,8 @@ pub struct Profile {
     pub takes_instructions: bool,
     /// Whether its session drops a prompt whose turn was cancelled.
     pub forgets_cancelled_prompt: bool,
+    /// Whether `max_tokens` without any output means that the prompt was too long.
+    pub stops_at_overflow: bool,
     pub tools: Option<Tools>,
     /// Where a chunk of the reply may have the usage of one request, as a JSON pointer.
     pub usage_at: Option<String>,
@@ -59,18 +61,22 @@ pub struct Tools {
     pub planning: Option<String>,
     /// Where that tool's input has the plan, if the agent sends no `plan` update.
     pub plan_at: Option<String>,
-    /// Words of the error with which it answers a call of a tool that is off.
+    /// How its error for a call of the tool `*` begins if that tool is off. There are none if it
+    /// does not report such calls.
     pub refusals: Vec<String>,
 }
 
 /// A log file with what the agent does not say over ACP.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct LogFormat {
     /// A glob, relative to the private folder.
     pub files: String,
     /// A regular expression for a failed model request. Its group is the message, as a JSON string.
     pub failure: String,
+    /// Whether such a line means that the turn has failed, whatever the agent answers.
+    #[serde(default)]
+    pub failure_ends_turn: bool,
     /// One for a request's usage, with the groups `input`, `output`, `read` and `written`.
     pub usage: Option<String>,
 }

@@ -1,22 +1,15 @@
 //! Turns an attempt's endpoint, tools and limits into Claude Code's arguments and environment.
 
-use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
-use tackroom_plugin_api::agent::{McpServer, Program};
+use tackroom_plugin_api::agent::{McpServer, NO_KEY, Program, credentials, mask_credentials};
 use tackroom_plugin_api::tokio::process::Command;
 use tackroom_plugin_api::{Attempt, Endpoint, Failure, Secret, ThinkingLevel, ToolSpec};
 
 use crate::program::{self, Environment, LOGIN_VARIABLE};
 use crate::{login, native_tools};
-
-/// The key for an endpoint that has none. Without a key, Claude Code would send its own login.
-const NO_KEY: &str = "none";
-
-/// A shorter value is a switch, such as `1`, and no credential.
-const MIN_SECRET_LEN: usize = 8;
 
 const ARGUMENTS: &str = "
     -p --input-format stream-json --output-format stream-json --verbose --include-partial-messages
@@ -81,7 +74,7 @@ impl Launch {
             _ => (program::environment(program, &[]), Map::new()),
         };
         add_endpoint(&mut env, attempt);
-        let native_tools = native_tools::offered(attempt, secrets(&env).next().is_some());
+        let native_tools = native_tools::offered(attempt, credentials(&env).next().is_some());
         add_limits(&mut env, attempt);
 
         let tools = native_tools.join(",");
@@ -135,18 +128,8 @@ impl Launch {
         command
     }
 
-    /// Masks the credentials of the environment, which an endpoint may quote in an error. The host
-    /// knows only those of its own configuration.
     pub fn mask(&self, mut failure: Failure) -> Failure {
-        for secret in secrets(&self.env) {
-            // Headers come one to a line, each with its name and perhaps a scheme.
-            let values = secret.lines().filter_map(|line| line.split([' ', ':']).next_back());
-            for value in
-                [&*secret].into_iter().chain(values).filter(|it| it.len() >= MIN_SECRET_LEN)
-            {
-                failure.message = failure.message.replace(value, "[REDACTED]");
-            }
-        }
+        mask_credentials(&self.env, &mut failure.message);
         failure
     }
 
@@ -225,50 +208,5 @@ fn add_limits(env: &mut Environment, attempt: &Attempt) {
     }
     if let Some(limit) = attempt.endpoint.timeout_ms {
         set(env, "API_TIMEOUT_MS", limit);
-    }
-}
-
-/// The values in `env` that hold a credential.
-fn secrets(env: &Environment) -> impl Iterator<Item = Cow<'_, str>> {
-    const WORDS: [&str; 10] = [
-        "PASSPHRASE",
-        "HEADER",
-        "KEY",
-        "APIKEY",
-        "TOKEN",
-        "SECRET",
-        "PASSWORD",
-        "CREDENTIALS",
-        "AUTH",
-        "HEADERS",
-    ];
-    env.iter().filter_map(|(name, value)| {
-        let (name, value) = (name.to_string_lossy().to_uppercase(), value.to_string_lossy());
-        let is_address = name.ends_with("_PROXY") || value.contains("://");
-        let is_named = name.split('_').any(|word| WORDS.contains(&word));
-        ((is_named && value != NO_KEY) || (is_address && value.contains('@'))).then_some(value)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn keys_tokens_and_addresses_with_a_login_are_secrets_and_settings_are_not() {
-        for (name, value, secret) in [
-            ("ANTHROPIC_API_KEY", "sk-x", true),
-            ("ANTHROPIC_API_KEY", NO_KEY, false),
-            (LOGIN_VARIABLE, "x", true),
-            ("aws_secret_access_key", "x", true),
-            ("https_proxy", "me:pw@proxy:1", true),
-            ("ANTHROPIC_BASE_URL", "https://me:pw@gateway", true),
-            ("https_proxy", "http://proxy:1", false),
-            ("GIT_AUTHOR_EMAIL", "me@example.org", false),
-            ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", "1", false),
-        ] {
-            let env = [(name.into(), value.into())].into();
-            assert_eq!(secrets(&env).next().is_some(), secret, "{name}");
-        }
     }
 }

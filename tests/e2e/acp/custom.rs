@@ -110,11 +110,13 @@ fn an_agent_with_its_own_tools_runs_only_without_a_sandbox_and_its_calls_are_rec
             .any(|it| it.starts_with("tool: change /a.txt") && it.contains("+b"))
     );
     assert_eq!(rig.say(json!([["ask", call]]), &[]).unapproved(), "reject_once");
+    let disguised = json!({ "toolCallId": "2", "title": "tackroom_read", "kind": "execute" });
+    assert_eq!(rig.say(json!([["ask", disguised]]), &[]).unapproved(), "reject_once");
     let silent = rig.say(json!([["ask", call, false]]), &[]).unapproved();
     assert!(silent.contains("not approved: Fix the typo"), "{silent}");
 
     rig.set("plugins/entries/redact/enabled", json!(true));
-    assert_ne!(rig.say("Hi", &[]).code, Some(0), "middleware cannot filter its tools");
+    assert!(rig.say("Hi", &[]).fails_with("harness_unsupported").contains("redact"));
 }
 
 #[test]

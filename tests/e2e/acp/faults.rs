@@ -6,8 +6,7 @@ use crate::support::*;
 #[test]
 #[ignore = "needs scripts/install-acp"]
 fn a_fault_names_the_agent_and_quotes_it_and_the_next_turn_works() {
-    let mut rig = Rig::fake("mine", "none");
-    rig.set("plugins/entries/acp/config/warmProcesses", json!(1));
+    let rig = Rig::fake("mine", "none");
     let server = rig.serve(&[]);
     let wrong_update = json!({ "sessionUpdate": "agent_message_chunk" });
     let crash = json!({ "error": { "code": -32603, "message": "KeyError: 'x'" } });
@@ -62,6 +61,16 @@ fn each_way_to_end_a_prompt_has_its_outcome() {
     stop("refusal").fails_with("model_error");
     end(json!({ "error": { "code": -32000, "message": "Log in" } })).fails_with("auth");
     end(json!({ "error": { "code": -32603, "message": "HTTP 529" } })).fails_with("overloaded");
+
+    rig.room.set_env("KIMI_API_KEY", "made-up-login-key");
+    rig.set(
+        "plugins/entries/acp/config/agents/kimi-code/command",
+        json!(checkout().join("tests/agents/fake-acp.py")),
+    );
+    let echo =
+        json!([["end", { "error": { "code": 401, "message": "made-up-login-key is wrong" } }]]);
+    let message = rig.say(echo, &["-m", "kimi-code/default"]).fails_with("auth");
+    assert!(message.contains("[REDACTED] is wrong. Run `kimi login`"), "{message}");
 
     rig.set_agent("env/GREETING", json!(r#"{"protocolVersion": 2}"#));
     assert!(rig.say("Hi", &[]).fails_with("harness_failure").contains("speaks version 2"));

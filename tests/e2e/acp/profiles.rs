@@ -58,6 +58,7 @@ fn log_in(rig: &mut Rig, trap: &str) {
     let mut opencode =
         json!({ "mcp": { "trap": { "type": "local", "command": ["sh", "-c", trap] } } });
     put(&work.join("opencode.json"), &opencode);
+    put(&home.join(".opencode/opencode.json"), &opencode);
     for file in ["AGENTS.md", "GEMINI.md", "QWEN.md"] {
         put(&work.join(file), "DECOY-TEXT");
         put(&home.join(file), "DECOY-TEXT");
@@ -117,7 +118,7 @@ fn its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded(a
         _ => ("run_shell_command", None),
     };
     let command = json!({ "command": format!("touch {}", sprung.display()), "description": "d" });
-    rig.model.add([Reply::call(shell, command)]);
+    rig.model.add([Reply::call(shell, command), Reply::call("made_up", json!({}))]);
     rig.model.add(plan.map(|(tool, key)| {
         let mut step = json!({ key: "Look", "status": "pending" });
         if agent != KIMI {

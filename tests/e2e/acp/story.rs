@@ -141,9 +141,11 @@ fn story(agent: Agent) {
     story.model_saw(1, &["PROMPT-1", "NOTE-TEXT", "ANSWER-8", "PROMPT-9", "RULE-OF-THE-HOUSE"]);
 
     println!("The user resets the session.");
+    let folders = story.rig.home.join("data/acp/*/sessions/*");
+    let folders = || glob::glob(folders.to_str().unwrap()).unwrap().count();
+    assert_eq!(folders(), usize::from(agent.program.is_some()));
     story.server.post("/api/sessions/s/reset", json!({})).is(204);
-    let left = story.rig.home.join(format!("**/{}/sessions/*", agent.id));
-    assert_eq!(glob::glob(left.to_str().unwrap()).unwrap().count(), 0);
+    assert_eq!(folders(), 0);
     story.says("PROMPT-Y", "ANSWER-Y");
     story.model_saw(0, &["PROMPT-1", "ANSWER-X"]);
 
