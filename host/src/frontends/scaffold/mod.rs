@@ -48,6 +48,7 @@ const PYTHON: &[(&str, &str)] = &[
     ("host_tools.py", include_str!("templates/python/host_tools.py")),
     ("requirements-dev.txt", include_str!("templates/python/requirements-dev.txt")),
     ("requirements.txt", include_str!("templates/python/requirements.txt")),
+    ("ruff.toml", include_str!("templates/python/ruff.toml")),
     ("tackroom-plugin.json", include_str!("templates/python/tackroom-plugin.json")),
     ("test_agent.py", include_str!("templates/python/test_agent.py")),
 ];
