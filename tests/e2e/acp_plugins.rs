@@ -138,6 +138,7 @@ fn it_is_checked_installed_replaced_and_removed_without_what_its_checks_wrote() 
     let installed = room.tackroom(&["plugins", "install", "project", "--json"]).ok().json();
     assert_passes(&installed, &["manifest", "streaming", "concurrent-attempts", "leaked-children"]);
     assert_eq!(ids(&installed, "skip").iter().find(|id| *id == "library"), None);
+    assert_eq!(installed["notes"], json!([]));
     assert_eq!(installed["replaced"][0]["file"], json!(old));
     assert_eq!(fs::read_dir(room.home.join("plugins/project")).unwrap().count(), 2);
     room.entry("notes", json!({ "sha256": installed["sha256"] }));

@@ -51,7 +51,9 @@ fn the_folder_gives_the_id_and_a_package_that_cargo_accepts() {
 #[test]
 fn a_name_that_cannot_work_is_refused_before_anything_is_written() {
     let room = Room::new();
-    for folder in ["Builtin", "openai", "redact", "tackroom", "(!)", "café", &"x".repeat(65)] {
+    for folder in
+        ["Builtin", "openai", "redact", "opencode", "tackroom", "(!)", "café", &"x".repeat(65)]
+    {
         let refused = room.tackroom(&["plugins", "new", folder, "--json"]).exits(2);
         assert!(refused.fails_with("invalid_request").contains("--id"), "{folder}");
     }

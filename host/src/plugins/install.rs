@@ -3,12 +3,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use semver::Version;
 use serde::Serialize;
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::abi::threads::for_each_in_parallel;
 use super::library::Os;
 use super::plugin::Plugin;
 use super::{Bundled, Plugins, Refusal, Snapshot, admit, discover, files, manifest};
@@ -16,6 +18,10 @@ use crate::config::edit::{self, EditError};
 use crate::config::{Loaded, PluginsConfig, fold_id, key_path};
 use crate::system::home::create_private_dir;
 use crate::types::{ErrorCode, into_error};
+
+/// How many files are written at once. Their waits for the disk then overlap, which matters for the
+/// thousands of files in a `node_modules`.
+const MAX_PARALLEL_COPIES: usize = 16;
 
 /// Why nothing was changed.
 #[derive(Debug, thiserror::Error)]
@@ -156,9 +162,14 @@ impl Plugins {
 
     /// Why the host would refuse the plugin that is now installed in the home's folder under this
     /// id.
-    pub fn obstacle(&self, config: &PluginsConfig, id: &str) -> Option<Refusal> {
+    pub fn obstacle(
+        &self,
+        config: &PluginsConfig,
+        id: &str,
+        bundled: &[Bundled],
+    ) -> Option<Refusal> {
         let folder = self.home.plugins();
-        let all = admit::admit(config, discover::discover(&folder, &self.named), &[]);
+        let all = admit::admit(config, discover::discover(&folder, &self.named), bundled);
         let installed = |plugin: &Plugin| plugin.file().is_some_and(|it| it.starts_with(&folder));
         all.into_iter().find(|it| it.id.as_deref() == Some(id) && installed(it))?.admission.err()
     }
@@ -295,16 +306,41 @@ fn swap(staged: &Path, target: &Path) -> io::Result<()> {
     fs::rename(between, staged)
 }
 
-/// Copies a snapshot, and waits until its files are on the disk. Its links all stay within it.
+/// Copies a snapshot, and waits until its files are on the disk.
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let mut files = Vec::new();
+    copy_folders_and_links(from, to, &mut files)?;
+    let failure = OnceLock::new();
+    for_each_in_parallel(&files, MAX_PARALLEL_COPIES, |(from, to)| {
+        if let Err(error) = copy_file(from, to) {
+            failure.get_or_init(|| error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// Copies all but the regular files, whose old and new paths it adds to `files`. The links of a
+/// snapshot are relative and stay within it.
+fn copy_folders_and_links(
+    from: &Path,
+    to: &Path,
+    files: &mut Vec<(PathBuf, PathBuf)>,
+) -> io::Result<()> {
     if from.is_symlink() {
-        return files::link(&fs::read_link(from)?, to);
-    }
-    if from.is_dir() {
+        files::link(&fs::read_link(from)?, to)?;
+    } else if from.is_dir() {
         create_private_dir(to)?;
-        return fs::read_dir(from)?
-            .try_for_each(|entry| entry.and_then(|it| copy(&it.path(), &to.join(it.file_name()))));
+        for entry in fs::read_dir(from)? {
+            let entry = entry?;
+            copy_folders_and_links(&entry.path(), &to.join(entry.file_name()), files)?;
+        }
+    } else {
+        files.push((from.to_owned(), to.to_owned()));
     }
+    Ok(())
+}
+
+fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
     let (mut source, mut options) = (File::open(from)?, File::options());
     #[cfg(unix)]
     {

@@ -127,7 +127,7 @@ fn notes(setup: &Setup, manifest: &Manifest) -> Vec<String> {
     let (id, config) = (&manifest.id, &setup.config().plugins);
     let entry = config.entries.get(id).cloned().unwrap_or_default();
     let mut notes = Vec::new();
-    if let Some(refusal) = setup.plugins.obstacle(config, id) {
+    if let Some(refusal) = setup.plugins.obstacle(config, id, &bundled()) {
         notes.push(format!("It will not run yet: {refusal}"));
     } else if !manifest.contracts.middleware.is_empty() && entry.enabled != Some(true) {
         notes.push(format!(
