@@ -141,3 +141,17 @@ fn a_bundled_plugin_follows_its_default_until_a_file_replaces_it() {
     fixture.plugin("plugins/a.so", json!({"id": "echo", "abi": "2.0"}), "HARNESS(mine)");
     assert_eq!(rows(&open(true, json!({}))), ["echo abi_mismatch"]);
 }
+
+#[test]
+fn an_acp_plugin_is_refused_by_a_host_that_lacks_the_driver() {
+    let fixture = Fixture::new();
+    let manifest = json!({
+        "id": "a", "name": "A", "version": "1.0.0", "description": "",
+        "acp": { "command": "agent", "nativeTools": "none" },
+    });
+    fs::create_dir(fixture.path("plugins/a")).unwrap();
+    fs::write(fixture.path("plugins/a/tackroom-plugin.json"), manifest.to_string()).unwrap();
+    let config = PluginsConfig::default();
+    let plugins = Plugins::open(&config, &fixture.home, &[], &[], Registry::default());
+    assert_eq!(plugins.list()[0].reason, Some(Refusal::NoAcpDriver.to_string()));
+}
