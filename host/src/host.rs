@@ -6,6 +6,7 @@ pub(crate) mod check;
 mod reload;
 pub(crate) mod status;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use tackroom_plugin_api::{AgentHarness, LinkedPlugin, Provider, Tool};
 use self::reload::{ConfigSource, HostOptions, Reloader};
 use self::status::{Status, StatusRequest};
 use crate::builtin::Builtin;
-use crate::config::{fold_id, key_variable, quirks};
+use crate::config::{McpServer, fold_id, key_variable, quirks};
 use crate::plugins::abi::threads;
 use crate::plugins::{Bundled, Placement};
 use crate::session::{QueueLimits, Runners, RunningTurn, Sessions, Turns};
@@ -27,7 +28,7 @@ use crate::turn::setup::{CurrentSetup, Setup};
 use crate::types::registry::{
     BUILTIN, HarnessEntry, ProviderEntry, Registry, ToolEntry, runtime_id,
 };
-use crate::types::{Error, SessionKey, Task, TimeLimits, TurnRequest, TurnResult};
+use crate::types::{Error, McpServers, SessionKey, Task, TimeLimits, TurnRequest, TurnResult};
 
 /// The plugin id under which an embedder's own registrations are listed.
 const EMBEDDER: &str = "embedder";
@@ -245,6 +246,15 @@ impl Host {
     pub fn validate(&self, request: &TurnRequest) -> Result<(), Error> {
         let agent = self.setup().agent(request.agent.as_deref(), None)?;
         named_folder(request, &agent).map(drop)
+    }
+
+    /// Takes the caller's own MCP servers by name, for [`TurnRequest::mcp_servers`]. It starts none.
+    ///
+    /// Their settings are taken as they stand, without variables, and are never stored. The turns
+    /// that use them mask their credentials. A configured server wins a clash of names.
+    pub fn mcp_servers(&self, servers: &BTreeMap<String, McpServer>) -> Result<McpServers, Error> {
+        let setup = self.setup();
+        setup.mcp.for_caller(&setup.home, &setup.loaded, servers)
     }
 
     /// Says which harness a turn would get, and why. It makes no request to any model.

@@ -33,7 +33,7 @@ mod tools;
 mod turn;
 mod types;
 
-pub use config::{ConfigError, UnknownAgent};
+pub use config::{ConfigError, McpServer, UnknownAgent};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use frontends::cli;
@@ -51,8 +51,8 @@ pub(crate) use types::nearest;
 pub use types::records::{TurnProgress, TurnSummary, TurnUpdate};
 pub use types::{
     Answer, AttemptRecord, Command, DefaultWorkspace, Denial, DenialReason, Error, ErrorCode,
-    MAX_PROMPT_BYTES, MediaFile, SessionChoice, SessionKey, TimeLimits, TurnEvent, TurnObserver,
-    TurnRequest, TurnResult, ask,
+    MAX_PROMPT_BYTES, McpServers, MediaFile, SessionChoice, SessionKey, TimeLimits, TurnEvent,
+    TurnObserver, TurnRequest, TurnResult, ask,
 };
 // The command's child processes: a check, a plugin's worker and a script.
 #[cfg(feature = "cli")]

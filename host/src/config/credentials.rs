@@ -1,7 +1,7 @@
 //! The parts of a configuration that can hold credentials.
 
 use super::expand::Expansion;
-use super::{Config, Env, READY, Step};
+use super::{Config, Env, McpServer, READY, Step};
 use crate::secrets::{Credentials, header_holds_secret, holds_secret, is_system_variable};
 
 /// The credentials in `config` and in the variables that it read.
@@ -23,15 +23,20 @@ pub(super) fn collect(config: &Config, expansions: &[Expansion], env: Env<'_>) -
         provider.api_key.iter().for_each(|key| found.add_value(key.expose()));
         provider.headers.iter().for_each(|(name, value)| found.add_header(name, value.expose()));
     }
-    for server in config.mcp.servers.values() {
-        server.url.iter().for_each(|url| found.add_embedded(url));
-        server.headers.iter().for_each(|(name, value)| found.add_header(name, value.expose()));
-        server.env.iter().for_each(|(name, value)| found.add_setting(name, value.expose()));
-        found.add_arguments(&server.args);
-    }
+    config.mcp.servers.values().for_each(|server| server.add_credentials_to(&mut found));
     let settings = config.plugins.entries.values().filter_map(|entry| entry.config.as_ref());
     settings.for_each(|settings| found.add_members(settings));
     found
+}
+
+impl McpServer {
+    /// Adds the credentials in its address, headers, environment and arguments.
+    pub(crate) fn add_credentials_to(&self, found: &mut Credentials) {
+        self.url.iter().for_each(|url| found.add_embedded(url));
+        self.headers.iter().for_each(|(name, value)| found.add_header(name, value.expose()));
+        self.env.iter().for_each(|(name, value)| found.add_setting(name, value.expose()));
+        found.add_arguments(&self.args);
+    }
 }
 
 /// Whether a variable with this value is a credential, by its name or by the key that reads it.

@@ -336,6 +336,7 @@ pub struct McpConfig {
 /// An MCP server. It has either a `command` or a `url`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct McpServer {
     /// When false, it is not started and offers no tools.
     pub enabled: Option<bool>,

@@ -1,5 +1,6 @@
 //! What people and programs talk to. A front end reaches the host through its public API alone.
 
+mod acp;
 pub mod cli;
 #[cfg(feature = "server")]
 mod http;

@@ -117,11 +117,18 @@ impl Secrets {
     /// Remembers each value, without surrounding white space. A value that is short or is an
     /// ordinary word is masked only in the position of a credential, such as after `password=`.
     pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let secrets = Self::default();
+        secrets.add(values);
+        secrets
+    }
+
+    /// Adds values under the rules of [`new`](Self::new).
+    pub fn add(&self, values: impl IntoIterator<Item = impl AsRef<str>>) {
         let values: Vec<_> = values.into_iter().collect();
         let values =
             values.iter().map(|value| value.as_ref().trim()).filter(|value| !is_placeholder(value));
-        let known = Known::default().with(values.map(|value| (value, !is_ordinary(value))));
-        Self { known: Arc::new(RwLock::new(known)), variables: Arc::default() }
+        let mut known = self.known.write();
+        *known = known.with(values.map(|value| (value, !is_ordinary(value))));
     }
 
     /// A copy that does not share the answers that are added later.

@@ -1,7 +1,7 @@
 //! Reading, resetting and deleting stored sessions.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use crate::types::{Command, Error, ErrorCode, SessionKey, TurnRequest};
 
 /// How many sessions a sweep works on at once. Their writes share commits.
 const SWEEP_BATCH: usize = 32;
+const MAX_TITLE_CHARS: usize = 80;
 const LEASE_RETRY: Duration = Duration::from_millis(10);
 
 /// The stored sessions of a host. Other processes may use the same store at the same time.
@@ -38,6 +39,25 @@ impl Sessions {
     /// Up to `limit` sessions, the last used first, from below a [`SessionInfo::position`].
     pub async fn list(&self, limit: usize, before: Option<u64>) -> Result<Vec<SessionInfo>, Error> {
         Ok(self.0.store.sessions(SessionQuery::Page { limit, before }).await?)
+    }
+
+    /// Like [`list`](Self::list), for the sessions that a person may come back to. Those never
+    /// expire, and have a recorded workspace. `workspace` is a real path, and keeps only the
+    /// sessions whose last turn worked there.
+    pub async fn list_lasting(
+        &self,
+        workspace: Option<&Path>,
+        limit: usize,
+        before: Option<u64>,
+    ) -> Result<Vec<SessionInfo>, Error> {
+        let workspace = workspace.map(|path| path.to_string_lossy().into_owned());
+        Ok(self.0.store.sessions(SessionQuery::Lasting { workspace, limit, before }).await?)
+    }
+
+    /// The first line of the session's first message since its last reset, up to 80 characters.
+    pub async fn title(&self, key: &SessionKey) -> Result<Option<String>, Error> {
+        let start = self.0.store.first_message(key, MAX_TITLE_CHARS).await?.unwrap_or_default();
+        Ok(start.lines().map(str::trim).find(|line| !line.is_empty()).map(str::to_owned))
     }
 
     /// The sessions that were due for deletion at `now`, the longest overdue first.

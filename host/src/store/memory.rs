@@ -329,6 +329,12 @@ impl Store for MemoryStore {
                 all.retain(|info| before.is_none_or(|before| info.position < before));
                 all.truncate(limit);
             }
+            SessionQuery::Lasting { workspace, limit, before } => {
+                all.retain(|info| info.expires.is_none() && info.workspace.is_some());
+                all.retain(|info| workspace.is_none() || workspace == info.workspace);
+                all.retain(|info| before.is_none_or(|before| info.position < before));
+                all.truncate(limit);
+            }
             SessionQuery::Latest { agent, workspace } => {
                 all.retain(|info| {
                     info.expires.is_none() && agent.as_ref().is_none_or(|it| *it == info.agent)
@@ -387,6 +393,17 @@ impl Store for MemoryStore {
                 turns: turns.filter(|turn| turn.generation >= first).collect(),
                 entries: entries.map(|stored| with_images(stored, images)).collect(),
             }
+        }))
+    }
+
+    async fn first_message(&self, key: &SessionKey, max_chars: usize) -> Result<Option<String>> {
+        let journal = self.journal(key, Extent::SinceReset).await?;
+        let mut entries = journal.into_iter().flat_map(|journal| journal.entries);
+        Ok(entries.find_map(|stored| match stored.numbered.entry {
+            Entry::Message(it) if !it.hidden => {
+                Some(it.message.text.chars().take(max_chars).collect())
+            }
+            _ => None,
         }))
     }
 

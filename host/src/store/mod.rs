@@ -92,6 +92,9 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// A session's turns and entries, all from one moment.
     async fn journal(&self, key: &SessionKey, extent: Extent) -> Result<Option<SessionJournal>>;
 
+    /// The start of a session's first message since its last reset.
+    async fn first_message(&self, key: &SessionKey, max_chars: usize) -> Result<Option<String>>;
+
     /// The messages before a turn that a model may see, as they were stored.
     async fn history(&self, request: HistoryRequest) -> Result<History>;
 

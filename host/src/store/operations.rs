@@ -103,6 +103,13 @@ pub enum SessionQuery {
         limit: usize,
         before: Option<u64>,
     },
+    /// Like `Page`, among the sessions that never expire and have a recorded workspace. If a
+    /// workspace is given, it must be that one.
+    Lasting {
+        workspace: Option<String>,
+        limit: usize,
+        before: Option<u64>,
+    },
     /// The session that was used last among those that never expire. It must match each filter
     /// that is given.
     Latest {

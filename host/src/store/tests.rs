@@ -342,8 +342,23 @@ for_each_store! {
         assert_eq!([latest(None, None).await, latest(None, Some("/here")).await], [["a"], ["a"]]);
         assert_eq!([latest(Some("ops"), None).await, latest(None, Some("/there")).await], [["b"], ["b"]]);
         assert_eq!(latest(Some("ops"), Some("/here")).await, [""; 0]);
+        let lasting = |workspace: Option<&str>, before| {
+            keys(SessionQuery::Lasting { workspace: workspace.map(Into::into), limit: 9, before })
+        };
+        assert_eq!(lasting(None, None).await, ["a", "b"]);
+        assert_eq!([lasting(Some("/there"), None).await, lasting(None, Some(page[1].position)).await], [["b"], ["b"]]);
         assert_eq!(keys(SessionQuery::Expired(expires)).await, ["brief"]);
         assert_eq!(keys(SessionQuery::Expired(Timestamp::UNIX_EPOCH)).await, [""; 0]);
+    }
+
+    async fn the_first_message_is_the_first_since_the_last_reset(store) {
+        let first = async || store.first_message(&key("a"), 4).await.unwrap();
+        assert_eq!(first().await, None);
+        turn(store, "a", "Grüße", "a").await;
+        turn(store, "a", "later", "a").await;
+        assert_eq!(first().await.as_deref(), Some("Grüß"));
+        store.update(&key("a"), SessionUpdate::Reset).await.unwrap();
+        assert_eq!(first().await, None);
     }
 
     async fn running_turns_are_listed_however_many_have_ended_since(store) {

@@ -9,6 +9,7 @@ use super::context::TurnContext;
 use super::journal::Journal;
 use super::prepare::AttemptInputs;
 use super::select::{Models, Target};
+use crate::tools::mcp::CallerServers;
 use crate::types::{Entry, Error, MessageEntry, Origin};
 
 impl TurnContext {
@@ -21,7 +22,8 @@ impl TurnContext {
     ) -> Result<TurnStatus, Error> {
         // A server that hangs must leave the turn time to go on without it.
         let mcp_wait = self.timeout.saturating_sub(self.started.elapsed()) / 2;
-        let mcp = self.control.unless_stopped(self.setup.mcp_tools(mcp_wait)).await?;
+        let listing = self.setup.mcp.tools(CallerServers::of(&self.request), mcp_wait);
+        let mcp = self.control.unless_stopped(listing).await?;
         mcp.log_faults();
         self.setup.warn_of_unmatched_entries(&route.registry, &mcp);
 

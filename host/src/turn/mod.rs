@@ -34,5 +34,5 @@ pub(crate) use control::Control;
 pub(crate) use hooks::Hooks;
 pub(crate) use journal::{AttemptStart, Ending, Journal, Sink, ThreadUse};
 pub(crate) use recorder::NOT_RUN;
-pub(crate) use resolve::{TurnInputs, named_folder, time_limit};
+pub(crate) use resolve::{TurnInputs, named_folder, real_folder, time_limit};
 pub(crate) use select::Target;

@@ -121,7 +121,8 @@ pub(super) fn create_workspace(path: &Path) -> Result<(), Error> {
     create_private_dir(path).map_err(|cause| Error::path("the workspace", path, cause))
 }
 
-fn real_folder(path: &Path) -> Result<PathBuf, Error> {
+/// The real path of a folder that is to be a workspace.
+pub(crate) fn real_folder(path: &Path) -> Result<PathBuf, Error> {
     let real = dunce::canonicalize(path);
     real.and_then(
         |real| if real.is_dir() { Ok(real) } else { Err(ErrorKind::NotADirectory.into()) },

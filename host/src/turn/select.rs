@@ -3,6 +3,7 @@
 use super::context::TurnContext;
 use super::setup::Route;
 use crate::models::ModelRef;
+use crate::tools::mcp::CallerServers;
 use crate::types::records::SessionInfo;
 use crate::types::{Error, ErrorCode, Task};
 
@@ -48,6 +49,9 @@ impl TurnContext {
         *target = Target { model: Some(model.to_string()), harness: None };
         let route = self.setup.route(&self.agent, model).await?;
         target.harness = Some(route.selection.harness.clone());
+        if let Some(servers) = CallerServers::of(&self.request) {
+            servers.add_credentials_to(&route.secrets);
+        }
         Ok(route)
     }
 }

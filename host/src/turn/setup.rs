@@ -124,7 +124,7 @@ impl Setup {
     /// The tools of the MCP servers, with what was lost and why. It starts the servers that do not
     /// run, and waits for each up to its own limit, or `max_wait` if that is less.
     pub(crate) async fn mcp_tools(&self, max_wait: Duration) -> McpTools {
-        self.mcp.tools(max_wait).await
+        self.mcp.tools(None, max_wait).await
     }
 
     /// Warns of each entry of the tool policy that these tools show to match nothing, once.
@@ -153,9 +153,9 @@ impl Setup {
         entries.check(&self.loaded, &KnownTools { registry, lacks_a_plugin, mcp })
     }
 
-    /// Refuses a workspace, given by its real path, that holds or lies in Tackroom's own files.
-    pub(crate) fn require_apart(&self, workspace: &Path) -> Result<(), Error> {
-        let places = self.own_places.get_or_init(|| {
+    /// The real paths of the configuration, the token, the plugins and the store.
+    fn own_places(&self) -> &[PathBuf] {
+        self.own_places.get_or_init(|| {
             let home = &self.home;
             let own = [home.token_file(), home.sessions(), home.plugin_data(""), home.media()];
             // A link counts both where it lies and where it leads.
@@ -166,9 +166,27 @@ impl Setup {
                 [place, dunce::canonicalize(&path).ok()]
             };
             self.protected_paths().into_iter().chain(own).flat_map(real).flatten().collect()
-        });
+        })
+    }
+
+    /// Refuses a workspace, given by its real path, that is the home or lies in Tackroom's own files.
+    pub(crate) fn require_outside(&self, workspace: &Path) -> Result<(), Error> {
+        let is_home = dunce::canonicalize(self.home.root()).is_ok_and(|home| home == workspace);
+        if !is_home && !self.own_places().iter().any(|own| workspace.starts_with(own)) {
+            return Ok(());
+        }
+        let problem = format!(
+            "the workspace {} is a part of Tackroom's own files, which no tool may use; choose a \
+             folder outside its home, plugins and store",
+            workspace.display()
+        );
+        Err(Error::new(ErrorCode::UnsafeWorkspace, problem))
+    }
+
+    /// Refuses a workspace, given by its real path, that holds or lies in Tackroom's own files.
+    pub(crate) fn require_apart(&self, workspace: &Path) -> Result<(), Error> {
         let overlaps = |own: &&PathBuf| own.starts_with(workspace) || workspace.starts_with(own);
-        places.iter().find(overlaps).map_or(Ok(()), |own| {
+        self.own_places().iter().find(overlaps).map_or(Ok(()), |own| {
             let (workspace, own) = (workspace.display(), own.display());
             let problem = format!(
                 "the workspace {workspace} overlaps {own}, which is Tackroom's own; a server's \

@@ -32,7 +32,8 @@ pub use media_file::MediaFile;
 pub(crate) use quirk::Quirk;
 pub(crate) use request::Task;
 pub use request::{
-    DefaultWorkspace, MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, SessionChoice, TurnObserver, TurnRequest,
+    DefaultWorkspace, MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, McpServers, SessionChoice, TurnObserver,
+    TurnRequest,
 };
 pub use result::{AttemptRecord, Denial, DenialReason, TurnResult};
 pub use session_key::SessionKey;

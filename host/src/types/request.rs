@@ -1,5 +1,6 @@
 //! What a caller asks of a turn.
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,7 +65,17 @@ pub struct TurnRequest {
     pub is_from_client: bool,
     /// Who is told how the turn goes, even after its handle is gone.
     pub observer: Option<Arc<dyn TurnObserver>>,
+    /// The caller's own MCP servers, whose tools the turn gets beside the configured ones.
+    pub mcp_servers: Option<McpServers>,
 }
+
+/// MCP servers that only the turns which are given this handle can use.
+/// [`Host::mcp_servers`](crate::Host::mcp_servers) makes one.
+///
+/// The servers start with the first such turn. They end when the last clone is dropped, or when the
+/// host shuts down.
+#[derive(Clone)]
+pub struct McpServers(pub(crate) Arc<dyn Any + Send + Sync>);
 
 /// Where a turn works if nothing names a folder.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

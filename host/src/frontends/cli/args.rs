@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 use serde_json::json;
 
-use super::{chat, doctor, models, plugins, run, sessions, status, terminal, tools};
+use super::{acp, chat, doctor, models, plugins, run, sessions, status, terminal, tools};
 use crate::types::json;
 
 /// A host for agent harnesses that ship as native libraries.
@@ -56,6 +56,9 @@ pub(super) enum Command {
     #[cfg(feature = "server")]
     #[command(display_order = 3)]
     Serve(crate::frontends::http::Options),
+    /// Be an editor's agent, over the Agent Client Protocol on standard input and output
+    #[command(display_order = 3)]
+    Acp(acp::Options),
     /// Look at plugins
     #[command(subcommand, display_order = 7)]
     Plugins(plugins::Command),

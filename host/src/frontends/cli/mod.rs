@@ -1,5 +1,6 @@
 //! The `tackroom` command.
 
+mod acp;
 mod args;
 mod asker;
 mod chat;
@@ -76,6 +77,7 @@ fn dispatch(Arguments { globals, command }: Arguments, output: &Output) -> Resul
         // Each of these has its own way to report a host that cannot be opened.
         #[cfg(feature = "server")]
         Command::Serve(options) => serve::serve(options, &globals, output),
+        Command::Acp(options) => block_on(acp::acp(options, &globals, output)),
         Command::Doctor(options) => block_on(doctor::doctor(options, &globals, output)),
         Command::Run(options) => block_on(async {
             Ok(match open(&globals) {

@@ -25,6 +25,11 @@ impl Output {
         Ok(Self { is_terminal: file.is_terminal(), file, json })
     }
 
+    /// Standard output, for a thread that writes to it.
+    pub(super) fn duplicate(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
     /// Writes bytes as they are.
     pub(super) fn write(&self, text: &str) -> io::Result<()> {
         (&self.file).write_all(text.as_bytes())

@@ -37,12 +37,8 @@ pub(super) struct Options {
 /// What decides how a turn runs.
 #[derive(clap::Args)]
 pub(super) struct TurnOptions {
-    /// Use this provider/model alone, with no fallback
-    #[arg(long, short)]
-    model: Option<String>,
-    /// Use this agent's settings
-    #[arg(long, value_name = "ID")]
-    agent: Option<String>,
+    #[command(flatten)]
+    agent: AgentOptions,
     /// Use this session, creating it if need be [default: a new one]
     #[arg(long, value_name = "KEY")]
     session: Option<String>,
@@ -52,6 +48,17 @@ pub(super) struct TurnOptions {
     /// Work in this folder [default: the agent's, or the working directory]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+}
+
+/// What decides how a turn runs, whatever its session and its workspace are.
+#[derive(clap::Args)]
+pub(super) struct AgentOptions {
+    /// Use this provider/model alone, with no fallback
+    #[arg(long, short)]
+    model: Option<String>,
+    /// Use this agent's settings
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
     /// How much the model should think
     #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = thinking_level())]
     thinking: Option<ThinkingLevel>,
@@ -82,16 +89,22 @@ impl TurnOptions {
             None if self.resume => SessionChoice::Latest,
             None => SessionChoice::New,
         };
-        Ok(TurnRequest {
+        let workspace = self.workspace.clone();
+        Ok(TurnRequest { prompt, session, workspace, ..self.agent.request() })
+    }
+}
+
+impl AgentOptions {
+    /// A request without a prompt.
+    pub(super) fn request(&self) -> TurnRequest {
+        TurnRequest {
             model: self.model.clone(),
             agent: self.agent.clone(),
-            session,
-            workspace: self.workspace.clone(),
             thinking: self.thinking,
             timeout: self.timeout,
             pre_approved: self.yes,
-            ..TurnRequest::new(prompt)
-        })
+            ..TurnRequest::default()
+        }
     }
 }
 

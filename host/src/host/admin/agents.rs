@@ -1,9 +1,10 @@
-//! The configured agents, and the folders that they may work in under a server.
+//! The configured agents, and the folders that they may work in.
 
 use std::path::{Path, PathBuf};
 
 use crate::config::{Agent, Config};
 use crate::host::Host;
+use crate::turn::real_folder;
 use crate::types::Error;
 
 /// An agent, with the defaults applied to it.
@@ -35,6 +36,15 @@ impl Host {
     /// The agent with this id, in any letter case. `None` gives the default agent.
     pub fn agent(&self, id: Option<&str>) -> Result<AgentInfo, Error> {
         Ok(AgentInfo::new(self.setup().config().agent(id)?))
+    }
+
+    /// Checks that tools can work in this folder, and returns the folder's real path.
+    ///
+    /// The folder must exist. If it is the home, or lies in the plugins or the store, the error's
+    /// code is `unsafe_workspace`. It may hold those, and tools then keep out of them.
+    pub fn check_workspace(&self, folder: &Path) -> Result<PathBuf, Error> {
+        let real = real_folder(folder)?;
+        self.setup().require_outside(&real).map(|()| real)
     }
 
     /// Checks that a server may run turns in this folder, and returns the folder's real path.

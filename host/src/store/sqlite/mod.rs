@@ -219,6 +219,12 @@ impl Store for SqliteStore {
         Ok(journal)
     }
 
+    async fn first_message(&self, key: &SessionKey, max_chars: usize) -> Result<Option<String>> {
+        let key = key.clone();
+        let read = move |db: &_| sessions::first_message(db, &key, max_chars);
+        self.0.readers.read(Lane::Browse, read).await
+    }
+
     async fn history(&self, request: HistoryRequest) -> Result<History> {
         self.0.readers.read(Lane::Turn, move |db| entries::history(db, &request)).await
     }

@@ -52,6 +52,15 @@ pub(super) fn find(db: &Connection, query: &SessionQuery) -> Result<Vec<SessionI
             let page = (before.map_or(i64::MAX, signed), signed(*limit));
             select(db, "last_turn < ? ORDER BY last_turn DESC LIMIT ?", page)
         }
+        SessionQuery::Lasting { workspace, limit, before } => {
+            let place = match workspace {
+                Some(_) => "workspace = ?1",
+                None => "?1 IS NULL AND +workspace IS NOT NULL",
+            };
+            let page = "last_turn < ?2 ORDER BY last_turn DESC LIMIT ?3";
+            let params = (workspace, before.map_or(i64::MAX, signed), signed(*limit));
+            select(db, &format!("{place} AND expires IS NULL AND {page}"), params)
+        }
         SessionQuery::Latest { agent, workspace: None } => select(db, LATEST, [agent]),
         SessionQuery::Latest { agent, workspace } => {
             select(db, &format!("workspace = ? AND {LATEST}"), [workspace, agent])
@@ -102,6 +111,17 @@ pub(super) fn journal(
     let turns = rows::all(db, &format!("SELECT * FROM turns WHERE {condition}"), range, turn)?;
     let entries = entries::select(db, (home, key), images, condition, range)?;
     Ok(Some(SessionJournal { session, turns, entries }))
+}
+
+pub(super) fn first_message(
+    db: &Connection,
+    key: &SessionKey,
+    max_chars: usize,
+) -> Result<Option<String>> {
+    let sql = "SELECT substr(text, 1, ?) FROM sessions s CROSS JOIN entries e
+               ON e.session = s.id AND e.generation = s.generation
+               WHERE key = ? AND kind = 'message' ORDER BY e.id LIMIT 1";
+    rows::first(db, sql, (signed(max_chars), key.as_str()), |row| row.get(0))
 }
 
 pub(super) fn turns(db: &Connection, query: &TurnQuery) -> Result<Vec<TurnInfo>> {

@@ -1,5 +1,6 @@
 //! MCP servers as sources of tools.
 
+mod caller;
 mod catalogue;
 mod connection;
 mod content;
@@ -9,7 +10,7 @@ mod monitored;
 mod server;
 mod stdio;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::caller::CallerServers;
 use self::instructions::Instructions;
 use self::server::Server;
 use crate::config::{Loaded, McpServer};
@@ -140,9 +142,19 @@ impl Servers {
     /// The servers of `loaded`. Those whose settings are unchanged are shared with `self`. It
     /// starts no server.
     pub(crate) fn next(&self, home: &Home, loaded: &Loaded) -> Self {
+        self.with_configs(home, loaded, &loaded.config.mcp.servers, &loaded.secrets().masker())
+    }
+
+    /// The servers of `configs` under the policy of `loaded`, which end with those of `self`.
+    fn with_configs(
+        &self,
+        home: &Home,
+        loaded: &Loaded,
+        configs: &BTreeMap<String, McpServer>,
+        secrets: &Secrets,
+    ) -> Self {
         let mut next = Self { shutdown: self.shutdown.clone(), ..Self::default() };
-        let secrets = Secrets::new(loaded.secrets().values.iter().map(|key| key.expose()));
-        for (name, config) in &loaded.config.mcp.servers {
+        for (name, config) in configs {
             let unwanted = if config.enabled == Some(false) {
                 Some("it has `enabled: false`")
             } else {
@@ -174,14 +186,26 @@ impl Servers {
     }
 
     /// Starts the servers that are not running, in parallel, and waits for them up to `max_wait`.
-    pub(crate) async fn tools(&self, max_wait: Duration) -> McpTools {
-        let asked = self.servers.iter().map(|server| server.ready_within(max_wait));
-        let answers = join_all(asked).await;
+    /// The servers of the `caller` come after the configured ones.
+    pub(crate) async fn tools(
+        &self,
+        caller: Option<&CallerServers>,
+        max_wait: Duration,
+    ) -> McpTools {
         let mut found = McpTools { lost: self.denied.clone(), ..McpTools::default() };
+        let mut servers = Vec::from_iter(&self.servers);
+        for server in caller.into_iter().flat_map(|caller| &caller.servers.servers) {
+            if self.servers.iter().any(|configured| configured.launch.name == server.launch.name) {
+                found.lost.push(server.launch.lost(None, "a configured server has its name"));
+            } else {
+                servers.push(server);
+            }
+        }
+        let answers = join_all(servers.iter().map(|server| server.ready_within(max_wait))).await;
         // The server `a` with the tool `b__c` and the server `a__b` with `c` give the same full
         // name.
         let mut names = HashSet::new();
-        for (server, answer) in self.servers.iter().zip(&answers) {
+        for (server, answer) in servers.into_iter().zip(&answers) {
             let launch = &server.launch;
             match answer {
                 Ok(ready) => {

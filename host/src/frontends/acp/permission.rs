@@ -1,0 +1,78 @@
+//! Puts an approval to the editor as a permission request.
+
+use agent_client_protocol_schema::v1::{
+    self as acp, PermissionOption, PermissionOptionKind, ToolCallContent, ToolCallStatus, ToolKind,
+};
+use serde_json::Value;
+
+use super::diff;
+use super::frames::Payload;
+use super::text::{fenced, visible};
+use crate::SessionKey;
+
+pub(super) const METHOD: &str = "session/request_permission";
+const ALLOW: &str = "allow";
+
+/// Finds the call that an approval is about, among the calls that have not been asked about.
+///
+/// An approval names only its tool, and its details usually repeat the call's arguments. This gives
+/// `None` unless the call is certain, so that the user never sees one call and approves another.
+pub(super) fn find_call<'a>(
+    calls: impl Iterator<Item = (usize, &'a acp::ToolCall)>,
+    tool: &str,
+    details: &Value,
+) -> Option<usize> {
+    let agrees = |call: &acp::ToolCall| {
+        let mut args = call.raw_input.iter().flat_map(Value::as_object).flatten();
+        call.name.as_deref() == Some(tool)
+            && args.all(|(name, value)| details.get(name).is_none_or(|detail| detail == value))
+    };
+    let candidates: Vec<_> = calls.filter(|(_, call)| agrees(call)).collect();
+    let is_same = |(_, call): &&(usize, &acp::ToolCall)| call.raw_input.as_ref() == Some(details);
+    let same = candidates.iter().find(is_same);
+    same.or(candidates.first().filter(|_| candidates.len() == 1)).map(|(index, _)| *index)
+}
+
+/// The request for `call`. It always has the host's `summary`, which says what is really at stake.
+///
+/// The arguments of a write do not say what the file held. If the summary does, the call keeps that
+/// diff from now on.
+pub(super) fn request(
+    session: &SessionKey,
+    call: &mut acp::ToolCall,
+    summary: &str,
+) -> acp::RequestPermissionRequest {
+    if let [ToolCallContent::Diff(written @ acp::Diff { old_text: None, .. })] = &call.content[..]
+        && summary.starts_with("overwrite ")
+        && call.locations.len() == 1
+    {
+        let hunks = diff::hunks(&written.path, summary);
+        if !hunks.is_empty() {
+            call.content = hunks.into_iter().map(Into::into).collect();
+        }
+    }
+    let summary = visible(summary.trim());
+    // Some editors show only the title, so it must have all of a command and any warning about it.
+    let title = match call.kind {
+        _ if summary.is_empty() => &call.title,
+        ToolKind::Edit if call.locations.len() == 1 => summary.lines().next().unwrap_or_default(),
+        _ => &summary,
+    };
+    let said = (!summary.is_empty()).then(|| ToolCallContent::from(fenced(&summary)));
+    let mut shown = call.clone().status(ToolCallStatus::Pending);
+    shown.title = title.to_owned();
+    shown.content.extend(said);
+    let options = vec![
+        PermissionOption::new(ALLOW, "Allow", PermissionOptionKind::AllowOnce),
+        PermissionOption::new("reject", "Reject", PermissionOptionKind::RejectOnce),
+    ];
+    acp::RequestPermissionRequest::new(session.to_string(), shown.into(), options)
+}
+
+/// Only the choice of the option that allows is a yes.
+pub(super) fn is_granted(result: &Payload) -> bool {
+    result.parse::<acp::RequestPermissionResponse>().is_ok_and(|response| {
+        matches!(response.outcome, acp::RequestPermissionOutcome::Selected(selected)
+            if selected.option_id.to_string() == ALLOW)
+    })
+}
