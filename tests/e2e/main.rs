@@ -31,6 +31,7 @@ mod codex_threads;
 mod configuration;
 mod delivery;
 mod doctor;
+mod editor;
 mod embedding;
 mod exec;
 mod fallback;

@@ -50,8 +50,17 @@ impl Running {
 
     /// Writes to standard input. The command may stop reading early.
     pub fn feed(mut self, input: impl AsRef<[u8]>) -> Self {
-        let _ = self.child.stdin.as_mut().unwrap().write_all(input.as_ref());
+        self.write(input);
         self
+    }
+
+    /// Like [`feed`](Self::feed), for a test that goes on talking to the command.
+    pub fn write(&mut self, input: impl AsRef<[u8]>) {
+        let _ = self.child.stdin.as_mut().unwrap().write_all(input.as_ref());
+    }
+
+    pub fn close_input(&mut self) {
+        drop(self.child.stdin.take());
     }
 
     /// Waits until standard output has shown `text`.
@@ -93,7 +102,7 @@ impl Running {
     /// Closes standard input, and waits for the end of the command and of its output.
     #[track_caller]
     pub fn wait(mut self) -> Ran {
-        drop(self.child.stdin.take());
+        self.close_input();
         wait_until("the command ends", || self.child.try_wait().unwrap().is_some());
         wait_until("its output ends", || {
             self.stdout.1.is_finished() && self.stderr.1.is_finished()

@@ -1,0 +1,205 @@
+//! Tool calls, their permission requests, and questions.
+
+use super::Editor;
+use crate::support::codex::{self, CodexRoom};
+use crate::support::model::Reply;
+use crate::support::*;
+
+const PERMISSION: &str = "session/request_permission";
+
+fn selected(option: &Value) -> Value {
+    json!({ "result": { "outcome": { "outcome": "selected", "optionId": option } } })
+}
+
+/// Answers the next permission request with its option of this kind, and gives its call.
+fn choose(editor: &mut Editor, kind: &str) -> Value {
+    let request = editor.expect(PERMISSION);
+    let options = request["params"]["options"].as_array().unwrap();
+    let option = options.iter().find(|option| option["kind"] == kind).unwrap();
+    editor.respond(&request, selected(&option["optionId"]));
+    request["params"]["toolCall"].clone()
+}
+
+fn write(content: &str) -> Value {
+    json!([{ "tool": "write", "args": { "path": "a.txt", "content": content } }])
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn a_call_has_its_kind_its_location_and_its_diff() {
+    let room = Room::scripted();
+    let mut editor = Editor::start(&room, &["--model", "script/any", "--yes"], json!({}));
+    let (session, path) = (editor.new_session(json!([])), room.workspace.join("a.txt"));
+    editor.play(
+        &session,
+        json!([
+            { "tool": "write", "args": { "path": "a.txt", "content": "one\ntwo\n" } },
+            { "tool": "edit", "args": { "path": "a.txt", "oldText": "two", "newText": "# 2" } },
+            { "tool": "read", "args": { "path": "a.txt", "offset": 2 } },
+            { "tool": "edit", "args": { "path": "a.txt", "oldText": "absent", "newText": "" } },
+        ]),
+    );
+    let (calls, ends) = (editor.updates("tool_call"), editor.updates("tool_call_update"));
+    let each = |all: &[Value], name| Vec::from_iter(all.iter().map(|it| it[name].clone()));
+    assert_eq!(each(&calls, "kind"), ["edit", "edit", "read", "edit"]);
+    assert_eq!(each(&ends, "status"), ["completed", "completed", "completed", "failed"]);
+    assert_eq!(each(&calls, "toolCallId"), each(&ends, "toolCallId"));
+    assert_eq!(
+        calls[0]["content"],
+        json!([{ "type": "diff", "path": path, "newText": "one\ntwo\n" }])
+    );
+    let diff = json!({ "type": "diff", "path": path, "oldText": "two", "newText": "# 2" });
+    assert_eq!([&calls[1]["content"][0], &ends[1]["content"][0]], [&diff; 2]);
+    assert_eq!(calls[2]["locations"], json!([{ "path": path, "line": 2 }]));
+    assert!(ends[2]["content"][0]["content"]["text"].as_str().unwrap().starts_with("```\n# 2\n"));
+    assert_eq!(ends[3]["content"][0]["type"], "content", "a failed edit shows no diff");
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn a_change_waits_for_permission_and_shows_what_it_would_replace() {
+    let room = Room::scripted();
+    room.write("a.txt", "old\n");
+    let mut editor = Editor::scripted(&room);
+    let session = editor.new_session(json!([]));
+    for (kind, status, content) in
+        [("reject_once", "failed", "old\n"), ("allow_once", "completed", "new\n")]
+    {
+        let prompt = editor.start_playing(&session, write("new\n"));
+        let asked = choose(&mut editor, kind);
+        assert_eq!(editor.answer_to(prompt)["result"]["stopReason"], "end_turn");
+        assert_eq!(asked["toolCallId"], editor.updates("tool_call")[0]["toolCallId"]);
+        assert_eq!(asked["title"], "overwrite a.txt (4 bytes)");
+        assert_eq!(
+            [&asked["content"][0]["oldText"], &asked["content"][0]["newText"]],
+            ["old\n", "new\n"]
+        );
+        assert_eq!(editor.updates("tool_call_update").last().unwrap()["status"], status);
+        assert_eq!(room.read("a.txt").unwrap(), content);
+    }
+    let approval = &room.session(&session)["turns"][1]["approvals"][0];
+    assert_eq!([&approval["outcome"], &approval["by"]], ["approved", "editor"]);
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn no_other_answer_grants_permission() {
+    let room = Room::scripted();
+    let mut editor = Editor::scripted(&room);
+    let session = editor.new_session(json!([]));
+    let mut with_error = selected(&json!("allow"));
+    with_error["error"] = json!({ "code": -32603, "message": "broken" });
+    for answer in [
+        selected(&json!("allow_always")),
+        selected(&json!(true)),
+        json!({ "result": { "outcome": { "outcome": "cancelled" } } }),
+        json!({ "result": { "outcome": { "outcome": "newer", "optionId": "allow" } } }),
+        json!({ "result": null }),
+        json!({ "error": { "code": -32601, "message": "unknown" } }),
+        with_error,
+    ] {
+        let prompt = editor.start_playing(&session, write("new"));
+        let request = editor.expect(PERMISSION);
+        editor.respond(&request, answer);
+        editor.answer_to(prompt);
+        assert!(editor.reply().contains("was denied"), "{}", editor.reply());
+    }
+    assert_eq!(room.read("a.txt"), None);
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn a_cancel_withdraws_the_request_and_a_late_yes_does_nothing() {
+    let room = Room::scripted();
+    let mut editor = Editor::scripted(&room);
+    let session = editor.new_session(json!([]));
+    let prompt = editor.start_playing(&session, write("new"));
+    let request = editor.expect(PERMISSION);
+    editor.notify("session/cancel", json!({ "sessionId": session }));
+    assert_eq!(editor.expect("$/cancel_request")["params"]["requestId"], request["id"]);
+    editor.respond(&request, selected(&json!("allow")));
+    assert_eq!(editor.answer_to(prompt)["result"]["stopReason"], "cancelled");
+    assert_eq!(editor.updates("tool_call_update").last().unwrap()["status"], "failed");
+    editor.finish();
+    assert_eq!(room.read("a.txt"), None);
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn a_command_outside_the_sandbox_asks_despite_yes_and_its_title_hides_nothing() {
+    let room = Room::scripted();
+    let mut editor = Editor::start(&room, &["--model", "script/any", "--yes"], json!({}));
+    let session = editor.new_session(json!([]));
+    let args = json!({ "command": "true\ntouch a.txt #\u{202e}", "outsideSandbox": true });
+    let prompt = editor.start_playing(&session, json!([{ "tool": "exec", "args": args }]));
+    let asked = choose(&mut editor, "reject_once");
+    editor.answer_to(prompt);
+    let title = asked["title"].as_str().unwrap();
+    assert!(title.starts_with("Run a command outside the sandbox"), "{title}");
+    assert!(title.ends_with("true\ntouch a.txt #\u{fffd}"), "{title}");
+    assert_eq!((&asked["kind"], room.read("a.txt")), (&json!("execute"), None));
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp and scripts/install-agents"]
+fn a_patch_of_the_real_codex_has_its_diff_and_its_permission_request() {
+    let patch = "*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch";
+    let room = CodexRoom::new(
+        codex::NEWEST,
+        [codex::freeform("apply_patch", patch), Reply::text("Done.")],
+    );
+    room.write("a.txt", "old\n");
+    let mut editor = Editor::start(&room, &["--model", "local/gpt-5.5"], json!({}));
+    let session = editor.new_session(json!([]));
+    let prompt = editor.prompt(&session, json!([{ "type": "text", "text": "Change it" }]));
+    let asked = choose(&mut editor, "allow_once");
+    assert_eq!(editor.answer_to(prompt)["result"]["stopReason"], "end_turn");
+    let path = room.workspace.join("a.txt");
+    let diff = json!({ "type": "diff", "path": path, "oldText": "old\n", "newText": "new\n" });
+    assert_eq!((&asked["content"][0], editor.updates("tool_call").len()), (&diff, 1));
+    assert_eq!(room.read("a.txt").unwrap(), "new\n");
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn questions_become_a_form_without_secrets_or_else_stay_unanswered() {
+    let room = Room::scripted();
+    let choices = json!([{ "label": "2" }, { "label": "1", "description": "Fewer" }]);
+    let steps = json!([{ "ask": [
+        { "id": "count", "question": "How many?", "options": choices },
+        { "id": "colour", "question": "Which?", "options": [{ "label": "Red" }], "isOther": true },
+        { "id": "size", "question": "How big?", "options": [{ "label": "Small" }] },
+        { "id": "name", "question": "Who?" },
+        { "id": "pin", "question": "Your PIN?", "isSecret": true },
+    ] }]);
+    let answers = |editor: &Editor| serde_json::from_str::<Value>(&editor.reply()).unwrap();
+
+    let forms = json!({ "elicitation": { "form": {} } });
+    let mut editor = Editor::start(&room, &["--model", "script/any"], forms);
+    let session = editor.new_session(json!([]));
+    let prompt = editor.start_playing(&session, steps.clone());
+    let request = editor.expect("elicitation/create");
+    let fields = &request["params"]["requestedSchema"]["properties"];
+    assert_eq!(fields["question1"]["oneOf"][1]["const"], "1");
+    assert!(!request.to_string().contains("PIN"));
+    let content = json!({
+        "question1": "1", "question2_other": "Teal", "question3": "Huge", "question4": "Ada", "question5": "1234",
+    });
+    editor.respond(&request, json!({ "result": { "action": "accept", "content": content } }));
+    editor.answer_to(prompt);
+    let expected =
+        json!({ "count": "1", "colour": "Teal", "size": null, "name": "Ada", "pin": null });
+    assert_eq!(answers(&editor), expected);
+    editor.finish();
+
+    let mut editor = Editor::scripted(&room);
+    let session = editor.new_session(json!([]));
+    editor.play(&session, steps);
+    assert!(answers(&editor).as_object().unwrap().values().all(Value::is_null));
+    editor.finish();
+}
