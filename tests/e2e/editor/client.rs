@@ -143,7 +143,7 @@ impl Editor {
 
     /// The first frame that matches, of those that this has not returned before.
     #[track_caller]
-    fn wait_for(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
+    pub fn wait_for(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
         let mut found = None;
         wait_until("the agent sends the expected frame", || {
             self.read();

@@ -145,6 +145,24 @@ fn a_command_outside_the_sandbox_asks_despite_yes_and_its_title_hides_nothing() 
 }
 
 #[test]
+#[ignore = "needs scripts/install-acp"]
+fn an_approval_that_matches_no_call_for_certain_is_shown_as_a_call_of_its_own() {
+    let room = Room::scripted();
+    let mut editor = Editor::scripted(&room);
+    let session = editor.new_session(json!([]));
+    // The host turns this text into a number, so the approval's details differ from the call.
+    let args = json!({ "command": "touch a.txt", "timeoutSeconds": "5" });
+    let prompt = editor.start_playing(&session, json!([{ "tool": "exec", "args": args }]));
+    let asked = choose(&mut editor, "reject_once");
+    editor.answer_to(prompt);
+    let (calls, ends) = (editor.updates("tool_call"), editor.updates("tool_call_update"));
+    assert_eq!([&calls[1]["toolCallId"], &ends[0]["toolCallId"]], [&asked["toolCallId"]; 2]);
+    assert_eq!([&ends[0]["status"], &ends[1]["status"]], ["failed"; 2]);
+    assert_eq!(room.read("a.txt"), None);
+    editor.finish();
+}
+
+#[test]
 #[ignore = "needs scripts/install-acp and scripts/install-agents"]
 fn a_patch_of_the_real_codex_has_its_diff_and_its_permission_request() {
     let patch = "*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch";

@@ -203,3 +203,21 @@ fn the_chosen_model_runs_the_session_and_outlasts_a_restart() {
     assert_eq!(editor.reply(), "From b.");
     editor.finish();
 }
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn a_model_whose_server_never_answers_leaves_the_list_in_the_end() {
+    let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut room = Room::scripted();
+    room.set_env("OLLAMA_HOST", &mute.local_addr().unwrap().to_string());
+    room.configure(json!({ "agents": { "defaults": { "model": "ollama/slow" } } }));
+    let mut editor = Editor::scripted(&room);
+    editor.send("session/new", json!({ "cwd": room.workspace, "mcpServers": [] }));
+    // The complete list comes in an update, unless this machine was too busy to answer sooner.
+    let listed = editor.wait_for(|frame| {
+        let frame = frame.to_string();
+        frame.contains("configOptions") && !frame.contains("ollama/slow")
+    });
+    assert!(listed.to_string().contains("script/default"), "{listed}");
+    editor.finish();
+}

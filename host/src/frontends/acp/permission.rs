@@ -76,3 +76,25 @@ pub(super) fn is_granted(result: &Payload) -> bool {
             if selected.option_id.to_string() == ALLOW)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_approval_belongs_to_a_call_only_if_no_other_call_fits() {
+        let call = |name: &str, command| {
+            acp::ToolCall::new("id", "")
+                .name(name.to_owned())
+                .raw_input(json!({ "command": command }))
+        };
+        let calls = [call("exec", "a"), call("exec", "b"), call("shell", "a")];
+        let find = |tool, details| find_call(calls.iter().enumerate(), tool, &details);
+        assert_eq!(find("exec", json!({ "command": "b" })), Some(1));
+        assert_eq!(find("shell", json!({ "reason": "why" })), Some(2));
+        assert_eq!(find("exec", json!({ "reason": "why" })), None);
+        assert_eq!(find("shell", json!({ "command": "b" })), None);
+    }
+}
