@@ -5,7 +5,8 @@ use std::sync::Arc;
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1::{self as acp, RequestId};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
@@ -87,7 +88,7 @@ impl Agent {
     fn notification(&self, method: &str, params: &Payload) -> Result<(), acp::Error> {
         match method {
             "session/cancel" => {
-                self.cancel_session(&params.parse::<acp::CancelNotification>()?.session_id);
+                self.cancel_session(&params.parse::<NamedSession>()?.session_id);
             }
             "$/cancel_request" => {
                 let wanted = params.parse::<acp::CancelRequestNotification>()?.request_id;
@@ -115,31 +116,12 @@ impl Agent {
                 ));
             }
             "session/new" => {
-                let acp::NewSessionRequest {
-                    cwd,
-                    mcp_servers,
-                    additional_directories,
-                    system_prompt,
-                    ..
-                } = self.parse(params)?;
-                let params =
-                    SessionParams { cwd, mcp_servers, additional_directories, system_prompt };
-                self.spawn(agent.open(id, Opening::New, params)).await;
+                self.spawn(agent.open(id, Opening::New, self.parse(params)?)).await;
             }
             "session/load" | "session/resume" => {
-                // The two methods take the same members.
-                let acp::ResumeSessionRequest {
-                    session_id,
-                    cwd,
-                    mcp_servers,
-                    additional_directories,
-                    system_prompt,
-                    ..
-                } = self.parse(params)?;
-                let params =
-                    SessionParams { cwd, mcp_servers, additional_directories, system_prompt };
+                let NamedSession { session_id } = self.parse(params)?;
                 let opening = Opening::Existing { session_id, replays: method == "session/load" };
-                self.spawn(agent.open(id, opening, params)).await;
+                self.spawn(agent.open(id, opening, self.parse(params)?)).await;
             }
             "session/list" => {
                 let request = self.parse(params)?;
@@ -151,13 +133,13 @@ impl Agent {
             }
             "session/prompt" => self.prompt(id, self.parse(params)?).await?,
             "session/close" => {
-                let acp::CloseSessionRequest { session_id, .. } = self.parse(params)?;
+                let NamedSession { session_id } = self.parse(params)?;
                 self.sessions.get(&session_id).map_err(host_error)?;
                 self.close(&session_id);
                 self.editor.respond(id, Ok(acp::CloseSessionResponse::new())).await;
             }
             "session/delete" => {
-                let acp::DeleteSessionRequest { session_id, .. } = self.parse(params)?;
+                let NamedSession { session_id } = self.parse(params)?;
                 self.close(&session_id);
                 self.answer(id, async move { agent.sessions.delete(&session_id).await }).await;
             }
@@ -171,7 +153,7 @@ impl Agent {
     }
 
     /// The parameters of a request that must come after `initialize`.
-    fn parse<T: serde::de::DeserializeOwned>(&self, params: &Payload) -> Result<T, acp::Error> {
+    fn parse<T: DeserializeOwned>(&self, params: &Payload) -> Result<T, acp::Error> {
         let request = params.parse()?;
         self.client.lock().map(|_| request).ok_or_else(|| {
             let problem = "the connection is not initialized; send `initialize` first";
@@ -297,6 +279,13 @@ impl Agent {
         self.cancel_session(id);
         self.sessions.close(id);
     }
+}
+
+/// The member that every message about one session has.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NamedSession {
+    session_id: acp::SessionId,
 }
 
 /// Which session a request opens.

@@ -25,6 +25,8 @@ struct Arguments {
     offset: Value,
     #[serde(alias = "cmd", alias = "pattern", alias = "query", alias = "url")]
     command: Option<String>,
+    /// An agent's own words for a call whose arguments it does not report.
+    title: Option<String>,
     content: Option<String>,
     #[serde(rename = "oldText", alias = "old_string", alias = "oldString")]
     old_text: Option<String>,
@@ -67,7 +69,7 @@ pub(super) fn describe(id: acp::ToolCallId, name: &str, args: &Value, cwd: &Path
     let title = match (&known.command, kind) {
         (Some(command), ToolKind::Execute) => command.clone(),
         (Some(subject), _) => format!("{name} {subject}"),
-        (None, _) => format!("{name} {}", paths.join(", ")),
+        (None, _) => known.title.clone().unwrap_or_else(|| format!("{name} {}", paths.join(", "))),
     };
     let line = known.offset.as_u64().and_then(|line| u32::try_from(line).ok());
     let locations = paths.iter().map(|path| ToolCallLocation::new(cwd.join(path)).line(line));
@@ -98,9 +100,12 @@ fn kind(name: &str) -> ToolKind {
     match name.to_ascii_lowercase().replace('_', "").as_str() {
         "read" | "readfile" | "viewimage" => ToolKind::Read,
         "write" | "writefile" | "edit" | "notebookedit" | "applypatch" => ToolKind::Edit,
-        "exec" | "execcommand" | "bash" | "shell" => ToolKind::Execute,
-        "grep" | "glob" | "toolsearch" => ToolKind::Search,
-        "webfetch" | "websearch" => ToolKind::Fetch,
+        "exec" | "execute" | "execcommand" | "bash" | "shell" => ToolKind::Execute,
+        "search" | "grep" | "glob" | "toolsearch" => ToolKind::Search,
+        "fetch" | "webfetch" | "websearch" => ToolKind::Fetch,
+        "delete" => ToolKind::Delete,
+        "move" => ToolKind::Move,
+        "think" => ToolKind::Think,
         _ => ToolKind::Other,
     }
 }

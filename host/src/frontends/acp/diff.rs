@@ -50,7 +50,8 @@ mod tests {
         ) {
             let (path, unified) = (Path::new("/a"), tackroom_plugin_api::diff::unified(&old, &new));
             let expected = (old != new).then(|| Diff::new(path, new).old_text(old));
-            prop_assert_eq!(hunks(path, &format!("overwrite a\n{unified}")), Vec::from_iter(expected));
+            let found = hunks(path, &format!("overwrite a\n{unified}"));
+            prop_assert_eq!(found, Vec::from_iter(expected));
         }
     }
 }

@@ -221,8 +221,8 @@ mod tests {
                 read.push(message);
                 true
             })?;
-            let is_intact = matches!(read[..], [_, Incoming::Request { id: RequestId::Number(7), .. }]);
-            prop_assert!(is_intact);
+            let [_, Incoming::Request { id, .. }] = &read[..] else { panic!("not two messages") };
+            prop_assert_eq!(id, &RequestId::Number(7));
         }
     }
 }

@@ -109,6 +109,12 @@ mod tests {
 
     use super::*;
 
+    fn text_of(update: SessionUpdate) -> String {
+        let SessionUpdate::AgentMessageChunk(chunk) = update else { panic!("{update:?}") };
+        let ContentBlock::Text(content) = chunk.content else { panic!("{chunk:?}") };
+        content.text
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
@@ -124,10 +130,7 @@ mod tests {
                 updates.extend(pieces.iter().flat_map(|piece| messages.reply(piece)));
             }
             updates.extend(messages.end());
-            let shown: String = updates.into_iter().map(|update| match update {
-                SessionUpdate::AgentMessageChunk(ContentChunk { content: ContentBlock::Text(it), .. }) => it.text,
-                other => panic!("{other:?}"),
-            }).collect();
+            let shown: String = updates.into_iter().map(text_of).collect();
             let reply = drafts.last().unwrap().concat();
             prop_assert_eq!(shown.rsplit(WITHDRAWN).next(), Some(reply.as_str()));
         }

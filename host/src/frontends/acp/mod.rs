@@ -72,7 +72,7 @@ pub async fn serve(
         editor.flush().await;
     };
     if tokio::time::timeout(SHUTDOWN_GRACE, finish).await.is_err() {
-        tracing::warn!(target: "acp", "some requests were not answered before the connection ended");
+        tracing::warn!(target: "acp", "the connection ends with requests unanswered");
     }
     Ok(())
 }

@@ -6,24 +6,27 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use agent_client_protocol_schema::v1 as acp;
 use parking_lot::Mutex;
+use serde::Deserialize;
 use tackroom_plugin_api::Secret;
 
 use super::text::one_line;
 use crate::sessions::SessionInfo;
 use crate::{Error, ErrorCode, Host, McpServer, SessionKey, Status, StatusRequest, TurnRequest};
 
-/// What the editor says of a session whenever it opens one.
+/// The members that `session/new`, `session/load` and `session/resume` share.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct SessionParams {
-    pub cwd: PathBuf,
-    pub mcp_servers: Vec<acp::McpServer>,
-    pub additional_directories: Vec<PathBuf>,
-    pub system_prompt: Option<acp::SystemPrompt>,
+    cwd: PathBuf,
+    mcp_servers: Option<Vec<acp::McpServer>>,
+    additional_directories: Option<Vec<PathBuf>>,
+    system_prompt: Option<acp::SystemPrompt>,
 }
 
 pub(super) struct Session {
     pub key: SessionKey,
-    /// The folder as the editor spells it. The editor knows its files by paths below this one, which
-    /// need not be the real path.
+    /// The folder as the editor spells it. The editor knows its files by paths below this one,
+    /// which need not be the real path.
     pub cwd: PathBuf,
     host: Host,
     /// What each turn's request starts from.
@@ -53,13 +56,13 @@ impl Session {
         params: SessionParams,
     ) -> Result<Self, Error> {
         let SessionParams { cwd, mcp_servers, additional_directories, system_prompt } = params;
-        if !additional_directories.is_empty() {
+        if additional_directories.is_some_and(|folders| !folders.is_empty()) {
             let problem =
                 "`additionalDirectories` is not supported; a session works in `cwd` alone";
             return Err(Error::usage(problem));
         }
         let workspace = host.check_workspace(absolute(&cwd)?)?;
-        let servers = server_configs(mcp_servers, &workspace)?;
+        let servers = server_configs(mcp_servers.unwrap_or_default(), &workspace)?;
         let template = TurnRequest {
             mcp_servers: (!servers.is_empty()).then(|| host.mcp_servers(&servers)).transpose()?,
             workspace: Some(workspace),
