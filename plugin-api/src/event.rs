@@ -25,7 +25,8 @@ pub enum Event {
         /// The new piece.
         text: String,
     },
-    /// More of the model's plan, which is never part of the reply.
+    /// More of the model's plan, which is never part of the reply. Use [`Event::checklist`] for a
+    /// list of steps, which an editor can show.
     Plan {
         /// The new piece.
         text: String,
@@ -81,4 +82,53 @@ pub enum Event {
     /// An event from a newer plugin, which the host ignores.
     #[serde(other)]
     Unknown,
+}
+
+impl Event {
+    /// A plan event with the whole list of steps, which replaces any earlier list.
+    ///
+    /// ```
+    /// use tackroom_plugin_api::{Event, StepStatus::*};
+    ///
+    /// let event = Event::checklist([(Completed, "Look"), (InProgress, "Fix\nit")]);
+    /// assert_eq!(event, Event::Plan { text: "\n- [x] Look\n- [>] Fix it\n---\n".into() });
+    /// ```
+    pub fn checklist(steps: impl IntoIterator<Item = (StepStatus, impl AsRef<str>)>) -> Self {
+        // The host may join this to earlier plan text, which may stop in the middle of a line.
+        let mut text = String::from("\n");
+        for (status, step) in steps {
+            let mark = match status {
+                StepStatus::Pending => ' ',
+                StepStatus::InProgress => '>',
+                StepStatus::Completed => 'x',
+            };
+            text += &format!("- [{mark}] {}\n", step.as_ref().replace(['\r', '\n'], " "));
+        }
+        Self::Plan { text: text + "---\n" }
+    }
+}
+
+/// Where a step of an [`Event::checklist`] stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StepStatus {
+    /// The work has not begun.
+    #[default]
+    Pending,
+    /// The work is under way.
+    InProgress,
+    /// The work is done.
+    Completed,
+}
+
+impl StepStatus {
+    /// Reads the names that agents use: `completed`, and `in_progress` or `inProgress`. Any other
+    /// name means that the step is pending.
+    pub fn from_name(name: &str) -> Self {
+        match name {
+            "completed" => Self::Completed,
+            "in_progress" | "inProgress" => Self::InProgress,
+            _ => Self::Pending,
+        }
+    }
 }

@@ -72,12 +72,12 @@ fn images_and_the_thinking_level_reach_the_model_on_a_resumed_thread_too() {
 #[ignore = "needs scripts/install-agents"]
 fn a_plan_without_an_answer_is_classed_as_that() {
     for version in BOTH {
-        let plan = json!({ "plan": [{ "step": "Think", "status": "pending" }] });
+        let plan = json!({ "plan": [{ "step": "Think", "status": "in_progress" }] });
         let room = CodexRoom::new(version, [Reply::call("update_plan", plan), Reply::default()]);
         let settings = "[tools.update_plan]\nenabled = true";
         fs::write(room.codex_home().join("config.toml"), settings).unwrap();
         let ran = room.tackroom(&["run", "Plan", "-m", "local/any", "--events"]).exits(1);
-        assert_eq!(texts(&ran.lines(), "plan"), "- [ ] Think\n");
+        assert_eq!(texts(&ran.lines(), "plan"), "\n- [>] Think\n---\n");
         assert!(ran.stdout.contains("planning-only"), "{ran:?}");
     }
 }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tackroom_plugin_api::agent::parse;
 use tackroom_plugin_api::process::IdleTimer;
-use tackroom_plugin_api::{Event, Turn, Usage};
+use tackroom_plugin_api::{Event, StepStatus, Turn, Usage};
 
 use crate::acp::{self, ContentBlock};
 use crate::attempt::Context;
@@ -144,10 +144,8 @@ pub fn text_of(content: &ContentBlock) -> &str {
 
 /// A plan's entries as a checklist.
 pub fn plan(entries: &Value) -> Result<Event, Error> {
-    let line = |Step { content, status }| {
-        format!("- [{}] {content}\n", if status == "completed" { 'x' } else { ' ' })
-    };
-    Ok(Event::Plan { text: parse::<Vec<Step>>("plan", entries)?.into_iter().map(line).collect() })
+    let step = |Step { content, status }| (StepStatus::from_name(&status), content);
+    Ok(Event::checklist(parse::<Vec<Step>>("plan", entries)?.into_iter().map(step)))
 }
 
 /// Agents differ in whether input counts cached tokens, and output counts reasoning. The total tells.

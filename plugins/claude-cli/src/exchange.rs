@@ -49,15 +49,17 @@ pub struct Exchange<'a> {
 
 impl<'a> Exchange<'a> {
     pub fn new(
-        process: Process,
+        mut process: Process,
         attempt: &'a Attempt,
         turn: &'a Turn,
         idle_limit: Duration,
     ) -> Self {
         let (idle, native_tools) = (IdleTimer::new(idle_limit), &process.launch.native_tools);
+        let mut stream = Stream::new(turn, native_tools.clone(), idle.clone());
+        stream.tasks = std::mem::take(&mut process.tasks);
         Self {
             requests: Requests::new(attempt, turn, native_tools.clone(), idle.clone()),
-            stream: Stream::new(turn, native_tools.clone(), idle.clone()),
+            stream,
             cancel: turn.cancellation(),
             steering: None,
             unread_steering: VecDeque::new(),
@@ -184,6 +186,7 @@ impl<'a> Exchange<'a> {
         if self.is_broken {
             self.process.child.close(Duration::ZERO).await;
         }
+        self.process.tasks = std::mem::take(&mut self.stream.tasks);
         (!self.is_broken).then_some(self.process)
     }
 

@@ -17,6 +17,7 @@ mod requests;
 mod seed;
 mod session;
 mod stream;
+mod tasks;
 
 use tackroom_plugin_api::agent::{PoolConfig, Program};
 use tackroom_plugin_api::{Failure, PluginApi, Provider, ProviderModel, define_plugin_entry};

@@ -11,6 +11,7 @@ use crate::error;
 use crate::launch::Launch;
 use crate::messages::Account;
 use crate::session::NativeSession;
+use crate::tasks::Tasks;
 
 /// How long a process has to write its session and exit.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(1500);
@@ -25,6 +26,8 @@ pub struct Process {
     /// When the subscription's used-up limit resets, in seconds since 1970. Claude Code reports
     /// only changes, so this outlasts a turn.
     pub limit_resets_at: Option<u64>,
+    /// A later turn may change the tasks of an earlier one.
+    pub tasks: Tasks,
 }
 
 impl Process {
@@ -39,6 +42,7 @@ impl Process {
             reader,
             account: Account::default(),
             limit_resets_at: None,
+            tasks: Tasks::default(),
         })
     }
 

@@ -13,6 +13,7 @@ use crate::messages::{
     ApiUsage, Block, BlockDelta, Count, FileSource, Message, MessageDelta, ModelUsage, PlanStep,
     StreamEvent, System, TurnResult,
 };
+use crate::tasks::Tasks;
 use crate::{error, native_tools};
 
 /// Claude Code sends the same text as deltas, as a whole message and in the result. Only the form
@@ -30,6 +31,9 @@ pub struct Stream<'a> {
     error: Option<String>,
     /// The tool's name for each running native call, by the call's id.
     calls: HashMap<String, (String, Pending)>,
+    /// The arguments of each running call of a planning tool, by the call's id.
+    planning: HashMap<String, PlanStep>,
+    pub tasks: Tasks,
     compacting: Option<Pending>,
     pub has_compacted: bool,
 }
@@ -57,6 +61,8 @@ impl<'a> Stream<'a> {
             counted: Usage::default(),
             error: None,
             calls: HashMap::new(),
+            planning: HashMap::new(),
+            tasks: Tasks::default(),
             compacting: None,
             has_compacted: false,
         }
@@ -181,12 +187,10 @@ impl<'a> Stream<'a> {
             }
             // Claude Code refuses a tool that is off.
             Block::ToolUse { name, .. } if !self.native_tools.contains(&name.as_str()) => {}
-            Block::ToolUse { name, input, .. }
+            Block::ToolUse { id, name, input }
                 if native_tools::PLANNING.contains(&name.as_str()) =>
             {
-                if let Ok(plan) = PlanStep::deserialize(input) {
-                    self.turn.emit(Event::Plan { text: checklist(&plan) });
-                }
+                self.planning.extend(PlanStep::deserialize(input).map(|call| (id, call)));
             }
             Block::ToolUse { id, name, input } => {
                 self.draft.precede_call();
@@ -199,7 +203,6 @@ impl<'a> Stream<'a> {
 
     fn user_block(&mut self, block: Block) {
         let Block::ToolResult { tool_use_id: id, content, is_error } = block else { return };
-        let Some((name, _)) = self.calls.remove(&id) else { return };
         let (mut texts, mut media) = (Vec::new(), Vec::new());
         for part in content {
             match part {
@@ -211,6 +214,12 @@ impl<'a> Stream<'a> {
             }
         }
         let mut text = texts.join("\n");
+        if let Some(call) = self.planning.remove(&id).filter(|_| is_error != Some(true))
+            && let Some(checklist) = self.tasks.apply(call, &text)
+        {
+            self.turn.emit(checklist);
+        }
+        let Some((name, _)) = self.calls.remove(&id) else { return };
         if text.is_empty() && !media.is_empty() {
             text = format!("`{name}` gave a file.");
         }
@@ -245,22 +254,6 @@ impl<'a> Stream<'a> {
         }
         Ok(())
     }
-}
-
-fn checklist(plan: &PlanStep) -> String {
-    let line = |step: &PlanStep| {
-        let mark = match step.status.as_str() {
-            "completed" => 'x',
-            "in_progress" => '>',
-            "deleted" => '-',
-            _ => ' ',
-        };
-        match &step.subject {
-            Some(subject) => format!("- [{mark}] {subject}\n"),
-            None => format!("- [{mark}] step {}\n", step.task_id),
-        }
-    };
-    plan.todos.as_ref().map_or_else(|| line(plan), |steps| steps.iter().map(line).collect())
 }
 
 fn api_usage(reported: Option<ApiUsage>) -> Usage {

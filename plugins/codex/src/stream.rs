@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use tackroom_plugin_api::process::{IdleTimer, Pending};
-use tackroom_plugin_api::{Event, ToolResult, Turn, Usage};
+use tackroom_plugin_api::{Event, StepStatus, ToolResult, Turn, Usage};
 
 use crate::items;
 use crate::messages::{
@@ -82,8 +82,10 @@ impl<'a> Stream<'a> {
                 self.streamed.insert(item_id);
                 self.turn.emit(Event::Plan { text: delta });
             }
-            Notification::PlanUpdated(plan) => {
-                self.turn.emit(Event::Plan { text: checklist(plan) })
+            Notification::PlanUpdated(Plan { explanation, plan }) => {
+                explanation.into_iter().for_each(|text| self.turn.emit(Event::Plan { text }));
+                let step = |PlanStep { step, status }| (StepStatus::from_name(&status), step);
+                self.turn.emit(Event::checklist(plan.into_iter().map(step)));
             }
             Notification::CommandOutput(Delta { item_id, delta }) => {
                 if let Some(call) = self.calls.get_mut(&item_id)
@@ -221,11 +223,4 @@ impl<'a> Stream<'a> {
 
 fn is_commentary(item: &ItemKind) -> bool {
     matches!(item, ItemKind::AgentMessage { phase: Some(phase), .. } if phase == "commentary")
-}
-
-fn checklist(Plan { explanation, plan }: Plan) -> String {
-    let line = |PlanStep { step, status }| {
-        format!("- [{}] {step}\n", if status == "completed" { 'x' } else { ' ' })
-    };
-    explanation.map(|text| text + "\n").into_iter().chain(plan.into_iter().map(line)).collect()
 }

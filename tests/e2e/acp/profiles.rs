@@ -138,7 +138,7 @@ fn its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded(a
     assert_eq!(events.last().unwrap()["text"], "Done.");
     let plans: Vec<_> =
         events.iter().filter(|it| it["type"] == "plan").map(|it| &it["text"]).collect();
-    assert_eq!(plans, Vec::from_iter(plan.map(|_| "- [ ] Look\n")));
+    assert_eq!(plans, Vec::from_iter(plan.map(|_| "\n- [ ] Look\n---\n")));
     let request = rig.last_request();
     assert_eq!(request.body["model"], agent.model);
     assert!(request.mentions(&prompt) && request.mentions("LAST-LINE"), "{}", request.body);
