@@ -4,5 +4,6 @@ mod acp;
 pub mod cli;
 #[cfg(feature = "server")]
 mod http;
+mod invisible;
 mod irrevocable;
 mod scaffold;

@@ -37,6 +37,21 @@ pub(crate) fn escape_controls(json: &str) -> Cow<'_, str> {
     if copied == 0 { Cow::Borrowed(json) } else { Cow::Owned(escaped + &json[copied..]) }
 }
 
+/// Refuses JSON from a client that would take too much stack or memory to parse, and says why.
+pub(crate) fn check_limits(json: &[u8]) -> Result<(), String> {
+    const MAX_DEPTH: usize = 64;
+    /// A parsed value takes some forty times the two bytes that it can be written in.
+    const MAX_VALUES: usize = 250_000;
+
+    match measure(json) {
+        (depth, _) if depth > MAX_DEPTH => {
+            Err(format!("its nesting is deeper than {MAX_DEPTH} levels"))
+        }
+        (_, values) if values > MAX_VALUES => Err(format!("it has more than {MAX_VALUES} values")),
+        _ => Ok(()),
+    }
+}
+
 /// How deep JSON text nests, and about how many values it has, without building any.
 pub(crate) fn measure(json: &[u8]) -> (usize, usize) {
     let (mut depth, mut deepest, mut values, mut quoted) = (0_usize, 0, 1, false);

@@ -15,9 +15,6 @@ use super::text::one_line;
 use crate::ErrorCode;
 use crate::types::json;
 
-/// A parsed value takes many times the memory of its text, so their number is limited too.
-const MAX_VALUES: usize = 250_000;
-const MAX_DEPTH: usize = 64;
 /// How much of a line that is too long is searched for its id.
 const HEAD_BYTES: usize = 1024;
 /// How much a refusal quotes of a parser's error, which may repeat the input.
@@ -55,15 +52,11 @@ impl Payload {
     /// An absent payload reads as an empty object.
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, acp::Error> {
         let text = self.0.as_deref().map_or("{}", RawValue::get);
-        let (depth, values) = json::measure(text.as_bytes());
         if !text.starts_with('{') {
             return Err(invalid_params("`params` must be an object"));
-        } else if depth > MAX_DEPTH || values > MAX_VALUES {
-            return Err(invalid_params(format_args!(
-                "`params` has {depth} levels and {values} values, and the limits are {MAX_DEPTH} \
-                 and {MAX_VALUES}"
-            )));
         }
+        json::check_limits(text.as_bytes())
+            .map_err(|why| invalid_params(format_args!("`params` is too large: {why}")))?;
         let mut deserializer = serde_json::Deserializer::from_str(text);
         serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
             let problem = one_line(&error.to_string(), MAX_PROBLEM_CHARS);

@@ -1,6 +1,6 @@
 //! Text that must stay text in an editor, which shows messages as Markdown.
 
-use crate::types::json::is_control;
+use crate::frontends::invisible;
 
 /// The text as a code block that nothing in it can end.
 pub(super) fn fenced(text: &str) -> String {
@@ -12,7 +12,8 @@ pub(super) fn fenced(text: &str) -> String {
 
 /// The text with a visible sign for each character that could hide or reorder a part of it.
 pub(super) fn visible(text: &str) -> String {
-    text.replace(|c| is_control(c) && c != '\n' && c != '\t', "\u{fffd}")
+    let line = |line: &str| String::from_iter(line.chars().flat_map(invisible::visible));
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// The start of a text, on one line. An ellipsis follows if it had more than `max_chars`.
@@ -34,7 +35,7 @@ mod tests {
 
     #[test]
     fn a_line_hides_nothing_and_says_that_it_was_cut() {
-        assert_eq!(one_line(" a\nb\u{202e}é", 5), "a b\u{fffd}é");
+        assert_eq!(one_line(" a\nb\u{202e}é", 5), "a b<U+202E>é");
         assert_eq!(one_line("ééé", 2), "éé…");
     }
 }

@@ -1,7 +1,7 @@
 //! Quotes a harness's text inside a prompt. Every character is visible, and no line can be mistaken
 //! for the host's.
 
-use crate::types::json::is_control;
+use crate::frontends::invisible::visible;
 
 /// Marks the rest of a line that is wider than the terminal.
 const CONTINUED: &str = ": ";
@@ -36,36 +36,13 @@ fn advance(column: usize, c: char) -> usize {
     }
 }
 
-/// A character itself, or a symbol or a number in place of one that cannot be seen.
-fn visible(c: char) -> Vec<char> {
-    match c {
-        '\t' => vec![c],
-        '\0'..' ' => vec![super::terminal::symbol(c)],
-        _ if is_control(c) || is_default_ignorable(c) => {
-            format!("<U+{:04X}>", c as u32).chars().collect()
-        }
-        _ => vec![c],
-    }
-}
-
-/// Unicode's property `Default_Ignorable_Code_Point`, which marks what is drawn as nothing.
-fn is_default_ignorable(c: char) -> bool {
-    matches!(
-        c,
-        '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}'..='\u{1160}' | '\u{17b4}'..='\u{17b5}'
-            | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}'
-            | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}'
-            | '\u{ffa0}' | '\u{fff0}'..='\u{fff8}' | '\u{1bca0}'..='\u{1bca3}'
-            | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}'
-    )
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::types::json::is_control;
 
     #[test]
     fn a_diff_keeps_its_lines_and_shows_what_would_be_invisible() {
@@ -73,15 +50,6 @@ mod tests {
             quote("@@ -1 +1 @@\r\n-\tif a\n+\tif\u{200b} a\r\u{202e}\n", "| ", 80),
             "| @@ -1 +1 @@\n| -\tif a\n| +\tif<U+200B> a␍<U+202E>\n"
         );
-    }
-
-    #[test]
-    fn every_character_that_unicode_calls_ignorable_is_spelled_out() {
-        let all: String = ('\0'..=char::MAX).collect();
-        let property = regex::Regex::new(r"\p{Default_Ignorable_Code_Point}").unwrap();
-        let ignorable: String = property.find_iter(&all).map(|it| it.as_str()).collect();
-        assert_eq!(ignorable, all.replace(|c| !is_default_ignorable(c), ""));
-        assert!(quote(&ignorable, "| ", 80).is_ascii());
     }
 
     proptest! {

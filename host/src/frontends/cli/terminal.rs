@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::Write as _;
 
+use crate::frontends::invisible::symbol;
 use crate::types::json::is_control;
 
 /// A longer cell overflows its column, so that one cell does not widen every row.
@@ -22,12 +23,6 @@ pub(super) fn sanitize(text: &str) -> Cow<'_, str> {
         _ => Some(c),
     };
     Cow::Owned(text.replace("\r\n", "\n").chars().filter_map(shown).collect())
-}
-
-/// The Unicode picture of a control character, or the replacement character if it has none.
-pub(super) fn symbol(control: char) -> char {
-    let picture = char::from_u32(0x2400 + control as u32).filter(|_| control < ' ');
-    picture.unwrap_or(char::REPLACEMENT_CHARACTER)
 }
 
 /// The whole text on one line, so that no part of it can imitate another line or column.

@@ -14,11 +14,7 @@ use super::App;
 use super::error::ApiError;
 use crate::ErrorCode;
 use crate::SessionKey;
-use crate::types::json::measure;
-
-const MAX_DEPTH: usize = 64;
-/// A parsed value takes some forty times the two bytes that it can be written in.
-const MAX_VALUES: usize = 250_000;
+use crate::types::json;
 
 /// The most bytes of request bodies that are in memory at once: those that are arriving, and those
 /// of the turns that run or wait.
@@ -93,15 +89,7 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
         ApiError::new(ErrorCode::InvalidJson, format_args!("the body is not usable JSON: {why}"))
     };
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    match measure(bytes) {
-        (depth, _) if depth > MAX_DEPTH => {
-            return Err(malformed(&format_args!("its nesting is deeper than {MAX_DEPTH} levels")));
-        }
-        (_, values) if values > MAX_VALUES => {
-            return Err(malformed(&format_args!("it has more than {MAX_VALUES} values")));
-        }
-        _ => {}
-    }
+    json::check_limits(bytes).map_err(|why| malformed(&why))?;
     let object: serde_json::Map<_, _> =
         serde_json::from_slice(bytes).map_err(|error| malformed(&error))?;
     serde_path_to_error::deserialize(object).map_err(|error| match error.path().iter().next() {
@@ -180,7 +168,7 @@ mod tests {
         #[test]
         fn no_text_in_a_string_counts_as_structure(text in r#"[\[\]{},"\\é]*"#, depth in 0..9_usize) {
             let value = (0..depth).fold(json!(text), |inner, _| json!({ &text: inner }));
-            prop_assert_eq!(super::measure(value.to_string().as_bytes()), (depth, depth + 1));
+            prop_assert_eq!(crate::types::json::measure(value.to_string().as_bytes()), (depth, depth + 1));
         }
     }
 }
