@@ -49,8 +49,22 @@ struct FileChange {
 enum ChangeKind {
     Add,
     Delete,
+    Update {
+        /// Where the file goes, if it is also moved.
+        move_path: Option<String>,
+    },
     #[serde(other)]
-    Update,
+    Unknown,
+}
+
+impl FileChange {
+    fn paths(&self) -> impl Iterator<Item = &String> {
+        let target = match &self.kind {
+            ChangeKind::Update { move_path } => move_path.as_ref(),
+            _ => None,
+        };
+        [&self.path].into_iter().chain(target)
+    }
 }
 
 /// A call's id for the editor. A harness's id is unique only in its turn, and this one is unique in
@@ -64,7 +78,7 @@ pub(super) fn describe(id: acp::ToolCallId, name: &str, args: &Value, cwd: &Path
     let kind = kind(name);
     let known = (kind != ToolKind::Other).then(|| Arguments::deserialize(args).ok());
     let known = known.flatten().unwrap_or_default();
-    let paths = known.path.iter().chain(known.changes.iter().map(|change| &change.path));
+    let paths = known.path.iter().chain(known.changes.iter().flat_map(FileChange::paths));
     let paths: Vec<_> = paths.map(String::as_str).collect();
     let title = match (&known.command, kind) {
         (Some(command), ToolKind::Execute) => command.clone(),
@@ -74,13 +88,13 @@ pub(super) fn describe(id: acp::ToolCallId, name: &str, args: &Value, cwd: &Path
     let line = known.offset.as_u64().and_then(|line| u32::try_from(line).ok());
     let locations = paths.iter().map(|path| ToolCallLocation::new(cwd.join(path)).line(line));
     let locations = locations.collect();
-    let diffs = if kind == ToolKind::Edit { diffs(known, cwd) } else { Vec::new() };
+    let changes = if kind == ToolKind::Edit { changes(known, cwd) } else { Vec::new() };
     acp::ToolCall::new(id, one_line(&title, MAX_TITLE_CHARS))
         .name(name.to_owned())
         .kind(kind)
         .status(ToolCallStatus::InProgress)
         .locations(locations)
-        .content(diffs.into_iter().map(Into::into).collect())
+        .content(changes)
         .raw_input(args.clone())
 }
 
@@ -110,17 +124,37 @@ fn kind(name: &str) -> ToolKind {
     }
 }
 
-/// The diffs come from the arguments alone. Reading the files here would bypass the tools' rules.
-fn diffs(known: Arguments, cwd: &Path) -> Vec<Diff> {
+/// The text of the file, if all that the call does is to write one whole file.
+pub(super) fn written_text(call: &acp::ToolCall) -> Option<String> {
+    let args = call.raw_input.as_ref().filter(|_| call.kind == ToolKind::Edit)?;
+    let Arguments { content, mut changes, .. } = Arguments::deserialize(args).ok()?;
+    match changes[..] {
+        [] => content,
+        [FileChange { kind: ChangeKind::Add, .. }] => changes.pop().map(|change| change.diff),
+        _ => None,
+    }
+}
+
+/// What a call changes, from its arguments alone. Reading the files would bypass the tools' rules.
+///
+/// A write does not say what the file held, and a diff without old text would claim that the file
+/// is new. So the text of a whole file is shown as a code block.
+fn changes(known: Arguments, cwd: &Path) -> Vec<ToolCallContent> {
     let Arguments { path, content, old_text, new_text, changes, .. } = known;
-    let of_file = path.zip(new_text.or(content));
-    let of_file = of_file.map(|(path, new)| Diff::new(cwd.join(path), new).old_text(old_text));
+    let of_file = match (path, old_text, new_text.or(content)) {
+        (Some(path), Some(old), Some(new)) => {
+            Some(Diff::new(cwd.join(path), new).old_text(old).into())
+        }
+        (_, _, new) => new.map(|text| fenced(&text).into()),
+    };
     let of_patch = changes.into_iter().flat_map(|FileChange { path, kind, diff: text }| {
         let path = cwd.join(path);
         match kind {
-            ChangeKind::Add => vec![Diff::new(path, text)],
-            ChangeKind::Delete => vec![Diff::new(path, "").old_text(text)],
-            ChangeKind::Update => diff::hunks(&path, &text),
+            ChangeKind::Add | ChangeKind::Unknown => vec![ToolCallContent::from(fenced(&text))],
+            ChangeKind::Delete => vec![Diff::new(path, "").old_text(text).into()],
+            ChangeKind::Update { .. } => {
+                diff::hunks(&path, &text).into_iter().map(Into::into).collect()
+            }
         }
     });
     of_file.into_iter().chain(of_patch).collect()

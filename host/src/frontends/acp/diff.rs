@@ -4,12 +4,19 @@ use std::path::Path;
 
 use agent_client_protocol_schema::v1::Diff;
 
+/// The lines of a summary that belong to no diff: its headings, and remarks such as a warning.
+pub(super) fn remarks(summary: &str) -> impl Iterator<Item = &str> {
+    let is_diff = |line: &&str| line.is_empty() || line.starts_with(['@', ' ', '+', '-', '\\']);
+    let mut lines = summary.lines();
+    lines.next().into_iter().chain(lines.filter(move |line| !is_diff(line)))
+}
+
 /// One pair for each hunk. The lines before the first hunk, and any remarks, are left out.
 pub(super) fn hunks(path: &Path, unified: &str) -> Vec<Diff> {
     let mut hunks: Vec<[String; 2]> = Vec::new();
     // The sides that the previous line went to, where 0 is the old text and 1 is the new.
     let mut sides = 0..0;
-    for line in unified.lines() {
+    for line in unified.split_terminator('\n') {
         if line.starts_with("@@") {
             hunks.push(Default::default());
         }

@@ -5,9 +5,9 @@ use agent_client_protocol_schema::v1::{
 };
 use serde_json::Value;
 
-use super::diff;
 use super::frames::Payload;
 use super::text::{fenced, visible};
+use super::{calls, diff};
 use crate::SessionKey;
 
 pub(super) const METHOD: &str = "session/request_permission";
@@ -16,7 +16,8 @@ const ALLOW: &str = "allow";
 /// Finds the call that an approval is about, among the calls that have not been asked about.
 ///
 /// An approval names only its tool, and its details usually repeat the call's arguments. This gives
-/// `None` unless the call is certain, so that the user never sees one call and approves another.
+/// the first call with exactly those arguments, or else the only call that does not contradict
+/// them. That is a guess, so the request also shows the approval's own summary.
 pub(super) fn find_call<'a>(
     calls: impl Iterator<Item = (usize, &'a acp::ToolCall)>,
     tool: &str,
@@ -42,31 +43,39 @@ pub(super) fn request(
     call: &mut acp::ToolCall,
     summary: &str,
 ) -> acp::RequestPermissionRequest {
-    if let [ToolCallContent::Diff(written @ acp::Diff { old_text: None, .. })] = &call.content[..]
-        && summary.starts_with("overwrite ")
-        && call.locations.len() == 1
-    {
-        let hunks = diff::hunks(&written.path, summary);
-        if !hunks.is_empty() {
-            call.content = hunks.into_iter().map(Into::into).collect();
-        }
+    if let Some(diffs) = diffs_of_write(call, summary) {
+        call.content = diffs.into_iter().map(Into::into).collect();
     }
     let summary = visible(summary.trim());
-    // Some editors show only the title, so it must have all of a command and any warning about it.
+    // Some editors show only the title, so it must have all of a command and every warning.
     let title = match call.kind {
-        _ if summary.is_empty() => &call.title,
-        ToolKind::Edit if call.locations.len() == 1 => summary.lines().next().unwrap_or_default(),
-        _ => &summary,
+        _ if summary.is_empty() => call.title.clone(),
+        ToolKind::Edit => diff::remarks(&summary).collect::<Vec<_>>().join("\n"),
+        _ => summary.clone(),
     };
     let said = (!summary.is_empty()).then(|| ToolCallContent::from(fenced(&summary)));
     let mut shown = call.clone().status(ToolCallStatus::Pending);
-    shown.title = title.to_owned();
+    shown.title = title;
     shown.content.extend(said);
     let options = vec![
         PermissionOption::new(ALLOW, "Allow", PermissionOptionKind::AllowOnce),
         PermissionOption::new("reject", "Reject", PermissionOptionKind::RejectOnce),
     ];
     acp::RequestPermissionRequest::new(session.to_string(), shown.into(), options)
+}
+
+/// The diff of a call that writes one whole file, if the summary tells all of it.
+fn diffs_of_write(call: &acp::ToolCall, summary: &str) -> Option<Vec<acp::Diff>> {
+    let ([file], text) = (&call.locations[..], calls::written_text(call)?) else { return None };
+    if summary.starts_with("create ") {
+        return Some(vec![acp::Diff::new(&file.path, text)]);
+    }
+    // A remark after the heading says that something is left out. A long line may also be cut.
+    let hunks = diff::hunks(&file.path, summary);
+    let is_whole = summary.starts_with("overwrite ")
+        && diff::remarks(summary).count() == 1
+        && hunks.iter().all(|hunk| text.contains(hunk.new_text.trim_end_matches('\n')));
+    (is_whole && !hunks.is_empty()).then_some(hunks)
 }
 
 /// Only the choice of the option that allows is a yes.
