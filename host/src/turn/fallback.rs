@@ -10,7 +10,7 @@ use super::journal::Journal;
 use super::prepare::AttemptInputs;
 use super::select::{Models, Target};
 use crate::tools::mcp::CallerServers;
-use crate::types::{Entry, Error, MessageEntry, Origin};
+use crate::types::{Entry, Error, MessageEntry, Origin, TurnEvent};
 
 impl TurnContext {
     /// Runs attempts until one ends the turn. It gives `Ok` or `Silent`, or else what went wrong.
@@ -22,9 +22,12 @@ impl TurnContext {
     ) -> Result<TurnStatus, Error> {
         // A server that hangs must leave the turn time to go on without it.
         let mcp_wait = self.timeout.saturating_sub(self.started.elapsed()) / 2;
-        let listing = self.setup.mcp.tools(CallerServers::of(&self.request), mcp_wait);
-        let mcp = self.control.unless_stopped(listing).await?;
+        let caller = CallerServers::of(&self.request);
+        let mcp = self.control.unless_stopped(self.setup.mcp.tools(caller, mcp_wait)).await?;
         mcp.log_faults();
+        for lost in caller.into_iter().flat_map(|servers| servers.faults(&mcp)) {
+            journal.stream(TurnEvent::Progress { text: format!("In this turn, {lost}") });
+        }
         self.setup.warn_of_unmatched_entries(&route.registry, &mcp);
 
         let (mut prompt, mut fallbacks) = (self.request.prompt.clone(), fallbacks.into_iter());

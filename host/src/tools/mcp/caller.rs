@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tackroom_plugin_api::Secret;
 
-use super::Servers;
+use super::{Lost, MAX_WARNINGS, McpTools, Servers};
 use crate::config::{Loaded, McpServer};
 use crate::secrets::{Credentials, Secrets};
 use crate::system::home::Home;
@@ -24,6 +24,13 @@ impl CallerServers {
     /// The servers that a request brings.
     pub(crate) fn of(request: &TurnRequest) -> Option<&Self> {
         request.mcp_servers.as_ref()?.0.downcast_ref()
+    }
+
+    /// What went wrong with these servers. The caller may not see the host's log.
+    pub(crate) fn faults<'a>(&'a self, found: &'a McpTools) -> impl Iterator<Item = &'a Lost> {
+        let is_own =
+            |lost: &&Lost| self.servers.servers.iter().any(|it| it.launch.name == lost.server);
+        found.faults().filter(is_own).take(MAX_WARNINGS)
     }
 
     /// Has `secrets` mask the credentials in the servers' settings too.
