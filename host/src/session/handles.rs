@@ -73,6 +73,11 @@ impl TurnControl {
         self.runners.cancel(&self.turn);
     }
 
+    /// Cancels the turn, and all other turns that its host has for the same session.
+    pub fn cancel_session(&self) {
+        self.runners.cancel_with_session(&self.turn);
+    }
+
     /// Adds the user's text to the running attempt, if its harness can take that.
     pub async fn steer(&self, text: &str) -> Result<(), Error> {
         self.runners.execute(&self.turn, Command::Steer(text.to_owned())).await

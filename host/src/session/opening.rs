@@ -12,6 +12,15 @@ use crate::turn::{NOT_RUN, TurnContext};
 use crate::types::records::SessionInfo;
 use crate::types::{Entry, Error, MessageEntry, NumberedEntry, Origin, Task};
 
+/// How the note begins that tells the model of another workspace.
+const WORKSPACE_NOTE: &str = "[The workspace has changed.";
+
+/// Whether an entry is a note of the host's, which the model gets as a message of the user's.
+pub(super) fn is_note(entry: &Entry) -> bool {
+    matches!(entry, Entry::Message(MessageEntry { origin: Origin::Context, message, .. })
+        if message.text.starts_with(WORKSPACE_NOTE))
+}
+
 /// A turn's row and its entries up to the prompt.
 #[derive(Default)]
 pub(super) struct Opening {
@@ -33,7 +42,7 @@ pub(super) fn opening(
     let previous = stored.filter(|session| session.turns > 0).and_then(|it| it.workspace.clone());
     let moved = previous.filter(|previous| *previous != workspace).map(|from| {
         let note = format!(
-            "[The workspace has changed. Earlier turns worked in {from}, and from now on you work \
+            "{WORKSPACE_NOTE} Earlier turns worked in {from}, and from now on you work \
              in {workspace}. Files that were mentioned earlier may differ or be missing here.]"
         );
         context.push(Message::new(Role::User, note));

@@ -251,9 +251,7 @@ impl Runners {
                 Ok(())
             }
             Command::CancelSession => {
-                if let Some(key) = turn.session.get() {
-                    self.cancel_session(key);
-                }
+                self.cancel_with_session(turn);
                 Ok(())
             }
             Command::Steer(text) if text.trim().is_empty() => Err(Error::usage("`text` is empty")),
@@ -270,6 +268,13 @@ impl Runners {
 
     pub(super) fn cancel(&self, turn: &LiveTurn) {
         self.stop(turn, Error::new(ErrorCode::Cancelled, "the turn was cancelled"));
+    }
+
+    pub(super) fn cancel_with_session(&self, turn: &LiveTurn) {
+        match turn.session.get() {
+            Some(key) => drop(self.cancel_session(key)),
+            None => self.cancel(turn),
+        }
     }
 
     /// A turn that still waits in its queue ends at once, and is not stored.

@@ -71,6 +71,15 @@ impl Sessions {
         self.transcript(key, Extent::SinceReset).await
     }
 
+    /// The session since its last reset as its user saw it: with images, and without the notes that
+    /// the host wrote for the model.
+    pub async fn conversation(&self, key: &SessionKey) -> Result<Transcript, Error> {
+        let extent = Extent::SinceResetWithImages;
+        let mut journal = self.0.store.journal(key, extent).await?.ok_or_else(|| not_found(key))?;
+        journal.entries.retain(|stored| !super::opening::is_note(&stored.numbered.entry));
+        Ok(views::transcript(journal, extent))
+    }
+
     /// Everything that the session has ever held.
     pub async fn export(&self, key: &SessionKey) -> Result<Transcript, Error> {
         self.transcript(key, Extent::Everything).await

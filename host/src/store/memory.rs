@@ -384,8 +384,12 @@ impl Store for MemoryStore {
     async fn journal(&self, key: &SessionKey, extent: Extent) -> Result<Option<SessionJournal>> {
         let state = self.0.lock();
         Ok(state.sessions.iter().find(|session| session.info.key == *key).map(|session| {
-            let first = if extent == Extent::SinceReset { session.info.generation } else { 0 };
-            let images = extent == Extent::Everything;
+            let (first, images) = match extent {
+                Extent::SinceReset => (session.info.generation, false),
+                Extent::SinceResetWithImages => (session.info.generation, true),
+                Extent::AllText => (0, false),
+                Extent::Everything => (0, true),
+            };
             let turns = state.turns_of(session).into_iter().map(|info| info.turn);
             let entries = session.entries.iter().filter(|stored| stored.generation >= first);
             SessionJournal {

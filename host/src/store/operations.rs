@@ -166,6 +166,7 @@ pub enum Topic {
 pub enum Extent {
     /// What came after the last reset, without images.
     SinceReset,
+    SinceResetWithImages,
     /// Every generation, without images.
     AllText,
     Everything,

@@ -4,17 +4,20 @@ use std::sync::Arc;
 
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1::{self as acp, RequestId};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
+use tokio_util::sync::{DropGuard, WaitForCancellationFutureOwned};
 use tokio_util::task::TaskTracker;
 
 use super::editor::Editor;
 use super::error::{host_error, invalid_params, protocol_error};
 use super::frames::{Incoming, Payload};
 use super::models::{self, ModelList};
-use super::running::Prompts;
+use super::order::RequestOrder;
+use super::running::{Prompts, Registration};
 use super::session::{Session, SessionParams};
 use super::sessions::EditorSessions;
 use super::text::one_line;
@@ -33,6 +36,7 @@ pub(super) struct Agent {
     sessions: EditorSessions,
     models: ModelList,
     prompts: Prompts,
+    order: RequestOrder,
     /// It is `None` until `initialize`.
     client: Mutex<Option<ClientFeatures>>,
     tasks: TaskTracker,
@@ -51,6 +55,7 @@ impl Agent {
             models: ModelList::new(host, template.agent.clone()),
             sessions: EditorSessions::new(host, template)?,
             prompts: Prompts::default(),
+            order: RequestOrder::default(),
             client: Mutex::default(),
             tasks: TaskTracker::new(),
             slots: Arc::new(Semaphore::new(MAX_REQUESTS)),
@@ -80,7 +85,7 @@ impl Agent {
 
     /// Cancels every turn, and waits until each request has its answer.
     pub(super) async fn finish(&self) {
-        self.prompts.cancel(|_, _| true);
+        self.prompts.cancel_sessions(|_| true);
         self.tasks.close();
         self.tasks.wait().await;
     }
@@ -92,7 +97,7 @@ impl Agent {
             }
             "$/cancel_request" => {
                 let wanted = params.parse::<acp::CancelRequestNotification>()?.request_id;
-                self.prompts.cancel(|request, _| *request == wanted);
+                self.prompts.cancel_request(&wanted);
             }
             _ => {}
         }
@@ -120,28 +125,51 @@ impl Agent {
             }
             "session/load" | "session/resume" => {
                 let NamedSession { session_id } = self.parse(params)?;
-                let opening = Opening::Existing { session_id, replays: method == "session/load" };
-                self.spawn(agent.open(id, opening, self.parse(params)?)).await;
+                let replays = method == "session/load";
+                let opening = Opening::Existing { session_id: session_id.clone(), replays };
+                self.spawn_in_order(&session_id, agent.open(id, opening, self.parse(params)?))
+                    .await;
             }
             "session/list" => {
                 let request = self.parse(params)?;
-                self.answer(id, async move { agent.sessions.list(request).await }).await;
+                let list = async move { agent.sessions.list(request).await };
+                self.spawn(self.answering(id, list)).await;
             }
             "session/set_config_option" => {
-                let request = self.parse(params)?;
-                self.answer(id, async move { agent.set_option(request).await }).await;
+                let request: acp::SetSessionConfigOptionRequest = self.parse(params)?;
+                let session_id = request.session_id.clone();
+                let earlier = self.prompts.answers(&session_id);
+                let set = async move { agent.set_option(request, earlier).await };
+                self.spawn_in_order(&session_id, self.answering(id, set)).await;
             }
-            "session/prompt" => self.prompt(id, self.parse(params)?).await?,
+            "session/prompt" => {
+                let request: acp::PromptRequest = self.parse(params)?;
+                // A cancel must find the prompt even while it waits for earlier requests.
+                let registration = self.prompts.register(id.clone(), request.session_id.clone());
+                let place = self.order.enter(&request.session_id);
+                self.spawn(async move {
+                    let result = agent.prompt(request, place.await, &registration).await;
+                    agent.editor.respond(id, result.map_err(host_error)).await;
+                    drop(registration);
+                })
+                .await;
+            }
             "session/close" => {
                 let NamedSession { session_id } = self.parse(params)?;
-                self.sessions.get(&session_id).map_err(host_error)?;
-                self.close(&session_id);
-                self.editor.respond(id, Ok(acp::CloseSessionResponse::new())).await;
+                let closing = agent.close(session_id.clone());
+                let close = async { closing.await.map(|()| acp::CloseSessionResponse::new()) };
+                self.spawn_in_order(&session_id, self.answering(id, close)).await;
             }
             "session/delete" => {
                 let NamedSession { session_id } = self.parse(params)?;
-                self.close(&session_id);
-                self.answer(id, async move { agent.sessions.delete(&session_id).await }).await;
+                let (closing, key) =
+                    (Arc::clone(self).close(session_id.clone()), session_id.clone());
+                let delete = async move {
+                    // A session that is not open can be deleted too.
+                    let _ = closing.await;
+                    agent.sessions.delete(&key).await
+                };
+                self.spawn_in_order(&session_id, self.answering(id, delete)).await;
             }
             _ => {
                 let problem = format!("Tackroom takes no request {:?}", one_line(method, 100));
@@ -169,14 +197,28 @@ impl Agent {
         });
     }
 
-    /// Answers a request from a task.
-    async fn answer<T: Serialize + Send>(
+    /// Runs `work` after the session's earlier requests, and before its later ones.
+    async fn spawn_in_order(
+        &self,
+        session: &acp::SessionId,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let place = self.order.enter(session);
+        self.spawn(async move {
+            let _place = place.await;
+            work.await;
+        })
+        .await;
+    }
+
+    /// A future that answers a request with the result of `work`.
+    fn answering<T: Serialize + Send, W: Future<Output = Result<T, Error>> + Send>(
         &self,
         id: RequestId,
-        work: impl Future<Output = Result<T, Error>> + Send + 'static,
-    ) {
+        work: W,
+    ) -> impl Future<Output = ()> + Send + use<T, W> {
         let editor = self.editor.clone();
-        self.spawn(async move { editor.respond(id, work.await.map_err(host_error)).await }).await;
+        async move { editor.respond(id, work.await.map_err(host_error)).await }
     }
 
     /// The answer names version 1 whatever the editor asked for. The editor then decides whether it
@@ -245,39 +287,62 @@ impl Agent {
         Ok(session)
     }
 
+    /// A prompt that names no model takes it from the store when it runs. The choice is therefore
+    /// stored only after the `earlier` prompts have been answered.
     async fn set_option(
         &self,
         request: acp::SetSessionConfigOptionRequest,
+        earlier: Vec<WaitForCancellationFutureOwned>,
     ) -> Result<acp::SetSessionConfigOptionResponse, Error> {
         let session = self.sessions.get(&request.session_id)?;
         session.choose_model(models::chosen(&request)?).await?;
+        if earlier.is_empty() {
+            session.save_model().await;
+        } else {
+            let session = Arc::clone(&session);
+            self.tasks.spawn(async move {
+                join_all(earlier).await;
+                session.save_model().await;
+            });
+        }
         let choices = self.models.soon().await.choices;
         let options = models::options(&choices, session.current_model().await);
         Ok(acp::SetSessionConfigOptionResponse::new(options))
     }
 
-    /// The turn starts before the next message is handled. A session's prompts therefore run in
-    /// their order, and a cancel finds every prompt that came before it.
-    async fn prompt(&self, id: RequestId, request: acp::PromptRequest) -> Result<(), acp::Error> {
-        let session = self.sessions.get(&request.session_id).map_err(host_error)?;
-        let (prompt, images) = prompt::read(request.prompt).map_err(host_error)?;
-        let turns = self.host.turns();
-        let turn = turns.start(TurnRequest { prompt, images, ..session.request() });
-        let turn = turn.map_err(host_error)?;
-        let registration = self.prompts.register(id.clone(), &session.key, &turn);
+    /// The session's later requests go on as soon as the turn is in the host's queue.
+    async fn prompt(
+        &self,
+        request: acp::PromptRequest,
+        place: DropGuard,
+        registration: &Registration,
+    ) -> Result<acp::PromptResponse, Error> {
+        let (session, turns) = (self.sessions.get(&request.session_id)?, self.host.turns());
+        let (prompt, images) = prompt::read(request.prompt)?;
+        let start = || turns.start(TurnRequest { prompt, images, ..session.request() });
+        let Some(turn) = registration.start(start)? else {
+            return Ok(acp::PromptResponse::new(acp::StopReason::Cancelled));
+        };
         let (editor, client) = (self.editor.clone(), self.client.lock().unwrap_or_default());
         let follower = Follower::new(editor, client, turns, session, turn.id());
-        self.answer(id, follower.follow(turn, registration)).await;
-        Ok(())
+        drop(place);
+        follower.follow(turn, registration).await
     }
 
     fn cancel_session(&self, id: &acp::SessionId) {
-        self.prompts.cancel(|_, session| session.as_str() == &*id.0);
+        self.prompts.cancel_sessions(|session| session == id);
     }
 
-    fn close(&self, id: &acp::SessionId) {
-        self.cancel_session(id);
-        self.sessions.close(id);
+    /// Cancels the session's prompts at once. The future closes it when they have been answered.
+    fn close(self: Arc<Self>, id: acp::SessionId) -> impl Future<Output = Result<(), Error>> {
+        self.cancel_session(&id);
+        let answers = self.prompts.answers(&id);
+        async move {
+            join_all(answers).await;
+            self.sessions.get(&id)?.save_model().await;
+            self.sessions.close(&id);
+            Ok(())
+        }
     }
 }
 

@@ -11,6 +11,7 @@ mod error;
 mod frames;
 mod messages;
 mod models;
+mod order;
 mod permission;
 mod plan;
 mod prompt;

@@ -14,22 +14,21 @@ use crate::sessions::{Transcript, TurnState};
 const SILENT_REPLY: &str = "NO_REPLY";
 const NO_RESULT: &str = "The turn was interrupted, so the outcome of this call is unknown.";
 
-/// Replays the turns since the session's last reset.
+/// Replays each turn with its messages, and then its files.
 pub(super) async fn replay(editor: &Editor, session: &Session, transcript: Transcript) {
     let mut stored = transcript.messages.into_iter().peekable();
     for turn in transcript.turns {
-        let is_shown = turn.generation == transcript.session.generation;
         let mut replay =
             TurnReplay { session, run: &turn.run, messages: Messages::default(), open: Vec::new() };
         while let Some(next) = stored.next_if(|next| next.turn <= turn.id) {
-            for update in if is_shown { replay.updates(next.message) } else { Vec::new() } {
+            for update in replay.updates(next.message) {
                 editor.update(&session.key, update).await;
             }
         }
         for call in replay.open.into_iter().filter(|_| turn.status != TurnState::Running) {
             editor.update(&session.key, calls::finish(call, NO_RESULT, true)).await;
         }
-        for file in turn.media.iter().filter(|_| is_shown) {
+        for file in &turn.media {
             let update = replay.messages.chunk(Author::Agent, messages::delivered(file).await);
             editor.update(&session.key, update).await;
         }

@@ -1,58 +1,97 @@
-//! The prompts that have no answer yet, so that the editor can cancel them.
+//! The prompts that have no answer yet, so that the editor can cancel them or wait for them.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use agent_client_protocol_schema::v1::RequestId;
+use agent_client_protocol_schema::v1::{RequestId, SessionId};
 use parking_lot::Mutex;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::{RunningTurn, SessionKey, TurnControl};
+use crate::{Error, RunningTurn, TurnControl};
 
-/// The prompts by the ids of their turns, which sort by time.
 #[derive(Clone, Default)]
-pub(super) struct Prompts(Arc<Mutex<BTreeMap<String, Prompt>>>);
+pub(super) struct Prompts(Arc<Mutex<Unanswered>>);
+
+#[derive(Default)]
+struct Unanswered {
+    last_number: u64,
+    by_number: HashMap<u64, Prompt>,
+}
 
 struct Prompt {
     request: RequestId,
-    session: SessionKey,
-    control: TurnControl,
+    session: SessionId,
+    /// It is `None` while the prompt waits for earlier requests of its session.
+    control: Option<TurnControl>,
+    is_cancelled: bool,
+    answered: CancellationToken,
 }
 
-/// A prompt's place among the [`Prompts`], which it leaves when this is dropped.
+/// A prompt's place among the [`Prompts`]. Drop it when the prompt has been answered.
 pub(super) struct Registration {
     prompts: Prompts,
-    turn: String,
+    number: u64,
 }
 
 impl Prompts {
-    pub(super) fn register(
-        &self,
-        request: RequestId,
-        session: &SessionKey,
-        turn: &RunningTurn,
-    ) -> Registration {
-        let prompt = Prompt { request, session: session.clone(), control: turn.control() };
-        self.0.lock().insert(turn.id().to_owned(), prompt);
-        Registration { prompts: self.clone(), turn: turn.id().to_owned() }
+    pub(super) fn register(&self, request: RequestId, session: SessionId) -> Registration {
+        let Unanswered { last_number, by_number } = &mut *self.0.lock();
+        *last_number += 1;
+        let answered = CancellationToken::new();
+        let prompt = Prompt { request, session, control: None, is_cancelled: false, answered };
+        by_number.insert(*last_number, prompt);
+        Registration { prompts: self.clone(), number: *last_number }
     }
 
-    /// Cancels the prompts whose request id and session match.
-    pub(super) fn cancel(&self, matches: impl Fn(&RequestId, &SessionKey) -> bool) {
-        let is_meant = |_: &String, it: &mut Prompt| matches(&it.request, &it.session);
-        let cancelled: Vec<_> = self.0.lock().extract_if(.., is_meant).collect();
-        // The running turn goes last, so that its end cannot start a turn that waits.
-        cancelled.iter().rev().for_each(|(_, prompt)| prompt.control.cancel());
+    pub(super) fn cancel_request(&self, request: &RequestId) {
+        self.cancel(|prompt| prompt.request == *request, TurnControl::cancel);
+    }
+
+    pub(super) fn cancel_sessions(&self, matches: impl Fn(&SessionId) -> bool) {
+        self.cancel(|prompt| matches(&prompt.session), TurnControl::cancel_session);
+    }
+
+    /// One future for each prompt that the session has now, which resolves when it is answered.
+    pub(super) fn answers(&self, session: &SessionId) -> Vec<WaitForCancellationFutureOwned> {
+        let prompts = self.0.lock();
+        let own = prompts.by_number.values().filter(|prompt| prompt.session == *session);
+        own.map(|prompt| prompt.answered.clone().cancelled_owned()).collect()
+    }
+
+    fn cancel(&self, matches: impl Fn(&Prompt) -> bool, stop: fn(&TurnControl)) {
+        for prompt in self.0.lock().by_number.values_mut().filter(|prompt| matches(prompt)) {
+            prompt.is_cancelled = true;
+            prompt.control.iter().for_each(stop);
+        }
     }
 }
 
 impl Registration {
+    /// Starts the prompt's turn, unless the prompt has been cancelled.
+    pub(super) fn start(
+        &self,
+        start: impl FnOnce() -> Result<RunningTurn, Error>,
+    ) -> Result<Option<RunningTurn>, Error> {
+        // The lock keeps a cancel from passing between the check and the start.
+        let mut prompts = self.prompts.0.lock();
+        let Some(prompt) = prompts.by_number.get_mut(&self.number).filter(|it| !it.is_cancelled)
+        else {
+            return Ok(None);
+        };
+        let turn = start()?;
+        prompt.control = Some(turn.control());
+        Ok(Some(turn))
+    }
+
     pub(super) fn is_cancelled(&self) -> bool {
-        !self.prompts.0.lock().contains_key(&self.turn)
+        self.prompts.0.lock().by_number.get(&self.number).is_some_and(|it| it.is_cancelled)
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.prompts.0.lock().remove(&self.turn);
+        if let Some(prompt) = self.prompts.0.lock().by_number.remove(&self.number) {
+            prompt.answered.cancel();
+        }
     }
 }

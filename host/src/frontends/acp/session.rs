@@ -40,10 +40,10 @@ pub(super) struct Session {
 pub(super) enum ModelChoice {
     /// The user has chosen none, so `--model` applies if it was given.
     None,
-    /// The user chose this one, and the session is not in the store yet. Its first turn stores it.
+    /// The user chose this one, and the store does not have it yet.
     Unsaved(String),
-    /// The store has the user's choice.
-    Saved,
+    /// The user chose this one, and the store has it.
+    Saved(String),
 }
 
 impl Session {
@@ -97,7 +97,8 @@ impl Session {
 
     /// Refuses a `--model` that names no model.
     pub(super) async fn check_named_model(&self) -> Result<(), Error> {
-        let Some(named) = self.named_model() else { return Ok(()) };
+        let named = self.named_model().filter(|_| self.model_choice() == ModelChoice::None);
+        let Some(named) = named else { return Ok(()) };
         let refusal = self.status(Some(named)).await.err();
         refusal.filter(|error| error.code().blames_the_caller()).map_or(Ok(()), Err)
     }
@@ -106,11 +107,18 @@ impl Session {
     pub(super) async fn choose_model(&self, name: &str) -> Result<(), Error> {
         let model = self.status(Some(name.to_owned())).await?.model;
         *self.model.lock() = ModelChoice::Unsaved(model);
-        self.save_model().await
+        Ok(())
     }
 
-    /// Stores an unsaved choice, if the session is in the store by now.
-    pub(super) async fn save_model(&self) -> Result<(), Error> {
+    /// Stores an unsaved choice, if the session is in the store by now. After a failure, the next
+    /// turn tries again.
+    pub(super) async fn save_model(&self) {
+        if let Err(error) = self.try_to_save_model().await {
+            tracing::warn!(target: "acp", "the choice of model is not stored yet: {error}");
+        }
+    }
+
+    async fn try_to_save_model(&self) -> Result<(), Error> {
         // The user may choose again while the store is written.
         while let ModelChoice::Unsaved(model) = self.model_choice() {
             match self.host.sessions()?.set_model(&self.key, Some(&model)).await {
@@ -118,8 +126,8 @@ impl Session {
                 saved => saved?,
             }
             let mut choice = self.model.lock();
-            if *choice == ModelChoice::Unsaved(model) {
-                *choice = ModelChoice::Saved;
+            if *choice == ModelChoice::Unsaved(model.clone()) {
+                *choice = ModelChoice::Saved(model);
             }
         }
         Ok(())
@@ -134,12 +142,11 @@ impl Session {
         title.inspect(|_| self.is_titled.store(true, Ordering::Relaxed))
     }
 
-    /// The model that a turn must be told, because the store does not have it.
+    /// The model that a turn is told to use, which therefore has no fallback.
     fn named_model(&self) -> Option<String> {
         match self.model_choice() {
             ModelChoice::None => self.template.model.clone(),
-            ModelChoice::Unsaved(model) => Some(model),
-            ModelChoice::Saved => None,
+            ModelChoice::Unsaved(model) | ModelChoice::Saved(model) => Some(model),
         }
     }
 

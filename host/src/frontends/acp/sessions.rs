@@ -44,10 +44,10 @@ impl EditorSessions {
         params: SessionParams,
     ) -> Result<Arc<Session>, Error> {
         let key = SessionKey::parse(&id.0)?;
-        let model = match (self.stored.session(&key).await?, self.get(id)) {
-            (Some(stored), _) if stored.chosen_model.is_some() => ModelChoice::Saved,
-            (_, Ok(open)) => open.model_choice(),
-            (Some(_), Err(_)) => ModelChoice::None,
+        let open = self.get(id).map(|session| session.model_choice());
+        let model = match (self.stored.session(&key).await?, open) {
+            (_, Ok(unsaved @ ModelChoice::Unsaved(_))) | (None, Ok(unsaved)) => unsaved,
+            (Some(stored), _) => stored.chosen_model.map_or(ModelChoice::None, ModelChoice::Saved),
             (None, Err(_)) => {
                 return Err(not_found(id, "is not stored; it was deleted, or never had a prompt"));
             }
@@ -67,9 +67,9 @@ impl EditorSessions {
         Ok(session)
     }
 
-    /// All that a session holds, or `None` if it has had no turn.
+    /// What a session has to replay, or `None` if it has had no turn.
     pub(super) async fn transcript(&self, key: &SessionKey) -> Result<Option<Transcript>, Error> {
-        unless_missing(self.stored.export(key).await)
+        unless_missing(self.stored.conversation(key).await)
     }
 
     /// The session's MCP servers end when its last turn has ended.

@@ -17,7 +17,7 @@ use super::frames::Payload;
 use super::messages::{self, Author, Messages};
 use super::plan::Plan;
 use super::running::Registration;
-use super::session::Session;
+use super::session::{ModelChoice, Session};
 use super::{calls, permission, questions};
 use crate::{Answer, Command, Error, RunningTurn, TurnEvent, TurnResult, Turns};
 
@@ -46,6 +46,9 @@ pub(super) struct Follower {
     turns: Turns,
     session: Arc<Session>,
     run: String,
+    /// Whether the user chose the model before this prompt. If not, a later choice must not be
+    /// stored yet, because waiting prompts that came before it would take it from the store.
+    has_chosen_model: bool,
     messages: Messages,
     plan: Plan,
     calls: Vec<OpenCall>,
@@ -82,15 +85,27 @@ impl Follower {
         run: &str,
     ) -> Self {
         let (messages, plan, calls, requests, answers) = Default::default();
-        let run = run.to_owned();
-        Self { editor, client, turns, session, run, messages, plan, calls, requests, answers }
+        let (run, has_chosen_model) = (run.to_owned(), session.model_choice() != ModelChoice::None);
+        Self {
+            editor,
+            client,
+            turns,
+            session,
+            run,
+            has_chosen_model,
+            messages,
+            plan,
+            calls,
+            requests,
+            answers,
+        }
     }
 
     /// Gives the answer to the prompt, after all of the turn's updates have been sent.
     pub(super) async fn follow(
         mut self,
         mut turn: RunningTurn,
-        registration: Registration,
+        registration: &Registration,
     ) -> Result<acp::PromptResponse, Error> {
         loop {
             tokio::select! {
@@ -101,7 +116,7 @@ impl Follower {
                 Some((request, answer)) = self.answers.next() => self.answer(request, answer).await,
             }
         }
-        let last: Vec<_> = self.plan.flush().into_iter().chain(self.messages.end()).collect();
+        let last = self.messages.end();
         self.send(last).await;
         for request in Vec::from_iter(self.requests.keys().copied()) {
             self.close(request, false).await;
@@ -112,9 +127,6 @@ impl Follower {
 
     async fn show(&mut self, event: TurnEvent) {
         let mut updates = Vec::new();
-        if !matches!(event, TurnEvent::Plan { .. }) {
-            updates.extend(self.plan.flush());
-        }
         match event {
             TurnEvent::Start { .. } => updates.extend(self.start().await),
             TurnEvent::Text { text } => updates.extend(self.messages.reply(&text)),
@@ -151,8 +163,8 @@ impl Follower {
 
     /// The session is in the store from now on, so it can keep its model and has a title.
     async fn start(&mut self) -> Option<SessionUpdate> {
-        if let Err(error) = self.session.save_model().await {
-            tracing::warn!(target: "acp", "the choice of model is not stored yet: {error}");
+        if self.has_chosen_model {
+            self.session.save_model().await;
         }
         let title = self.session.new_title().await?;
         Some(SessionUpdate::SessionInfoUpdate(acp::SessionInfoUpdate::new().title(title)))

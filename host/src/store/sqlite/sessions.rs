@@ -104,6 +104,7 @@ pub(super) fn journal(
     let Some((id, session)) = found else { return Ok(None) };
     let (range, images) = match extent {
         Extent::SinceReset => ((id, signed(session.generation)), Images::Skip),
+        Extent::SinceResetWithImages => ((id, signed(session.generation)), Images::Read),
         Extent::AllText => ((id, 0), Images::Skip),
         Extent::Everything => ((id, 0), Images::Read),
     };
