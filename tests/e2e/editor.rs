@@ -9,6 +9,7 @@ mod protocol;
 mod sessions;
 
 use self::client::{Editor, error_code};
+use crate::claude_rig::{MODEL, Rig};
 use crate::support::model::{Api, ModelServer, Reply};
 use crate::support::*;
 
@@ -33,9 +34,9 @@ fn a_turn_streams_its_reasoning_plan_and_text_and_a_plugins_print_stays_out() {
         let mut editor = Editor::scripted(&room);
         let session = editor.new_session(json!([]));
         let steps = json!([
-            { "reasoning": "Hmm.", "plan": "- [>] Look\n- [ ] Fix\n", "print": "stray words\n" },
+            { "reasoning": "Hmm.", "plan": "- [>] Look\n- [ ] Fix\n---\n", "print": "stray words\n" },
             { "text": "Looked. " },
-            { "plan": "- [x] Look\n- [>] Fix\n", "text": "Fixed." },
+            { "plan": "- [x] Look\n- [>] Fix\n---\n", "text": "Fixed." },
         ]);
         assert_eq!(editor.play(&session, steps)["result"]["stopReason"], "end_turn");
         assert_eq!(editor.text("agent_thought_chunk"), "Hmm.");
@@ -47,6 +48,41 @@ fn a_turn_streams_its_reasoning_plan_and_text_and_a_plugins_print_stays_out() {
         assert_eq!(plans, [first, json!([step("Look", "completed"), step("Fix", "in_progress")])]);
         assert!(editor.finish().contains("stray words"));
     }
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn the_plan_is_the_last_checklist_however_its_text_is_cut_or_merged() {
+    let room = Room::scripted();
+    let mut editor = Editor::scripted(&room);
+    let session = editor.new_session(json!([]));
+    let text = "Why\n- [ ] a\n- [ ] b\n---\n- [ ] unended\n\n- [>] c\n- [ ] d\n---\n";
+    let cut = text.chars().map(|c| json!({ "plan": c })).collect();
+    for (steps, expected) in [
+        (json!([{ "plan": text }]), &["in_progress c", "pending d"][..]),
+        (cut, &["in_progress c", "pending d"]),
+        (json!([{ "plan": "- [ ] a\n---\n\n---\n" }]), &[]),
+    ] {
+        editor.play(&session, steps);
+        assert_eq!(editor.plan(), expected);
+    }
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp and scripts/install-agents"]
+fn a_change_to_one_of_claude_codes_tasks_in_a_later_prompt_keeps_the_others() {
+    let create = |name| Reply::call("TaskCreate", json!({ "subject": name, "description": name }));
+    let update = |id, status| Reply::call("TaskUpdate", json!({ "taskId": id, "status": status }));
+    let rig = Rig::new([create("a"), create("b"), create("c"), Reply::text("Planned.")]);
+    let mut editor = Editor::start(&rig.room, &["--model", MODEL], json!({}));
+    let session = editor.new_session(json!([]));
+    editor.say(&session, "Plan");
+    assert_eq!(editor.plan(), ["pending a", "pending b", "pending c"]);
+    rig.server.add([update("1", "deleted"), update("2", "in_progress"), Reply::text("Begun.")]);
+    editor.say(&session, "Go on");
+    assert_eq!(editor.plan(), ["in_progress b", "pending c"]);
+    editor.finish();
 }
 
 #[test]

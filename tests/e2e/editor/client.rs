@@ -12,6 +12,8 @@ pub struct Editor {
     workspace: PathBuf,
     /// The method of each request so far, by its id.
     methods: HashMap<u64, String>,
+    /// The prompts and loads so far, which are the requests that a session's updates belong to.
+    reporting: Vec<Reporting>,
     frames: Vec<Value>,
     /// How many bytes of the output those frames took.
     parsed: usize,
@@ -19,6 +21,13 @@ pub struct Editor {
     recent: usize,
     /// The frames that `wait_for` has returned.
     taken: HashSet<usize>,
+}
+
+struct Reporting {
+    id: u64,
+    session: Value,
+    /// How many frames had come when it was sent.
+    sent_after: usize,
 }
 
 /// The JSON-RPC code and Tackroom's own code of an error response.
@@ -35,8 +44,8 @@ impl Editor {
         // A session must work in its own `cwd`, and not in this folder.
         command.current_dir(room.scratch.path());
         let (process, workspace) = (Running::start(command), room.workspace.clone());
-        let (methods, frames, taken) = Default::default();
-        Self { process, workspace, methods, frames, parsed: 0, recent: 0, taken }
+        let (methods, reporting, frames, taken) = Default::default();
+        Self { process, workspace, methods, reporting, frames, parsed: 0, recent: 0, taken }
     }
 
     pub fn start(room: &Room, options: &[&str], capabilities: Value) -> Self {
@@ -63,13 +72,28 @@ impl Editor {
 
     /// Sends a request, and gives its id.
     pub fn send(&mut self, method: &str, params: Value) -> u64 {
-        let id = self.methods.len() as u64 + 1;
-        self.methods.insert(id, method.to_owned());
+        let [id] = self.send_together([(method, params)]);
+        id
+    }
+
+    /// Sends requests in one write, and gives their ids.
+    pub fn send_together<const N: usize>(&mut self, requests: [(&str, Value); N]) -> [u64; N] {
         self.read();
         self.recent = self.frames.len();
-        let request = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
-        self.write_line(request.to_string());
-        id
+        let mut lines = Vec::new();
+        let ids = requests.map(|(method, params)| {
+            let id = self.methods.len() as u64 + 1;
+            self.methods.insert(id, method.to_owned());
+            if matches!(method, "session/prompt" | "session/load") {
+                let session = params["sessionId"].clone();
+                self.reporting.push(Reporting { id, session, sent_after: self.recent });
+            }
+            let request = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
+            lines.push(request.to_string());
+            id
+        });
+        self.write_line(lines.join("\n"));
+        ids
     }
 
     /// The response to a request.
@@ -176,15 +200,36 @@ impl Editor {
         self.text("agent_message_chunk")
     }
 
+    /// The steps of the last plan in those updates, each after its status.
+    #[track_caller]
+    pub fn plan(&self) -> Vec<String> {
+        let plan = self.updates("plan").pop().expect("a plan");
+        let line =
+            |step: &Value| ["status", "content"].map(|it| step[it].as_str().unwrap()).join(" ");
+        plan["entries"].as_array().unwrap().iter().map(line).collect()
+    }
+
+    /// Where the response to a request is among the frames.
+    #[track_caller]
+    pub fn position_of_answer(&mut self, id: u64) -> usize {
+        wait_until("the agent answers", || {
+            self.read();
+            answer_position(&self.frames, id).is_some()
+        });
+        answer_position(&self.frames, id).unwrap()
+    }
+
     pub fn close_input(&mut self) {
         self.process.close_input();
     }
 
     /// Ends the connection, and gives the command's standard error.
     #[track_caller]
-    pub fn finish(self) -> String {
+    pub fn finish(mut self) -> String {
         let ran = self.process.wait().ok();
-        ran.stdout[self.parsed..].lines().for_each(|line| drop(checked(line, &self.methods)));
+        let rest = ran.stdout[self.parsed..].lines();
+        self.frames.extend(rest.map(|line| checked(line, &self.methods)));
+        assert_no_late_update(&self.frames, &self.reporting);
         ran.stderr
     }
 
@@ -194,6 +239,26 @@ impl Editor {
             self.frames.push(checked(line, &self.methods));
             self.parsed += line.len();
         }
+    }
+}
+
+fn answer_position(frames: &[Value], id: u64) -> Option<usize> {
+    frames.iter().position(|frame| frame["id"] == id && frame.get("method").is_none())
+}
+
+/// Every update but a list of models must come while a prompt or a load of its session is open.
+#[track_caller]
+fn assert_no_late_update(frames: &[Value], reporting: &[Reporting]) {
+    let span = |it: &Reporting| it.sent_after..answer_position(frames, it.id).unwrap_or(usize::MAX);
+    let open: Vec<_> = reporting.iter().map(|it| (&it.session, span(it))).collect();
+    for (at, frame) in frames.iter().enumerate() {
+        let params = &frame["params"];
+        let is_of_turn = frame["method"] == "session/update"
+            && params["update"]["sessionUpdate"] != "config_option_update";
+        let is_in_time = open
+            .iter()
+            .any(|(session, span)| **session == params["sessionId"] && span.contains(&at));
+        assert!(!is_of_turn || is_in_time, "an update came after its prompt's answer: {frame}");
     }
 }
 

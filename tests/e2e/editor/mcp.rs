@@ -122,3 +122,20 @@ fn a_list_of_servers_that_cannot_work_is_refused() {
     }
     editor.finish();
 }
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn a_server_that_cannot_start_is_a_notice_and_the_turn_goes_on() {
+    let room = Room::scripted();
+    let notices = json!({ "session": { "notices": {} } });
+    let mut editor = Editor::start(&room, &["--model", "script/any"], notices);
+    let command = room.workspace.join("absent");
+    let session =
+        editor.new_session(json!([{ "name": "a", "command": command, "args": [], "env": [] }]));
+    editor.say(&session, "Hello");
+    assert_eq!(editor.reply(), "Hello");
+    let notice = editor.updates("notice").remove(0);
+    let expected = r#"the tools of the MCP server "a" are left out"#;
+    assert!(notice["title"].as_str().unwrap().contains(expected), "{notice}");
+    assert!(editor.finish().contains(expected));
+}

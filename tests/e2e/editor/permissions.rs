@@ -46,7 +46,8 @@ fn a_call_has_its_kind_its_location_and_its_diff() {
     assert_eq!(each(&calls, "toolCallId"), each(&ends, "toolCallId"));
     assert_eq!(
         calls[0]["content"],
-        json!([{ "type": "diff", "path": path, "newText": "one\ntwo\n" }])
+        json!([{ "type": "content", "content": { "type": "text", "text": "```\none\ntwo\n```" } }]),
+        "nobody was asked, so it is unknown whether the file is new"
     );
     let diff = json!({ "type": "diff", "path": path, "oldText": "two", "newText": "# 2" });
     assert_eq!([&calls[1]["content"][0], &ends[1]["content"][0]], [&diff; 2]);
@@ -133,13 +134,13 @@ fn a_command_outside_the_sandbox_asks_despite_yes_and_its_title_hides_nothing() 
     let room = Room::scripted();
     let mut editor = Editor::start(&room, &["--model", "script/any", "--yes"], json!({}));
     let session = editor.new_session(json!([]));
-    let args = json!({ "command": "true\ntouch a.txt #\u{202e}", "outsideSandbox": true });
+    let args = json!({ "command": "true\ntouch a.txt #\u{202e}\u{200b}\u{e0041}", "outsideSandbox": true });
     let prompt = editor.start_playing(&session, json!([{ "tool": "exec", "args": args }]));
     let asked = choose(&mut editor, "reject_once");
     editor.answer_to(prompt);
     let title = asked["title"].as_str().unwrap();
     assert!(title.starts_with("Run a command outside the sandbox"), "{title}");
-    assert!(title.ends_with("true\ntouch a.txt #\u{fffd}"), "{title}");
+    assert!(title.ends_with("true\ntouch a.txt #<U+202E><U+200B><U+E0041>"), "{title}");
     assert_eq!((&asked["kind"], room.read("a.txt")), (&json!("execute"), None));
     editor.finish();
 }
@@ -219,5 +220,63 @@ fn questions_become_a_form_without_secrets_or_else_stay_unanswered() {
     let session = editor.new_session(json!([]));
     editor.play(&session, steps);
     assert!(answers(&editor).as_object().unwrap().values().all(Value::is_null));
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn a_write_has_a_diff_only_if_that_is_whole_and_its_title_has_every_warning() {
+    let room = Room::scripted();
+    let mut editor = Editor::scripted(&room);
+    let session = editor.new_session(json!([]));
+    let mut ask = |content: &str| {
+        let prompt = editor.start_playing(&session, write(content));
+        let asked = choose(&mut editor, "reject_once");
+        editor.answer_to(prompt);
+        asked
+    };
+    let created = json!({ "type": "diff", "path": room.workspace.join("a.txt"), "newText": "new" });
+    assert_eq!(ask("new")["content"][0], created);
+
+    let lines = |word| String::from_iter((0..300).map(|number| format!("{word} {number}\n")));
+    let long = "x".repeat(2000);
+    for (old, new, warning) in [
+        (
+            lines("old").into_bytes(),
+            lines("new"),
+            "\n[101 removed and 300 added lines are not shown.]",
+        ),
+        (b"\xff\0\0".repeat(1000), "new".to_owned(), "\n[All of its 3000 bytes will be lost."),
+        (format!("{long}\nold\n").into_bytes(), format!("{long}\nnew\n"), "overwrite a.txt"),
+    ] {
+        room.write("a.txt", old);
+        let asked = ask(&new);
+        let (title, content) =
+            (asked["title"].as_str().unwrap(), asked["content"].as_array().unwrap());
+        assert!(title.contains(warning) && title.lines().count() <= 2, "{title}");
+        assert!(content.iter().all(|part| part["type"] == "content"), "{asked}");
+    }
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp and scripts/install-agents"]
+fn a_patch_that_moves_a_file_onto_another_names_both() {
+    let patch = "*** Begin Patch\n*** Update File: a.txt\n*** Move to: b.txt\n@@\n-old\n+new\n*** End Patch";
+    let room = CodexRoom::new(
+        codex::NEWEST,
+        [codex::freeform("apply_patch", patch), Reply::text("Done.")],
+    );
+    room.write("a.txt", "old\n");
+    room.write("b.txt", "precious\n");
+    let mut editor = Editor::start(&room, &["--model", "local/gpt-5.5"], json!({}));
+    let session = editor.new_session(json!([]));
+    let prompt = editor.prompt(&session, json!([{ "type": "text", "text": "Move it" }]));
+    let asked = choose(&mut editor, "reject_once");
+    editor.answer_to(prompt);
+    let [a, b] = ["a.txt", "b.txt"].map(|name| room.workspace.join(name));
+    assert_eq!(asked["locations"], json!([{ "path": a }, { "path": b }]));
+    let title = asked["title"].as_str().unwrap();
+    assert!(title.ends_with(&format!("\noverwrite {}", b.display())), "{title}");
     editor.finish();
 }

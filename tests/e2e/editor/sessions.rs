@@ -112,7 +112,8 @@ fn a_closed_session_stays_stored_and_a_deleted_one_is_erased() {
     let session = editor.new_session(json!([]));
     let prompt = editor.start_playing(&session, super::stalling("A private thought."));
     editor.wait_for_text("A private thought.");
-    editor.ok("session/close", json!({ "sessionId": session }));
+    let close = editor.send("session/close", json!({ "sessionId": session }));
+    assert!(editor.position_of_answer(prompt) < editor.position_of_answer(close));
     assert_eq!(editor.answer_to(prompt)["result"]["stopReason"], "cancelled");
     assert_eq!(error_code(&editor.say(&session, "Hello")), (-32002, "session_not_found"));
     editor.reopen("session/load", &session);
@@ -219,5 +220,79 @@ fn a_model_whose_server_never_answers_leaves_the_list_in_the_end() {
         frame.contains("configOptions") && !frame.contains("ollama/slow")
     });
     assert!(listed.to_string().contains("script/default"), "{listed}");
+    editor.finish();
+}
+
+fn choosing(session: &str, model: &str) -> (&'static str, Value) {
+    let params = json!({ "sessionId": session, "configId": "model", "value": model });
+    ("session/set_config_option", params)
+}
+
+fn greeting(session: &str) -> (&'static str, Value) {
+    let prompt = json!([{ "type": "text", "text": "Hello" }]);
+    ("session/prompt", json!({ "sessionId": session, "prompt": prompt }))
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn the_requests_of_a_session_take_effect_in_their_order() {
+    let room = Room::scripted();
+    room.configure(json!({ "agents": { "defaults": { "model": "script/a" } } }));
+    let mut editor = Editor::start(&room, &[], json!({}));
+    let session = editor.new_session(json!([]));
+    let hello = || greeting(&session);
+    let requests = [hello(), hello(), hello(), choosing(&session, "script/b"), hello()];
+    for id in editor.send_together(requests) {
+        assert!(editor.answer_to(id)["result"].is_object());
+    }
+    let stored = room.session(&session);
+    let models = stored["turns"].as_array().unwrap().iter().map(|turn| &turn["model"]);
+    assert_eq!(Vec::from_iter(models), ["script/a", "script/a", "script/a", "script/b"]);
+    assert_eq!(stored["session"]["chosenModel"], "script/b");
+
+    let named = json!({ "sessionId": session, "cwd": room.workspace, "mcpServers": [] });
+    let [load, close] = ["session/load", "session/close"].map(|method| (method, named.clone()));
+    let [_, _, refused] = editor.send_together([load.clone(), close.clone(), hello()]);
+    assert_eq!(error_code(&editor.answer_to(refused)), (-32002, "session_not_found"));
+    let [_, cancelled, _, _, answered] =
+        editor.send_together([load.clone(), hello(), close, load, hello()]);
+    assert_eq!(editor.answer_to(answered)["result"]["stopReason"], "end_turn");
+    assert!(editor.answer_to(cancelled)["result"].is_object());
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn a_chosen_model_never_has_a_fallback() {
+    let room = Room::scripted();
+    room.configure(json!({
+        "agents": { "defaults": { "model": { "primary": "script/any", "fallbacks": ["script/other"] } } },
+        "plugins": { "entries": { "script": { "config": { "models": { "busy": [{ "error": "overloaded" }] } } } } },
+    }));
+    let mut editor = Editor::start(&room, &[], json!({}));
+    let session = editor.new_session(json!([]));
+    editor.send_together([choosing(&session, "script/busy")]);
+    for _ in 0..2 {
+        assert_eq!(error_code(&editor.say(&session, "Hello")).1, "overloaded");
+    }
+    editor.reopen("session/resume", &session);
+    assert_eq!(error_code(&editor.say(&session, "Hello")).1, "overloaded");
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn the_hosts_note_on_a_changed_workspace_is_not_replayed() {
+    let room = Room::scripted();
+    let elsewhere = room.workspace.with_file_name("elsewhere");
+    fs::create_dir(&elsewhere).unwrap();
+    let run = ["run", "One.", "-m", "script/any", "--session", "s", "--workspace"];
+    room.tackroom(&[&run[..], &[elsewhere.to_str().unwrap()]].concat()).ok();
+    let mut editor = Editor::scripted(&room);
+    editor.reopen("session/resume", "s");
+    editor.say("s", "[The workspace has changed. I typed this.]");
+    assert!(room.session("s").to_string().contains("Earlier turns worked in"));
+    editor.reopen("session/load", "s");
+    assert_eq!(editor.text("user_message_chunk"), "One.[The workspace has changed. I typed this.]");
     editor.finish();
 }
