@@ -91,11 +91,10 @@ impl Event {
     /// use tackroom_plugin_api::{Event, StepStatus::*};
     ///
     /// let event = Event::checklist([(Completed, "Look"), (InProgress, "Fix\nit")]);
-    /// assert_eq!(event, Event::Plan { text: "\n- [x] Look\n- [>] Fix it\n---\n".into() });
+    /// assert_eq!(event, Event::Plan { text: "- [x] Look\n- [>] Fix it\n".into() });
     /// ```
     pub fn checklist(steps: impl IntoIterator<Item = (StepStatus, impl AsRef<str>)>) -> Self {
-        // The host may join this to earlier plan text, which may stop in the middle of a line.
-        let mut text = String::from("\n");
+        let mut text = String::new();
         for (status, step) in steps {
             let mark = match status {
                 StepStatus::Pending => ' ',
@@ -104,7 +103,7 @@ impl Event {
             };
             text += &format!("- [{mark}] {}\n", step.as_ref().replace(['\r', '\n'], " "));
         }
-        Self::Plan { text: text + "---\n" }
+        Self::Plan { text }
     }
 }
 

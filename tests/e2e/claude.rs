@@ -104,7 +104,7 @@ fn a_plan_is_an_event_and_no_answer() {
     ]);
     let plan: String =
         rig.events(&[])("plan").iter().map(|it| it["text"].as_str().unwrap()).collect();
-    assert_eq!(plan, "\n- [ ] Measure\n---\n\n- [x] Measure\n---\n");
+    assert_eq!(plan, "- [ ] Measure\n- [x] Measure\n");
     assert_eq!(rig.room.transcript("s"), ["user: Go", "assistant: Done."]);
 }
 

@@ -77,7 +77,7 @@ fn a_plan_without_an_answer_is_classed_as_that() {
         let settings = "[tools.update_plan]\nenabled = true";
         fs::write(room.codex_home().join("config.toml"), settings).unwrap();
         let ran = room.tackroom(&["run", "Plan", "-m", "local/any", "--events"]).exits(1);
-        assert_eq!(texts(&ran.lines(), "plan"), "\n- [>] Think\n---\n");
+        assert_eq!(texts(&ran.lines(), "plan"), "- [>] Think\n");
         assert!(ran.stdout.contains("planning-only"), "{ran:?}");
     }
 }

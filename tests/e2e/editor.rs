@@ -34,9 +34,9 @@ fn a_turn_streams_its_reasoning_plan_and_text_and_a_plugins_print_stays_out() {
         let mut editor = Editor::scripted(&room);
         let session = editor.new_session(json!([]));
         let steps = json!([
-            { "reasoning": "Hmm.", "plan": "- [>] Look\n- [ ] Fix\n---\n", "print": "stray words\n" },
+            { "reasoning": "Hmm.", "plan": "- [>] Look\n- [ ] Fix\n", "print": "stray words\n" },
             { "text": "Looked. " },
-            { "plan": "- [x] Look\n- [>] Fix\n---\n", "text": "Fixed." },
+            { "plan": "- [x] Look\n- [>] Fix\n", "text": "Fixed." },
         ]);
         assert_eq!(editor.play(&session, steps)["result"]["stopReason"], "end_turn");
         assert_eq!(editor.text("agent_thought_chunk"), "Hmm.");
@@ -52,16 +52,17 @@ fn a_turn_streams_its_reasoning_plan_and_text_and_a_plugins_print_stays_out() {
 
 #[test]
 #[ignore = "needs scripts/install-acp"]
-fn the_plan_is_the_last_checklist_however_its_text_is_cut_or_merged() {
+fn a_checklist_replaces_the_plan_and_other_text_adds_to_it() {
     let room = Room::scripted();
     let mut editor = Editor::scripted(&room);
     let session = editor.new_session(json!([]));
-    let text = "Why\n- [ ] a\n- [ ] b\n---\n- [ ] unended\n\n- [>] c\n- [ ] d\n---\n";
-    let cut = text.chars().map(|c| json!({ "plan": c })).collect();
+    let pieces = |texts: &[&str]| texts.iter().map(|it| json!({ "plan": it })).collect::<Value>();
+    let (first, second) = ("- [ ] a\n- [ ] b\n", "- [>] c\n- [ ] d\n");
     for (steps, expected) in [
-        (json!([{ "plan": text }]), &["in_progress c", "pending d"][..]),
-        (cut, &["in_progress c", "pending d"]),
-        (json!([{ "plan": "- [ ] a\n---\n\n---\n" }]), &[]),
+        (pieces(&[first, second]), &["in_progress c", "pending d"][..]),
+        (pieces(&[first, "- [x] a\n", "- [>] b\n"]), &["completed a", "in_progress b"]),
+        (pieces(&["Why\n1. Re", "ad\n2) Fix\nDone."]), &["pending Read", "pending Fix"]),
+        (pieces(&["Look ", "first\n\n", "Then fix"]), &["pending Look first", "pending Then fix"]),
     ] {
         editor.play(&session, steps);
         assert_eq!(editor.plan(), expected);

@@ -68,6 +68,8 @@ impl TurnEvent {
     pub(crate) fn merge(&mut self, next: &Self) -> bool {
         use TurnEvent::{Plan, Reasoning, Text};
         match (self, next) {
+            // Where a checklist begins, it replaces the one before it.
+            (Plan { .. }, Plan { text: more }) if more.starts_with("- [") => false,
             (Text { text }, Text { text: more })
             | (Reasoning { text }, Reasoning { text: more })
             | (Plan { text }, Plan { text: more }) => {

@@ -176,7 +176,7 @@ impl<'a> Calls<'a> {
         };
         match self.rules {
             Some(rules) if name.starts_with(&rules.host_prefix) => Owner::Host,
-            Some(rules) if rules.planning.as_deref() == Some(name) => Owner::Planning,
+            Some(rules) if rules.planning.as_deref() == name.split("__").next() => Owner::Planning,
             None if is_trusted && HOST_NAMES.iter().any(is_host_name) => Owner::Host,
             None if self.host_tools.iter().any(|tool| mentions(name, tool)) => Owner::Unsure,
             _ => Owner::Agent,

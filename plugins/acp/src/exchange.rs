@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::log::Entry;
 use crate::permission::{self, Decision};
 use crate::process::Process;
-use crate::stream::Stream;
+use crate::stream::{self, Stream};
 use crate::{acp, launch};
 
 const PROMPT: &str = "session/prompt";
@@ -253,6 +253,9 @@ impl<'a> Exchange<'a> {
         for entry in self.process.log.iter_mut().flat_map(|log| log.read()) {
             match entry {
                 Entry::Failure(message) => self.failures = (self.failures.0 + 1, Some(message)),
+                Entry::Plan(steps) => {
+                    stream::plan(&steps).into_iter().for_each(|it| self.context.turn.emit(it))
+                }
                 Entry::Usage(usage) => {
                     (self.awaits_usage, self.failures) = (false, (0, None));
                     self.context.turn.emit(Event::Usage(usage));

@@ -1,4 +1,4 @@
-//! Reads from an agent's log what it does not say over ACP: failed model requests, and usage.
+//! Reads from an agent's log what it does not say over ACP: failed requests, usage and plans.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -6,6 +6,7 @@ use std::io::{self, BufRead as _, BufReader, Seek as _, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use regex::bytes::Regex;
+use serde_json::Value;
 use tackroom_plugin_api::{Failure, Usage};
 
 use crate::error::quote;
@@ -13,8 +14,11 @@ use crate::profile::LogFormat;
 
 pub struct Log {
     files: String,
-    failure: Regex,
+    failure: Option<Regex>,
     usage: Option<Regex>,
+    plan: Option<Regex>,
+    /// An agent may log one plan several times.
+    last_plan: Value,
     /// How much of each file has been read.
     offsets: HashMap<PathBuf, u64>,
 }
@@ -23,16 +27,22 @@ pub struct Log {
 pub enum Entry {
     Failure(String),
     Usage(Usage),
+    /// The steps.
+    Plan(Value),
 }
 
 impl Log {
     /// Starts at the end of what earlier processes have written.
     pub fn new(format: &LogFormat, folder: &Path) -> Result<Self, Failure> {
-        let compile = |pattern: &String| Regex::new(pattern).map_err(Failure::harness);
+        let compile = |pattern: &Option<String>| {
+            pattern.as_deref().map(Regex::new).transpose().map_err(Failure::harness)
+        };
         let mut log = Self {
             files: format!("{}/{}", glob::Pattern::escape(&folder.to_string_lossy()), format.files),
             failure: compile(&format.failure)?,
-            usage: format.usage.as_ref().map(compile).transpose()?,
+            usage: compile(&format.usage)?,
+            plan: compile(&format.plan)?,
+            last_plan: Value::Null,
             offsets: HashMap::new(),
         };
         let ends = log.files().filter_map(|file| Some((file.clone(), file.metadata().ok()?.len())));
@@ -59,7 +69,12 @@ impl Log {
         glob::glob(&self.files).into_iter().flatten().flatten()
     }
 
-    fn read_file(&self, file: &Path, offset: &mut u64, entries: &mut Vec<Entry>) -> io::Result<()> {
+    fn read_file(
+        &mut self,
+        file: &Path,
+        offset: &mut u64,
+        entries: &mut Vec<Entry>,
+    ) -> io::Result<()> {
         let mut reader = BufReader::new(File::open(file)?);
         reader.seek(SeekFrom::Start(*offset))?;
         let mut line = Vec::new();
@@ -72,10 +87,16 @@ impl Log {
         Ok(())
     }
 
-    fn entry(&self, line: &[u8]) -> Option<Entry> {
-        if let Some(found) = self.failure.captures(line) {
-            let message: String = serde_json::from_slice(found.get(1)?.as_bytes()).ok()?;
+    fn entry(&mut self, line: &[u8]) -> Option<Entry> {
+        let json = |pattern: &Option<Regex>| -> Option<Value> {
+            serde_json::from_slice(pattern.as_ref()?.captures(line)?.get(1)?.as_bytes()).ok()
+        };
+        if let Some(Value::String(message)) = json(&self.failure) {
             return Some(Entry::Failure(quote(&message)));
+        }
+        if let Some(steps) = json(&self.plan).filter(|steps| *steps != self.last_plan) {
+            self.last_plan = steps.clone();
+            return Some(Entry::Plan(steps));
         }
         let found = self.usage.as_ref()?.captures(line)?;
         let [input, output, read, written] = ["input", "output", "read", "written"].map(|name| {

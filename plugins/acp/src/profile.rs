@@ -57,7 +57,7 @@ pub struct Tools {
     pub name_at: String,
     /// What it puts before the name of a host tool.
     pub host_prefix: String,
-    /// Its tool for plans, which touches nothing.
+    /// Its tool for plans, which touches nothing. The reported name may go on after `__`.
     pub planning: Option<String>,
     /// Where that tool's input has the plan, if the agent sends no `plan` update.
     pub plan_at: Option<String>,
@@ -73,12 +73,14 @@ pub struct LogFormat {
     /// A glob, relative to the private folder.
     pub files: String,
     /// A regular expression for a failed model request. Its group is the message, as a JSON string.
-    pub failure: String,
+    pub failure: Option<String>,
     /// Whether such a line means that the turn has failed, whatever the agent answers.
     #[serde(default)]
     pub failure_ends_turn: bool,
     /// One for a request's usage, with the groups `input`, `output`, `read` and `written`.
     pub usage: Option<String>,
+    /// One for a plan. Its group is the steps, as a JSON list.
+    pub plan: Option<String>,
 }
 
 #[derive(Deserialize)]

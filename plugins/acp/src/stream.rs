@@ -35,6 +35,7 @@ pub struct Progress {
 
 #[derive(Deserialize)]
 struct Step {
+    #[serde(alias = "description")]
     content: String,
     #[serde(default)]
     status: String,

@@ -83,7 +83,9 @@ impl<'a> Stream<'a> {
                 self.turn.emit(Event::Plan { text: delta });
             }
             Notification::PlanUpdated(Plan { explanation, plan }) => {
-                explanation.into_iter().for_each(|text| self.turn.emit(Event::Plan { text }));
+                if let Some(text) = explanation {
+                    self.turn.emit(Event::Plan { text: text + "\n" });
+                }
                 let step = |PlanStep { step, status }| (StepStatus::from_name(&status), step);
                 self.turn.emit(Event::checklist(plan.into_iter().map(step)));
             }

@@ -111,21 +111,16 @@ fn its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded(a
     rig.write("other.png", png());
     let before = home_files(&rig);
 
-    let (shell, plan) = match agent.id {
-        "opencode" => ("bash", Some(("todowrite", "content"))),
-        "qwen-code" => ("run_shell_command", Some(("todo_write", "content"))),
-        "kimi-code" => ("Bash", Some(("TodoList", "title"))),
-        _ => ("run_shell_command", None),
+    let (shell, planning, step) = match agent.id {
+        "opencode" => ("bash", "todowrite", json!({ "content": "Look", "priority": "high" })),
+        "qwen-code" => ("run_shell_command", "todo_write", json!({ "content": "Look", "id": "1" })),
+        "kimi-code" => ("Bash", "TodoList", json!({ "title": "Look" })),
+        _ => ("run_shell_command", "write_todos", json!({ "description": "Look" })),
     };
     let command = json!({ "command": format!("touch {}", sprung.display()), "description": "d" });
     rig.model.add([Reply::call(shell, command), Reply::call("made_up", json!({}))]);
-    rig.model.add(plan.map(|(tool, key)| {
-        let mut step = json!({ key: "Look", "status": "pending" });
-        if agent != KIMI {
-            (step["id"], step["priority"]) = (json!("1"), json!("high"));
-        }
-        Reply::call(tool, json!({ "todos": [step] }))
-    }));
+    let step = server::with(step, json!({ "status": "pending" }));
+    rig.model.add([Reply::call(planning, json!({ "todos": [step] }))]);
     rig.write("long.txt", format!("{}LAST-LINE\n", "a line of the file\n".repeat(1900)));
     rig.model.add([rig.host_call("read", json!({ "path": "long.txt" })), Reply::text("Done.")]);
     let work = rig.workspace.display();
@@ -138,14 +133,14 @@ fn its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded(a
     assert_eq!(events.last().unwrap()["text"], "Done.");
     let plans: Vec<_> =
         events.iter().filter(|it| it["type"] == "plan").map(|it| &it["text"]).collect();
-    assert_eq!(plans, Vec::from_iter(plan.map(|_| "\n- [ ] Look\n---\n")));
+    assert_eq!(plans, ["- [ ] Look\n"]);
     let request = rig.last_request();
     assert_eq!(request.body["model"], agent.model);
     assert!(request.mentions(&prompt) && request.mentions("LAST-LINE"), "{}", request.body);
     assert!(!request.mentions("DECOY-TEXT"));
     assert_eq!(request.body.to_string().matches("data:image/").count(), 1);
     let own = rig.offered_tools().into_iter().filter(|name| !name.starts_with(agent.prefix));
-    assert_eq!(Vec::from_iter(own), Vec::from_iter(plan.map(|(tool, _)| tool)));
+    assert_eq!(Vec::from_iter(own), [planning]);
     assert!(!sprung.exists());
     assert!(
         home_files(&rig) == before,

@@ -116,7 +116,7 @@ impl Follower {
                 Some((request, answer)) = self.answers.next() => self.answer(request, answer).await,
             }
         }
-        let last = self.messages.end();
+        let last: Vec<_> = self.plan.flush().into_iter().chain(self.messages.end()).collect();
         self.send(last).await;
         for request in Vec::from_iter(self.requests.keys().copied()) {
             self.close(request, false).await;
@@ -127,6 +127,9 @@ impl Follower {
 
     async fn show(&mut self, event: TurnEvent) {
         let mut updates = Vec::new();
+        if !matches!(event, TurnEvent::Plan { .. }) {
+            updates.extend(self.plan.flush());
+        }
         match event {
             TurnEvent::Start { .. } => updates.extend(self.start().await),
             TurnEvent::Text { text } => updates.extend(self.messages.reply(&text)),
