@@ -5,6 +5,7 @@
 //! <sha256>/lock     shared by every process that uses the copy
 //! <sha256>/files/   the plugin
 //! <sha256>/<kind>-<hash>   how starting it in a worker went, under one configuration
+//! <sha256>.2/       another copy, made because the first was changed while it was in use
 //! start-failed-<hash>      the hangs of a bundled plugin, which has no copy
 //! <hash>.json       what one source path held when it was last hashed
 //! ```
@@ -50,6 +51,11 @@ pub(super) struct PrivateCopy {
 }
 
 impl PrivateCopy {
+    /// A name that all copies of the same content share.
+    pub fn content_name(&self) -> PathBuf {
+        self.folder.with_extension("")
+    }
+
     /// The libraries that the plugin's folder holds beside its own, each with its SHA-256.
     pub fn bundled_libraries(&self) -> impl Iterator<Item = (PathBuf, &str)> {
         self.bundled.iter().map(|(name, hash)| (self.folder.join("files").join(name), &**hash))
@@ -62,6 +68,7 @@ struct Record {
     /// It is `None` if the source had changed so recently that another change might keep the same
     /// stamp.
     source_stamp: Option<String>,
+    /// The name of the copy's folder.
     key: String,
     copy_stamp: String,
     hashes: Hashes,
@@ -176,13 +183,23 @@ impl Copies {
             None => (library.clone(), library.clone()),
         };
 
-        let folder = self.root.join(&key);
-        if !list_copy(&folder, source).is_ok_and(|held| matches(&held, &hashes)) {
-            if folder.symlink_metadata().is_ok() {
-                remove(&folder)?;
+        // The stamp comes from the listing that was compared. A second listing could include a file
+        // that a running program has added since.
+        let intact = |folder: PathBuf| {
+            let held = list_copy(&folder, source).ok().filter(|held| matches(held, &hashes))?;
+            Some((folder, held))
+        };
+        let mut earlier = files::children(&self.root)?;
+        earlier.retain(|path| path.file_stem().is_some_and(|stem| *stem == *key));
+        let (folder, held) = match earlier.into_iter().find_map(intact) {
+            Some(found) => found,
+            None => {
+                let folder = self.vacate(&key)?;
+                fs::rename(staging.path(), &folder)?;
+                let held = list_copy(&folder, source)?;
+                (folder, held)
             }
-            fs::rename(staging.path(), &folder)?;
-        }
+        };
         let has_reliable_stamp =
             items.iter().all(|item| files::has_reliable_stamp(&item.metadata, listed_at));
         let bundled =
@@ -190,8 +207,8 @@ impl Copies {
         let record = Record {
             source: source.root().to_owned(),
             source_stamp: has_reliable_stamp.then(|| stamp(items)),
-            key,
-            copy_stamp: stamp(&list_copy(&folder, source)?),
+            key: folder.file_name().unwrap_or_default().display().to_string(),
+            copy_stamp: stamp(&held),
             hashes: Hashes { library, pin },
             bundled: bundled.map(|(file, hash)| (file.to_path_buf(), hash.clone())).collect(),
         };
@@ -200,6 +217,19 @@ impl Copies {
             fs::write(self.record_path(source), json).ok();
         }
         Ok(lock_copy(&folder, name, record)?)
+    }
+
+    /// Returns a free path for a copy with this key. It may remove a copy that no process uses.
+    fn vacate(&self, key: &str) -> io::Result<PathBuf> {
+        let (mut folder, mut number) = (self.root.join(key), 1);
+        while is_in_use(&folder) {
+            number += 1;
+            folder.set_extension(number.to_string());
+        }
+        if folder.symlink_metadata().is_ok() {
+            remove(&folder)?;
+        }
+        Ok(folder)
     }
 
     fn record_path(&self, source: &Source) -> PathBuf {
@@ -228,7 +258,7 @@ impl Copies {
             }
         }
         for path in paths.iter().filter(|path| !wanted.contains(*path)) {
-            if !lock_file(path).is_ok_and(|lock| lock.try_lock().is_err()) {
+            if !is_in_use(path) {
                 remove(path).ok();
             }
         }
@@ -313,6 +343,14 @@ fn lock_copy(folder: &Path, name: &Path, record: Record) -> io::Result<PrivateCo
         folder: folder.to_owned(),
         _lock: lock,
     })
+}
+
+/// Whether a process uses the copy in `folder`. The caller holds the exclusive lock of all copies.
+fn is_in_use(folder: &Path) -> bool {
+    match File::options().read(true).write(true).open(folder.join("lock")) {
+        Ok(lock) => lock.try_lock().is_err(),
+        Err(error) => is_transient(&error) && folder.exists(),
+    }
 }
 
 fn lock_file(folder: &Path) -> io::Result<File> {

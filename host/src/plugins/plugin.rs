@@ -136,12 +136,18 @@ impl Admitted {
         // plugin.
         let is_library = matches!(self.program, Program::Library { .. });
         let process = self.place(plugins, copy.as_ref().filter(|_| is_library))?;
+        let isolated = matches!(process, Process::Worker);
+        // A library in this process is already mapped, so a fresh copy of it is the same code.
+        let code = copy.as_ref().map(|copy| match is_library && !isolated {
+            true => copy.content_name(),
+            false => copy.folder.clone(),
+        });
         let key = InstanceKey {
             id: plugin.to_owned(),
-            code: copy.as_ref().map(|copy| copy.folder.clone()),
+            code,
             is_library,
             config: self.config.clone(),
-            isolated: matches!(process, Process::Worker),
+            isolated,
             inactive: self.inactive,
         };
         instances.reuse_or_start(key.clone(), || self.launch(plugins, copy, key))
@@ -159,7 +165,7 @@ impl Admitted {
             tracing::warn!(target: "plugins", plugin, "it runs in-process, because this host has no worker program");
         }
         let Some(copy) = copy else { return Ok(Process::Host { _claim: None }) };
-        plugins.instances.check_same_code(plugin, &copy.folder)?;
+        plugins.instances.check_same_code(plugin, &copy.content_name())?;
         match dependencies::claim(plugin, copy) {
             Err(Refusal::LibraryClash { library, owner }) if has_worker => {
                 tracing::info!(target: "plugins", plugin, "it runs in a worker, because {owner} uses another {library}");

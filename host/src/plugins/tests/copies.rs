@@ -104,6 +104,19 @@ fn a_copy_is_pruned_once_it_is_neither_in_use_nor_installed() {
 }
 
 #[test]
+fn a_reload_keeps_an_in_process_library_whose_copy_was_changed() {
+    let fixture = Fixture::new();
+    fixture.plugin("plugins/a.so", json!({"id": "a"}), "HARNESS(a)");
+    let old = fixture.open(json!({}));
+    old.registry(Scope::All);
+    let copy = old.plugins[0].running().unwrap().copy.as_ref().unwrap();
+    fs::write(copy.file.with_file_name("log"), "").unwrap();
+    let new = fixture.open(json!({})).replacing(&old, &PluginsConfig::default());
+    assert!(new.refusals().is_empty() && new.plugins[0].outdated.is_none());
+    assert_eq!(fixture.marks("a"), "le");
+}
+
+#[test]
 fn hosts_that_copy_and_prune_at_once_all_get_whole_copies() {
     let fixture = Fixture::new();
     let text = "x".repeat(200_000);
