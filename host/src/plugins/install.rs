@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::abi::threads::for_each_in_parallel;
 use super::library::Os;
 use super::plugin::Plugin;
-use super::{Bundled, Plugins, Refusal, Snapshot, admit, discover, files, manifest};
+use super::{Bundled, Plugins, Refusal, Snapshot, admit, copies, discover, files, manifest};
 use crate::config::edit::{self, EditError};
 use crate::config::{Loaded, PluginsConfig, fold_id, key_path};
 use crate::system::home::create_private_dir;
@@ -36,6 +36,12 @@ pub enum ChangeError {
     NotInstalled { id: String, place: String },
     #[error("nothing was changed, because the host would refuse the plugin {id:?}: {refusal}")]
     WouldBeRefused { id: String, refusal: Box<Refusal> },
+    #[error(
+        "nothing was changed, because that would delete {}, which holds {holds}; move the folder \
+         out of the plugin folder first",
+        folder.display()
+    )]
+    WouldDelete { folder: PathBuf, holds: &'static str },
     #[error("cannot change {}: {cause}", folder.display())]
     Io { folder: PathBuf, cause: io::Error },
     #[error(transparent)]
@@ -51,7 +57,7 @@ impl ChangeError {
             Self::NotFound(_) => ErrorCode::PluginNotFound,
             Self::NotInstalled { .. } => ErrorCode::PluginNotInstalled,
             Self::WouldBeRefused { refusal, .. } => refusal.code(),
-            Self::Io { .. } => ErrorCode::InstallFailure,
+            Self::WouldDelete { .. } | Self::Io { .. } => ErrorCode::InstallFailure,
             Self::Config(error) => error.code(),
         }
     }
@@ -74,15 +80,39 @@ impl Installed {
     fn new(id: &str, version: Option<Version>, path: PathBuf) -> Self {
         Self { id: id.to_owned(), version, file: path.display().to_string(), path }
     }
+
+    /// Refuses to delete a Git checkout, or a folder that holds `origin`, the real path of the
+    /// plugin that is being installed. Deleting a link loses nothing.
+    fn check_deletable(&self, origin: Option<&Path>) -> Result<(), ChangeError> {
+        let real = self.path.canonicalize().ok();
+        let holds = if self.path.is_symlink() {
+            return Ok(());
+        } else if self.path.join(".git").symlink_metadata().is_ok() {
+            "a `.git`"
+        } else if origin.zip(real).is_some_and(|(origin, real)| origin.starts_with(real)) {
+            "the files to install"
+        } else {
+            return Ok(());
+        };
+        Err(ChangeError::WouldDelete { folder: self.path.clone(), holds })
+    }
+}
+
+/// What an installation did to the plugin folder.
+pub enum Outcome {
+    /// The plugin was copied there, in place of these.
+    Copied { replaced: Vec<Installed> },
+    /// The plugin's own path is the installed one, so nothing was changed.
+    Unchanged,
 }
 
 impl Plugins {
-    /// Puts a plugin in the home's folder. It returns the new one, and those that it replaced.
+    /// Puts a plugin in the home's folder. It returns the installed plugin, and what was done.
     pub fn install(
         &self,
         new: &Snapshot,
         loaded: &Loaded,
-    ) -> Result<(Installed, Vec<Installed>), ChangeError> {
+    ) -> Result<(Installed, Outcome), ChangeError> {
         let (id, folder) = (&new.manifest.id, self.home.plugins());
         let refused =
             |refusal| ChangeError::WouldBeRefused { id: id.clone(), refusal: Box::new(refusal) };
@@ -97,9 +127,20 @@ impl Plugins {
         let failed = |cause| ChangeError::Io { folder: folder.clone(), cause };
         let mut change = Change::begin(&folder).map_err(failed)?;
         files::trusted(&folder).map_err(refused)?;
-        let (target, replaced) = change.install(new).map_err(failed)?;
+        let installed = |path| Installed::new(id, Some(new.manifest.version.clone()), path);
+        let (old, origin) = (installed_as(id, &folder), new.origin.canonicalize().ok());
+        let is_origin =
+            |old: &&Installed| origin.is_some() && old.path.canonicalize().ok() == origin;
+        if let Some(Installed { path, .. }) = old.iter().find(is_origin) {
+            if copies::pin_of(&discover::one(path).source).as_ref() != Some(&new.hashes.pin) {
+                return Err(refused(Refusal::Changed));
+            }
+            return Ok((installed(path.clone()), Outcome::Unchanged));
+        }
+        old.iter().try_for_each(|old| old.check_deletable(origin.as_deref()))?;
+        let target = change.install(new, &old).map_err(failed)?;
         change.commit();
-        Ok((Installed::new(id, Some(new.manifest.version.clone()), target), replaced))
+        Ok((installed(target), Outcome::Copied { replaced: old }))
     }
 
     /// Deletes a plugin from the home's folder. Its `config` and its data stay.
@@ -110,7 +151,9 @@ impl Plugins {
         bundled: &[Bundled],
     ) -> Result<Vec<Installed>, ChangeError> {
         let (id, folder) = (fold_id(id), self.home.plugins());
-        if installed_as(&id, &folder).is_empty() {
+        let old = installed_as(&id, &folder);
+        old.iter().try_for_each(|old| old.check_deletable(None))?;
+        if old.is_empty() {
             let place = match self.named(&id)?.file() {
                 Some(file) => format!("at {}", file.display()),
                 None => "bundled".to_owned(),
@@ -227,10 +270,9 @@ impl Change {
     }
 
     /// Puts the new version in place before it removes an old one, so that a host always finds one.
-    fn install(&mut self, new: &Snapshot) -> io::Result<(PathBuf, Vec<Installed>)> {
+    fn install(&mut self, new: &Snapshot, old: &[Installed]) -> io::Result<PathBuf> {
         let (id, staged) = (&new.manifest.id, self.staging.path().join("new"));
         copy(new.file.parent().filter(|_| new.is_folder).unwrap_or(&new.file), &staged)?;
-        let old = installed_as(id, &self.folder);
 
         let suffix = if new.is_folder { "" } else { std::env::consts::DLL_SUFFIX };
         let own = new.origin.file_name().map(|name| self.folder.join(name));
@@ -249,7 +291,7 @@ impl Change {
             self.rename(staged, target.clone())?;
         }
         self.move_to_staging(id, Some(&target))?;
-        Ok((target, old))
+        Ok(target)
     }
 
     /// Moves every plugin with this id to the staging folder, except `keep`.

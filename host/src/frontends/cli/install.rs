@@ -40,7 +40,11 @@ pub(super) async fn install(
     };
     let installation = host.install_plugin(snapshot)?;
 
-    let mut lines = vec![format!("Installed {}", describe(&installation.plugin))];
+    let plugin = describe(&installation.plugin);
+    let mut lines = vec![match installation.unchanged {
+        true => format!("Nothing was changed, because this is the installed {plugin}"),
+        false => format!("Installed {plugin}"),
+    }];
     lines.extend(installation.replaced.iter().map(|old| format!("Replaced {}", describe(old))));
     lines.push(format!("Checks: {}", report.summary()));
     lines.extend(installation.notes.iter().cloned());

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::config::fold_id;
 use crate::host::{Host, bundled};
-use crate::plugins::install::Installed;
+use crate::plugins::install::{Installed, Outcome};
 use crate::plugins::{Candidate, Manifest, Refusal, Snapshot};
 use crate::turn::setup::Setup;
 use crate::types::{Error, ErrorCode};
@@ -63,6 +63,8 @@ pub struct Installation {
     pub plugin: Installed,
     /// The files and folders that had the same id.
     pub replaced: Vec<Installed>,
+    /// Whether the given path was the installed plugin itself, so that nothing was changed.
+    pub unchanged: bool,
     /// The hash that pins the new plugin.
     pub sha256: String,
     /// A sentence for each thing that still keeps the plugin from working.
@@ -100,9 +102,13 @@ impl Host {
     /// `tackroom plugins install`, it does not run the conformance checks.
     pub fn install_plugin(&self, snapshot: &PluginSnapshot) -> Result<Installation, Error> {
         let setup = self.setup();
-        let (plugin, replaced) = setup.plugins.install(&snapshot.files, &setup.loaded)?;
+        let (plugin, outcome) = setup.plugins.install(&snapshot.files, &setup.loaded)?;
+        let (replaced, unchanged) = match outcome {
+            Outcome::Copied { replaced } => (replaced, false),
+            Outcome::Unchanged => (Vec::new(), true),
+        };
         let (sha256, notes) = (snapshot.sha256().to_owned(), notes(&setup, snapshot.manifest()));
-        Ok(Installation { plugin, replaced, sha256, notes })
+        Ok(Installation { plugin, replaced, unchanged, sha256, notes })
     }
 
     /// Deletes a plugin from the home's plugin folder. Its `config` and its data stay. It blocks,
