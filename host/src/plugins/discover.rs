@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::files::{self, Identity};
 use super::library::{self, Library, Os};
-use super::listing::{Layout, VENV};
+use super::listing::Layout;
 use super::{Manifest, Refusal, acp};
 
 /// Where an installed plugin is.
@@ -90,8 +90,7 @@ impl Found {
     fn file(file: &Path) -> Self {
         let (mut source, content) = (Source::lone(file), Content::read(file));
         if acp::is_manifest(file) {
-            let uses_venv = matches!(&content, Ok(Content::Acp(json)) if json["acp"].to_string().contains(VENV));
-            source.layout = Layout::Acp { uses_venv };
+            source.layout = Layout::Acp;
         }
         Self { source, content, trust: files::trusted(file).map(drop) }
     }
@@ -119,6 +118,11 @@ impl Found {
 
     fn is_plugin(&self) -> bool {
         self.source.is_acp() || self.library().is_some_and(|library| library.entry.is_ok())
+    }
+
+    /// Whether it is a `tackroom-plugin.json` with the key `acp`.
+    fn names_a_program(&self) -> bool {
+        matches!(&self.content, Ok(Content::Acp(json)) if json.get("acp").is_some())
     }
 
     /// Whether it is a library that links to another in `folder`.
@@ -167,13 +171,18 @@ fn folder_of_plugins(folder: &Path, may_be_one_plugin: bool) -> Vec<Found> {
         Ok(contents) => contents,
         Err(refusal) => return vec![Found::refused(folder, refusal)],
     };
-    if may_be_one_plugin && found.iter().any(|found| found.source.is_acp()) {
+    let inner = || folders.iter().filter_map(|folder| plugin_folder(folder));
+    // A `tackroom-plugin.json` that names no program must not hide the plugins in the folders below.
+    if may_be_one_plugin
+        && let Some(manifest) = found.iter().find(|found| found.source.is_acp())
+        && (manifest.names_a_program() || !inner().any(|found| found.is_plugin()))
+    {
         return Vec::from_iter(choose(folder, found));
     }
     for loose in found.iter_mut().filter(|found| found.source.is_acp()) {
         *loose = Found::refused(&loose.source.file, Refusal::ManifestWithoutFolder);
     }
-    let mut inner: Vec<_> = folders.iter().filter_map(|folder| plugin_folder(folder)).collect();
+    let mut inner: Vec<_> = inner().collect();
     // If a named folder holds exactly one plugin, and that plugin links to a library beside it, the
     // folder belongs to the plugin. Its other libraries are then not reported as broken plugins.
     let plugins: Vec<_> = (0..found.len()).filter(|&index| found[index].is_plugin()).collect();
@@ -244,10 +253,7 @@ fn scan(folder: &Path) -> Result<(Vec<PathBuf>, Vec<Found>), Refusal> {
     let mut found: Vec<_> = named.map(|path| Found::file(path)).collect();
     // Beside a plugin's library, a `tackroom-plugin.json` that names no program is only a data file.
     if found.iter().any(|found| found.library().is_some()) {
-        found.retain(|found| match &found.content {
-            Ok(Content::Acp(json)) => json.get("acp").is_some(),
-            _ => !found.source.is_acp(),
-        });
+        found.retain(|found| !found.source.is_acp() || found.names_a_program());
     }
     Ok((folders, found))
 }

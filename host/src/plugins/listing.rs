@@ -14,14 +14,15 @@ use super::{Refusal, files};
 const MAX_DEPTH: usize = 32;
 
 /// What development tools keep in a project's folder. `.lock` is uv's, and everyone can write to it.
-const TOOL_FILES: [&str; 6] =
-    [".git", ".lock", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"];
+const TOOL_FILES: [&str; 7] =
+    [".git", ".lock", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".venv", "__pycache__"];
 
-/// The usual name of a Python virtual environment.
-pub(super) const VENV: &str = ".venv";
+/// How long a watcher waits between two listings of a folder, for each full thousand of its files.
+const PAUSE_PER_THOUSAND_FILES: Duration = Duration::from_millis(250);
 
-/// How long a watcher reuses a folder's stamp for each full thousand of its files.
-const REUSE_PER_THOUSAND_FILES: Duration = Duration::from_millis(250);
+/// How long a watcher waits for a folder to stop changing. A file that is written all the time must
+/// not hide edits to the others for ever.
+const MAX_SETTLING_TIME: Duration = Duration::from_secs(60);
 
 /// The kind of a folder, which decides how it is listed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +31,7 @@ pub(super) enum Layout {
     Library,
     /// An ACP plugin as its author keeps it. A link that stays within the folder remains a link,
     /// because Node finds a package's dependencies from where the package really is.
-    Acp { uses_venv: bool },
+    Acp,
     /// The private copy of an ACP plugin. Nothing is left out, so any added file is noticed.
     AcpCopy,
 }
@@ -41,17 +42,16 @@ impl Layout {
         if self == Self::Library { self } else { Self::AcpCopy }
     }
 
-    fn leaves_out(self, name: &OsStr) -> bool {
+    /// Whether a file or folder with this name stays out of the private copy.
+    pub fn leaves_out(self, name: &OsStr) -> bool {
         match self {
             Self::Library => name == ".git",
-            Self::Acp { uses_venv } => {
-                TOOL_FILES.iter().any(|it| name == *it) || name == VENV && !uses_venv
-            }
+            Self::Acp => TOOL_FILES.iter().any(|it| name == *it),
             Self::AcpCopy => false,
         }
     }
 
-    fn check_count(self, count: usize) -> Result<(), Refusal> {
+    fn check_count(self, count: u32) -> Result<(), Refusal> {
         match self {
             Self::Library if count > 10_000 => Err(Refusal::TooLarge("10,000 files and folders")),
             _ if count > 100_000 => Err(Refusal::TooLarge("100,000 files and folders")),
@@ -82,7 +82,12 @@ pub(super) struct Item {
 
 /// Every file and kept link below `folder`, in a fixed order.
 pub(super) fn list(folder: &Path, layout: Layout) -> Result<Vec<Item>, Refusal> {
-    let (mut items, mut pending, mut count) = (Vec::new(), vec![PathBuf::new()], 0);
+    list_and_count(folder, layout, &mut 0)
+}
+
+/// As [`list`]. `count` tells how many files and folders were visited, also after a failure.
+fn list_and_count(folder: &Path, layout: Layout, count: &mut u32) -> Result<Vec<Item>, Refusal> {
+    let (mut items, mut pending) = (Vec::new(), vec![PathBuf::new()]);
     files::trusted(folder)?;
     let root = folder.canonicalize().map_err(Refusal::unreadable(folder))?;
     while let Some(within) = pending.pop() {
@@ -92,17 +97,21 @@ pub(super) fn list(folder: &Path, layout: Layout) -> Result<Vec<Item>, Refusal> 
         for path in files::children(&folder.join(&within))? {
             let own_name = path.file_name().unwrap_or_default();
             let is_link = path.is_symlink();
-            if layout.leaves_out(own_name) || is_link && !path.exists() {
+            // A link that leads nowhere is never copied, so in a copy it is an error.
+            let is_skipped_link = is_link && layout != Layout::AcpCopy && !path.exists();
+            if layout.leaves_out(own_name) || is_skipped_link {
                 continue;
             }
-            count += 1;
-            layout.check_count(count)?;
+            *count += 1;
+            layout.check_count(*count)?;
             let (name, metadata) = (within.join(own_name), files::trusted(&path)?);
             let link = is_link.then(|| layout.kept_link(&path, &root)).flatten();
             if metadata.is_dir() && link.is_none() {
                 pending.push(name);
             } else if metadata.is_dir() || metadata.is_file() {
                 items.push(Item { path, name, metadata, link });
+            } else if layout == Layout::AcpCopy {
+                return Err(Refusal::Changed);
             }
         }
     }
@@ -128,27 +137,41 @@ pub(super) fn size(items: &[Item]) -> u64 {
     items.iter().filter(|item| item.link.is_none()).map(|item| item.metadata.len()).sum()
 }
 
-/// The stamps of folders that a server polls. A large folder is listed less often, so that a
-/// `node_modules` does not keep a processor busy.
+/// The folders that a server polls. A large folder is listed less often, so that a `node_modules`
+/// does not keep a processor busy.
 #[derive(Default)]
-pub(super) struct WatchedFolders(Mutex<HashMap<PathBuf, RecentStamp>>);
+pub(super) struct WatchedFolders(Mutex<HashMap<PathBuf, WatchedFolder>>);
 
-struct RecentStamp {
-    stamp: String,
-    reuse_until: Instant,
+#[derive(Default)]
+struct WatchedFolder {
+    /// The stamp of the last listing, or why that failed.
+    last: Option<Result<String, Refusal>>,
+    next_listing: Option<Instant>,
+    /// When a change was first seen that `revision` does not count yet.
+    changing_since: Option<Instant>,
+    revision: u64,
 }
 
 impl WatchedFolders {
-    /// Text that changes soon after any file of the folder does.
-    pub fn stamp(&self, folder: &Path, layout: Layout) -> Option<String> {
-        let mut recent = self.0.lock();
-        if let Some(known) = recent.get(folder).filter(|it| Instant::now() < it.reuse_until) {
-            return Some(known.stamp.clone());
+    /// A number that grows once the folder's files have changed and two listings in a row agree. A
+    /// package manager that is still writing therefore causes no reload.
+    pub fn revision(&self, folder: &Path, layout: Layout, now: Instant) -> u64 {
+        let mut folders = self.0.lock();
+        let watched = folders.entry(folder.to_owned()).or_default();
+        if watched.next_listing.is_some_and(|due| now < due) {
+            return watched.revision;
         }
-        let items = list(folder, layout).ok()?;
-        let reuse_until = Instant::now() + REUSE_PER_THOUSAND_FILES * (items.len() / 1000) as u32;
-        let stamp = stamp(&items);
-        recent.insert(folder.to_owned(), RecentStamp { stamp: stamp.clone(), reuse_until });
-        Some(stamp)
+        let mut count = 0;
+        let listing = list_and_count(folder, layout, &mut count).map(|items| stamp(&items));
+        watched.next_listing = Some(now + PAUSE_PER_THOUSAND_FILES * (count / 1000));
+        let changed = watched.last.replace(listing.clone()).is_some_and(|last| last != listing);
+        if changed {
+            watched.changing_since.get_or_insert(now);
+        }
+        let is_due = |since: &mut Instant| !changed || now - *since >= MAX_SETTLING_TIME;
+        if watched.changing_since.take_if(is_due).is_some() {
+            watched.revision += 1;
+        }
+        watched.revision
     }
 }

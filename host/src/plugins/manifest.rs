@@ -1,5 +1,7 @@
 //! What a plugin says about itself before any of its code runs.
 
+use std::path::{Component, Path};
+
 use schemars::JsonSchema;
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
@@ -7,6 +9,7 @@ use serde_json::Value;
 use tackroom_abi::TACKROOM_ABI_MAJOR;
 
 use super::Refusal;
+use super::listing::Layout;
 use crate::types::registry::runtime_id;
 
 /// The most bytes that a manifest may have.
@@ -94,6 +97,12 @@ impl AcpProgram {
                  `acp.args`")
         })?;
         let args = field(acp, "args").map_err(|_| bad("`acp.args` must be a list of strings"))?;
+        let args: Vec<String> = args.unwrap_or_default();
+        check_path("command", command)?;
+        for argument in &args {
+            let option = argument.split_once('=').filter(|_| argument.starts_with('-'));
+            check_path("args", option.map_or(argument.as_str(), |(_, value)| value))?;
+        }
         let Some(native_tools @ ("none" | "always")) = acp["nativeTools"].as_str() else {
             return Err(bad(
                 "`acp.nativeTools` must be \"none\" if the program acts only through the host's \
@@ -101,7 +110,30 @@ impl AcpProgram {
             ));
         };
         let (command, native_tools) = (command.to_owned(), native_tools.to_owned());
-        Ok(Self { command, args: args.unwrap_or_default(), native_tools })
+        Ok(Self { command, args, native_tools })
+    }
+}
+
+/// Refuses a relative path that leads to a file which the private copy does not hold.
+fn check_path(key: &str, text: &str) -> Result<(), Refusal> {
+    let path = Path::new(text);
+    if path.has_root() || path.starts_with("~") || text.contains("://") {
+        return Ok(());
+    }
+    // Even `a/../b` can leave the folder, because `a` may be a link.
+    if path.components().any(|part| part == Component::ParentDir) {
+        return Err(bad(format!(
+            "`acp.{key}` has the path {text:?}, and `..` can lead out of the plugin's folder; put \
+             the file in that folder, and name it without `..`"
+        )));
+    }
+    match path.parent().into_iter().flatten().find(|name| Layout::Acp.leaves_out(name)) {
+        Some(folder) => Err(bad(format!(
+            "`acp.{key}` has the path {text:?}, but the folder {folder:?} is never copied with a \
+             plugin; put the dependencies in `vendor/`, as `python3 -m pip install --target vendor` \
+             does, and use an interpreter on `PATH` or at an absolute path"
+        ))),
+        None => Ok(()),
     }
 }
 

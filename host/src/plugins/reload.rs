@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash as _, Hasher as _};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -68,6 +69,7 @@ impl Plugins {
     pub fn replacing(mut self, old: &Self, config: &PluginsConfig) -> Self {
         self.instances.inherited = old.instances.made.lock().clone();
         self.instances.loaded_code = Arc::clone(&old.instances.loaded_code);
+        self.watched = Arc::clone(&old.watched);
         self.start_in_parallel(&Vec::from_iter(&self.plugins));
         self.instances.inherited.clear();
         for earlier in old.plugins.iter().filter(|plugin| plugin.refusal().is_none()) {
@@ -129,7 +131,8 @@ impl Plugins {
         }
         for source in self.plugins.iter().filter_map(|plugin| plugin.source.as_ref()) {
             if let Some(folder) = &source.folder {
-                self.watched.stamp(folder, source.layout).hash(&mut hasher);
+                let revision = self.watched.revision(folder, source.layout, Instant::now());
+                (folder, revision).hash(&mut hasher);
             }
         }
         hasher.finish()

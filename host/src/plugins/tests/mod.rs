@@ -6,6 +6,7 @@ mod discovery;
 mod formats;
 mod reading;
 mod registrations;
+mod watching;
 
 use std::fs;
 use std::io::Write;
