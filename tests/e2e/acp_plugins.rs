@@ -71,6 +71,14 @@ fn a_dropped_in_folder_is_a_harness_and_a_provider_that_runs_from_its_private_co
 }
 
 #[test]
+fn its_driver_runs_in_a_worker_if_the_entry_says_so() {
+    let (room, _) = room_with(json!({}));
+    room.entry("notes", json!({ "isolation": "worker" }));
+    assert_eq!(inspect(&room)["isolation"], "worker");
+    assert_eq!(room.prompt("notes", "hi").text(), "hi");
+}
+
+#[test]
 fn a_named_path_may_be_the_folder_its_manifest_or_the_folder_above() {
     let room = Room::new();
     let folder = write_plugin(room.scratch.path().join("above/notes"), json!({}));

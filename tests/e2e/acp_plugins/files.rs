@@ -38,6 +38,34 @@ fn a_copy_to_which_anything_was_added_is_made_again() {
     let copy = room.prompt("notes", "variable TACKROOM_PLUGIN_DIR").text();
     put(Path::new(&copy), "__pycache__/json.pyc", "planted");
     assert_eq!(room.prompt("notes", "files").text(), format!("agent.py {MANIFEST}"));
+    symlink("absent", Path::new(&copy).join("json.py")).unwrap();
+    assert_eq!(room.prompt("notes", "files").text(), format!("agent.py {MANIFEST}"));
+}
+
+#[test]
+fn a_copy_that_its_agent_wrote_to_stays_for_its_turn_and_no_other_host_uses_it() {
+    let (room, folder) = room_with(json!({}));
+    put(&folder, "data.txt", "data");
+    edit_agent(
+        &folder,
+        "while not Path(signal)",
+        "Path('agent.log').touch()\n            while not Path(signal)",
+    );
+    let server = room.serve(&[]);
+    let copy = PathBuf::from(server.say("notes", "variable TACKROOM_PLUGIN_DIR").text());
+    let hold = format!("hold {}", room.workspace.join("go").display());
+    let mut running = server.follow(&server.start("notes", "held", hold));
+    wait_until("the agent has written", || copy.join("agent.log").exists());
+
+    assert_eq!(room.prompt("notes", "files").text(), format!("agent.py data.txt {MANIFEST}"));
+    room.tackroom(&["plugins", "list"]).ok();
+    assert!(copy.join("agent.log").exists());
+    room.write("go", "");
+    assert_eq!(running.until("result")["text"], "one then data");
+
+    server.stop();
+    room.tackroom(&["plugins", "list"]).ok();
+    assert!(!copy.exists());
 }
 
 #[test]
@@ -50,16 +78,48 @@ fn a_file_that_everyone_can_change_refuses_the_plugin() {
 }
 
 #[test]
-fn a_virtual_environment_travels_if_the_command_is_in_it() {
-    let acp = json!({ "command": ".venv/bin/python", "args": ["agent.py"], "nativeTools": "none" });
-    let (room, folder) = room_with(json!({ "acp": acp }));
-    let venv = ["-m", "venv", "--without-pip", ".venv"];
-    succeed(Command::new("python3").args(venv).current_dir(&folder));
-    let packages = format!("{}/.venv/lib/*/site-packages", folder.display());
-    let packages = glob::glob(&packages).unwrap().next().unwrap().unwrap();
-    put(&packages, "dependency.py", "VERSION = 'from the environment'");
-    edit_agent(&folder, r#"VERSION = "one""#, "from dependency import VERSION");
-    assert_eq!(room.prompt("notes", "version").text(), "from the environment");
+fn an_interpreter_may_be_in_a_virtual_environment_at_an_absolute_path() {
+    let (room, folder) = room_with(json!({}));
+    let venv = room.scratch.path().join(".venv");
+    succeed(Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(&venv));
+    let args = ["agent.py", "--skip", ".git", "1..2", "--from=file:///a/../b"];
+    let acp = json!({ "command": venv.join("bin/python"), "args": args, "nativeTools": "none" });
+    put(&folder, ".venv/x", "left out");
+    write_plugin(folder, json!({ "acp": acp }));
+    assert_eq!(room.prompt("notes", "files").text(), format!("agent.py {MANIFEST}"));
+}
+
+#[test]
+fn installing_a_plugin_over_itself_changes_nothing_and_a_checkout_is_never_deleted() {
+    let (room, folder) = room_with(json!({}));
+    put(&folder, ".venv/x", "kept");
+    let host = room.embedded().build().unwrap();
+    let take = |path: &Path| tackroom::admin::PluginSnapshot::take(path).unwrap();
+    let refusal = |snapshot| host.install_plugin(&snapshot).unwrap_err().to_string();
+
+    let printed = room.tackroom(&["plugins", "install", folder.to_str().unwrap()]).ok().stdout;
+    assert!(
+        printed.starts_with("Nothing was changed") && !printed.contains("Replaced"),
+        "{printed}"
+    );
+    assert!(host.install_plugin(&take(&folder.join("../dropped/."))).unwrap().unchanged);
+    let before_the_edit = take(&folder);
+    let inner = write_plugin(folder.join("dist"), json!({}));
+    assert!(refusal(before_the_edit).contains("changed after it was checked"));
+    assert!(refusal(take(&inner)).contains("holds the files to install"));
+
+    put(&folder, ".git/HEAD", "kept");
+    let other = write_plugin(room.workspace.join("other"), json!({}));
+    assert!(refusal(take(&other)).contains("holds a `.git`"));
+    room.tackroom(&["plugins", "remove", "notes", "--json"]).fails_with("install_failure");
+    assert!(folder.join(".venv/x").exists() && folder.join(".git/HEAD").exists());
+
+    // Removing a link to a checkout deletes only the link.
+    let moved = room.workspace.join("moved");
+    fs::rename(&folder, &moved).unwrap();
+    symlink(&moved, &folder).unwrap();
+    room.tackroom(&["plugins", "remove", "notes"]).ok();
+    assert!(moved.join(".git/HEAD").exists() && !folder.exists());
 }
 
 #[test]

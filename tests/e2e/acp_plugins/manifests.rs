@@ -27,6 +27,12 @@ fn a_wrong_manifest_is_refused_with_what_to_change() {
         (json!({ "description": "x".repeat(300_000) }), "256 KiB"),
         (acp(json!({ "command": ["python3", "agent.py"] })), "`acp.command` must be a string"),
         (acp(json!({ "args": "agent.py" })), "`acp.args` must be a list"),
+        (acp(json!({ "command": "../agent.py" })), "`..` can lead out"),
+        (acp(json!({ "command": "bin/../../agent.py" })), "`..` can lead out"),
+        (acp(json!({ "args": ["../agent.py"] })), "`acp.args` has the path"),
+        (acp(json!({ "args": ["--import=../agent.js"] })), "`..` can lead out"),
+        (acp(json!({ "command": "./.venv/bin/python" })), "`vendor/`"),
+        (acp(json!({ "args": ["app/__pycache__/agent.pyc"] })), "is never copied"),
         (acp(json!({ "nativeTools": null })), "`acp.nativeTools` must be"),
         (acp(json!({ "nativeTools": "optional" })), "`acp.nativeTools` must be"),
         (acp(json!({ "env": {} })), "unknown key \"env\""),
@@ -68,6 +74,22 @@ fn a_manifest_needs_a_folder_of_its_own() {
         room.listed(built("script").file_name().unwrap().to_str().unwrap())["state"],
         "loaded"
     );
+}
+
+#[test]
+fn a_stray_manifest_hides_no_plugin_below_a_named_folder() {
+    let room = Room::new();
+    let many = room.scratch.path().join("many");
+    write_plugin(many.join("notes"), json!({}));
+    fs::create_dir(many.join("echo")).unwrap();
+    fs::copy(built("echo"), many.join("echo/echo.so")).unwrap();
+    room.configure(json!({ "plugins": { "load": { "paths": [many] } } }));
+    for stray in ["{}", "{"] {
+        fs::write(many.join(MANIFEST), stray).unwrap();
+        assert_eq!(inspect(&room)["state"], "loaded");
+        assert_eq!(room.listed("echo.so")["state"], "loaded");
+        assert_refused(&room.listed("many/tackroom-plugin.json"), "bad_manifest", "of its own");
+    }
 }
 
 #[test]
