@@ -180,6 +180,13 @@ impl Plugins {
         providers?.first().map(String::as_str)
     }
 
+    /// The harnesses that `agentRuntime` may name for any provider, whether they are started or not.
+    pub fn harnesses_for_any_provider(&self) -> impl Iterator<Item = &String> {
+        let admitted = self.plugins.iter().filter(|plugin| plugin.rank().is_some());
+        let manifests = admitted.filter_map(|plugin| plugin.manifest.as_ref());
+        manifests.filter(|it| it.any_provider_when_named).flat_map(|it| &it.harnesses)
+    }
+
     /// The paths that decide which code is loaded, both as given and with links resolved. Tools
     /// must not touch these paths or anything below them.
     pub fn protected_paths(&self) -> Vec<PathBuf> {

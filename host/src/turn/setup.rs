@@ -357,7 +357,11 @@ impl Setup {
 
     /// Says why a harness that the policy names is not among the registered ones.
     fn explain(&self, mut error: SelectionError) -> SelectionError {
-        if let Cause::NotRegistered { why, .. } = &mut *error.cause {
+        if let Cause::NotRegistered { why, registered } = &mut *error.cause {
+            registered.extend(self.plugins.harnesses_for_any_provider().cloned());
+            registered.retain(|id| *id != error.harness);
+            registered.sort();
+            registered.dedup();
             match self.plugins.explain_harness(&error.harness) {
                 Some(absence @ HarnessAbsence::OtherProviders { .. }) => {
                     *error.cause = Cause::Unsupported { reason: absence.to_string() };

@@ -1,5 +1,8 @@
 //! The steps of an attempt: open the native session, send the prompt, and keep the process warm.
 
+use std::path::Path;
+use std::time::Duration;
+
 use serde_json::json;
 use tackroom_plugin_api::agent::{
     McpOptions, McpServer, Pool, Pooled as _, mask_credentials, unseen_messages,
@@ -48,7 +51,7 @@ pub async fn run(
         }
     } else {
         // The host may remove the session next, so nothing must write to it any longer.
-        process.connection.child.close(std::time::Duration::ZERO).await;
+        process.connection.child.close(Duration::ZERO).await;
     }
     outcome
 }
@@ -128,7 +131,14 @@ impl Context<'_> {
     }
 
     fn explain(&self, error: Error, process: &Process) -> Failure {
+        let has_ended = matches!(error, Error::Ended(_));
         let mut failure = self.failure(error, &process.connection.last_output());
+        let is_in_workspace =
+            |it: &&String| Path::new(it).is_relative() && self.attempt.workspace.join(it).is_file();
+        if let Some(file) = self.agent.args.iter().find(is_in_workspace).filter(|_| has_ended) {
+            failure.message +=
+                &format!(". It does not start in the workspace, so write `{file}` as a full path");
+        }
         mask_credentials(&process.launch.env, &mut failure.message);
         failure
     }

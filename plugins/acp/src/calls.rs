@@ -83,6 +83,14 @@ impl<'a> Calls<'a> {
         }
     }
 
+    /// Whether the agent is known to report its calls, and has yet to report this one.
+    pub fn awaits_report(&self, tool: &str) -> bool {
+        let reports =
+            self.open.values().filter(|it| it.owner == Owner::Host && mentions(&it.name, tool));
+        self.rules.is_some()
+            && reports.count() <= self.unmatched.iter().filter(|it| *it == tool).count()
+    }
+
     pub fn note_host_call(&mut self, tool: &str) {
         self.unmatched.push(tool.to_owned());
     }

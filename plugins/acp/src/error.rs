@@ -40,7 +40,7 @@ pub enum Error {
     NoRelay,
     #[error(
         "has `nativeTools: \"always\"`, and no sandbox holds its own tools. It therefore runs only \
-         with `sandbox.mode: \"off\"`"
+         with `sandbox.mode: \"off\"` in `agents.defaults` or in the agent's entry"
     )]
     Sandboxed,
     #[error("speaks version {0} of the Agent Client Protocol, and this plugin speaks version 1")]
@@ -86,7 +86,10 @@ pub struct RpcError {
 impl std::fmt::Display for RpcError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.data.get("details").unwrap_or(&self.data) {
-            Value::Null => f.write_str(&quote(&self.message)),
+            // An agent lists its ways to log in there, which are not the host's.
+            more if more.is_null() || self.code == AUTH_REQUIRED => {
+                f.write_str(&quote(&self.message))
+            }
             more => f.write_str(&quote(&format!("{} ({})", self.message, text_of(more)))),
         }
     }
@@ -125,9 +128,15 @@ impl Error {
             error => format!("{} (`{}`) {error}", agent.label, agent.id),
         };
         let retry_after_ms = stated_wait(&message).and_then(|it| it.as_millis().try_into().ok());
+        if kind == FailureKind::Auth {
+            message.truncate(message.trim_end_matches('.').len());
+        }
         match (kind, &agent.profile.login) {
             (FailureKind::Auth, _) if !uses_login => message += ". Check the provider's key",
-            (FailureKind::Auth, Some(login)) => message += &format!(". Run `{login}` to log in"),
+            (FailureKind::Auth, Some(login)) => {
+                let key = format!("plugins.entries.acp.config.agents.{}.env", agent.id);
+                message += &format!(". Run `{login}` to log in, or pass its key in `{key}`");
+            }
             (FailureKind::HarnessFailure, _) if !last_output.is_empty() => {
                 message += &format!("; it last said: {last_output}");
             }

@@ -17,15 +17,17 @@ use crate::log::Entry;
 use crate::permission::{self, Decision};
 use crate::process::Process;
 use crate::stream::{self, Stream};
-use crate::{acp, launch};
+use crate::{acp, bridge, launch};
 
 const PROMPT: &str = "session/prompt";
 /// How long an agent has to confirm a cancel. It is less than the host's grace for a cancel.
 const CANCEL_GRACE: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_millis(100);
-/// How long the log may lag behind the end of a prompt, in steps of [`LOG_RETRY_INTERVAL`].
-const LOG_RETRIES: u32 = 250;
+/// How long the log may lag behind the answer to a prompt.
+const LOG_LAG: Duration = Duration::from_secs(1);
 const LOG_RETRY_INTERVAL: Duration = Duration::from_millis(1);
+/// How long an agent's report of a call may lag behind the call itself.
+const REPORT_LAG: Duration = Duration::from_millis(250);
 /// How often an agent may repeat a request that was refused for good. It may be repairing it.
 const MAX_REPAIRS: u32 = 2;
 /// How many calls and requests may wait at once.
@@ -38,6 +40,8 @@ pub struct Exchange<'a> {
     stream: Stream<'a>,
     /// The id of the prompt, until the agent answers it.
     running: Option<u64>,
+    /// An MCP message that waits for the agent's report, and when it stops waiting.
+    held: Option<(bridge::Message, Instant)>,
     tool_calls: JoinSet<()>,
     decisions: JoinSet<(Value, Decision)>,
     /// The permission requests that are not answered yet, by id.
@@ -48,8 +52,7 @@ pub struct Exchange<'a> {
     failures: (u32, Option<String>),
     /// Whether the model has produced anything.
     has_output: bool,
-    /// Whether the log has yet to show the usage of the agent's latest output.
-    awaits_usage: bool,
+    has_logged_end: bool,
 }
 
 impl<'a> Exchange<'a> {
@@ -61,13 +64,14 @@ impl<'a> Exchange<'a> {
             cancel: context.turn.cancellation(),
             stream: Stream::new(context, idle),
             running: None,
+            held: None,
             tool_calls: JoinSet::new(),
             decisions: JoinSet::new(),
             asked: HashMap::new(),
             denied: None,
             failures: (0, None),
             has_output: false,
-            awaits_usage: false,
+            has_logged_end: false,
             context,
             process,
         }
@@ -76,13 +80,13 @@ impl<'a> Exchange<'a> {
     pub async fn run(&mut self, prompt: Vec<acp::ContentBlock>) -> Result<Outcome, Error> {
         // Usage that was logged late still counts, but an earlier turn's failure does not.
         self.read_log();
-        self.failures = (0, None);
+        (self.failures, self.has_logged_end) = ((0, None), false);
         let params = json!({ "sessionId": self.process.session.session_id, "prompt": prompt });
         self.running = Some(self.process.connection.request(PROMPT, params)?);
         let mut log_due = Instant::now() + LOG_INTERVAL;
         loop {
             let Process { connection, bridge, log, .. } = &mut *self.process;
-            // The agent's output comes before its MCP messages, so that text precedes its call.
+            let held_until = self.held.as_ref().map(|(_, until)| *until);
             tokio::select! {
                 biased;
                 () = self.cancel.cancelled() => return Err(Failure::cancelled().into()),
@@ -94,29 +98,45 @@ impl<'a> Exchange<'a> {
                     }
                     message => self.handle(message)?,
                 },
-                Some(message) = async { bridge.as_mut()?.next().await } => {
-                    if let Some(tool) = message.called_tool() {
-                        self.stream.calls.note_host_call(tool);
-                        connection.reset_flood_limit();
-                    }
-                    while self.tool_calls.try_join_next().is_some() {}
-                    self.tool_calls.spawn(message.serve(&self.context.mcp, &connection.idle));
+                Some(message) = async { bridge.as_mut()?.next().await }, if held_until.is_none() => {
+                    self.held = Some((message, Instant::now() + REPORT_LAG));
                 }
+                () = sleep_until(held_until.unwrap_or(log_due)), if held_until.is_some() => {}
                 () = sleep_until(log_due), if log.is_some() => {
                     self.read_log();
                     self.check_retries()?;
                     log_due = Instant::now() + LOG_INTERVAL;
                 }
             }
+            self.serve_held();
             if self.asked.len() + self.tool_calls.len() > MAX_OPEN {
                 return Err(Error::Flood(MAX_OPEN, "requests at once"));
             }
         }
     }
 
+    /// A call can overtake the text that the model wrote before it, because the two come on
+    /// different streams. The report of the call follows that text, so the call waits for it.
+    fn serve_held(&mut self) {
+        let calls = &self.stream.calls;
+        let is_due = |(message, until): &mut (bridge::Message, Instant)| {
+            message.called_tool().is_none_or(|it| !calls.awaits_report(it))
+                || *until <= Instant::now()
+        };
+        let Some((message, _)) = self.held.take_if(is_due) else { return };
+        let connection = &mut self.process.connection;
+        if let Some(tool) = message.called_tool() {
+            self.stream.note_host_call(tool);
+            connection.reset_flood_limit();
+        }
+        while self.tool_calls.try_join_next().is_some() {}
+        self.tool_calls.spawn(message.serve(&self.context.mcp, &connection.idle));
+    }
+
     /// Cancels what still runs, and says whether the session holds the turn as the host does.
     ///
-    /// That is unknown after a failure or a turn without output, because agents differ in whether they keep the prompt.
+    /// That is unknown after a failure or a turn without output, because agents differ in whether
+    /// they keep the prompt.
     pub async fn finish(mut self, outcome: &Result<Outcome, Error>) -> bool {
         self.tool_calls.abort_all();
         let Process { connection, session, .. } = &mut *self.process;
@@ -155,7 +175,7 @@ impl<'a> Exchange<'a> {
                     connection.reset_flood_limit();
                 }
                 if progress.has_output {
-                    (self.has_output, self.awaits_usage) = (true, true);
+                    self.has_output = true;
                     self.failures = (0, None);
                     self.denied.take_if(|_| progress.has_text);
                 }
@@ -192,14 +212,16 @@ impl<'a> Exchange<'a> {
         &mut self,
         answer: Result<acp::PromptResponse, Error>,
     ) -> Result<Outcome, Error> {
-        self.catch_up_with_log().await;
+        let is_unexplained =
+            answer.as_ref().is_err_and(|it| it.kind() == FailureKind::HarnessFailure);
+        self.catch_up_with_log(is_unexplained).await;
         self.stream.calls.finish()?;
         let logged = self.failures.1.take().map(Error::Model);
         let response = match (answer, logged) {
             (Err(error), Some(logged)) if error.kind() == FailureKind::HarnessFailure => {
                 Err(logged)
             }
-            (Ok(_), Some(logged)) if self.log_decides() => Err(logged),
+            (Ok(_), Some(logged)) if self.logs_end() => Err(logged),
             (answer, _) => answer,
         }?;
         if let Some(usage) = &response.usage {
@@ -230,34 +252,34 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// An agent may write its log after it answers. A turn that ends without a reply has probably
-    /// failed, and one with a reply has usage.
-    async fn catch_up_with_log(&mut self) {
-        let Some(log) = &self.process.log else { return };
-        let logs_usage = log.has_usage();
-        for _ in 0..LOG_RETRIES {
+    /// An agent may log the cause of an error, or the end of the turn, after it has answered.
+    async fn catch_up_with_log(&mut self, is_unexplained: bool) {
+        let is_more_due = self.process.log.is_some() && (is_unexplained || self.logs_end());
+        let limit = Instant::now() + LOG_LAG;
+        loop {
             self.read_log();
-            let is_complete = self.stream.ends_with_text() && !(logs_usage && self.awaits_usage);
-            if is_complete || self.failures.1.is_some() {
+            let is_complete = self.has_logged_end || self.failures.1.is_some();
+            if !is_more_due || is_complete || limit <= Instant::now() {
                 return;
             }
             sleep(LOG_RETRY_INTERVAL).await;
         }
     }
 
-    fn log_decides(&self) -> bool {
-        self.context.agent.profile.log.as_ref().is_some_and(|log| log.failure_ends_turn)
+    fn logs_end(&self) -> bool {
+        self.context.agent.profile.log.as_ref().is_some_and(|log| log.end.is_some())
     }
 
     fn read_log(&mut self) {
         for entry in self.process.log.iter_mut().flat_map(|log| log.read()) {
             match entry {
                 Entry::Failure(message) => self.failures = (self.failures.0 + 1, Some(message)),
+                Entry::End => self.has_logged_end = true,
                 Entry::Plan(steps) => {
                     stream::plan(&steps).into_iter().for_each(|it| self.context.turn.emit(it))
                 }
                 Entry::Usage(usage) => {
-                    (self.awaits_usage, self.failures) = (false, (0, None));
+                    self.failures = (0, None);
                     self.context.turn.emit(Event::Usage(usage));
                 }
             }

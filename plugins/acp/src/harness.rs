@@ -2,11 +2,12 @@
 
 use tackroom_plugin_api::agent::{Pool, Pooled as _};
 use tackroom_plugin_api::{
-    AgentHarness, Attempt, Diagnosis, Failure, HarnessInfo, ModelQuery, Outcome, Reset, Support,
-    Turn, async_trait,
+    AgentHarness, Attempt, Diagnosis, Failure, HarnessInfo, ModelQuery, NativeTools, Outcome,
+    Reset, Support, Turn, async_trait,
 };
 
 use crate::agent::Agent;
+use crate::error::Error;
 use crate::process::Process;
 use crate::session::NativeSession;
 use crate::{attempt, diagnose};
@@ -43,6 +44,8 @@ impl AgentHarness for Harness {
             Support::decline("the model id must hold no `$`, brace or control character")
         } else if let Err(missing) = agent.locate() {
             Support::decline(format!("{} {missing}", agent.label))
+        } else if agent.native_tools == NativeTools::Always {
+            Support::Claim { priority: 0, note: format!("it {}", Error::Sandboxed) }
         } else {
             Support::claim()
         })

@@ -15,6 +15,7 @@ use crate::profile::LogFormat;
 pub struct Log {
     files: String,
     failure: Option<Regex>,
+    end: Option<Regex>,
     usage: Option<Regex>,
     plan: Option<Regex>,
     /// An agent may log one plan several times.
@@ -26,6 +27,7 @@ pub struct Log {
 #[derive(Debug, PartialEq)]
 pub enum Entry {
     Failure(String),
+    End,
     Usage(Usage),
     /// The steps.
     Plan(Value),
@@ -40,6 +42,7 @@ impl Log {
         let mut log = Self {
             files: format!("{}/{}", glob::Pattern::escape(&folder.to_string_lossy()), format.files),
             failure: compile(&format.failure)?,
+            end: compile(&format.end)?,
             usage: compile(&format.usage)?,
             plan: compile(&format.plan)?,
             last_plan: Value::Null,
@@ -48,10 +51,6 @@ impl Log {
         let ends = log.files().filter_map(|file| Some((file.clone(), file.metadata().ok()?.len())));
         log.offsets = ends.collect();
         Ok(log)
-    }
-
-    pub fn has_usage(&self) -> bool {
-        self.usage.is_some()
     }
 
     /// The entries that are new since the last call. A log that cannot be read has none.
@@ -97,6 +96,9 @@ impl Log {
         if let Some(steps) = json(&self.plan).filter(|steps| *steps != self.last_plan) {
             self.last_plan = steps.clone();
             return Some(Entry::Plan(steps));
+        }
+        if self.end.as_ref().is_some_and(|end| end.is_match(line)) {
+            return Some(Entry::End);
         }
         let found = self.usage.as_ref()?.captures(line)?;
         let [input, output, read, written] = ["input", "output", "read", "written"].map(|name| {

@@ -68,15 +68,14 @@ pub struct Tools {
 
 /// A log file with what the agent does not say over ACP.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(deny_unknown_fields)]
 pub struct LogFormat {
     /// A glob, relative to the private folder.
     pub files: String,
     /// A regular expression for a failed model request. Its group is the message, as a JSON string.
     pub failure: Option<String>,
-    /// Whether such a line means that the turn has failed, whatever the agent answers.
-    #[serde(default)]
-    pub failure_ends_turn: bool,
+    /// One for the end of a turn. If it is given, the log decides whether the turn has failed.
+    pub end: Option<String>,
     /// One for a request's usage, with the groups `input`, `output`, `read` and `written`.
     pub usage: Option<String>,
     /// One for a plan. Its group is the steps, as a JSON list.

@@ -19,8 +19,8 @@ pub struct Stream<'a> {
     idle: IdleTimer,
     pub calls: Calls<'a>,
     message_id: Option<acp::MessageId>,
-    /// Whether the last output was text of the reply.
-    ends_with_text: bool,
+    /// Whether a tool was called since the last text. The next text is then a new message.
+    is_after_call: bool,
     has_request_usage: bool,
 }
 
@@ -49,13 +49,14 @@ impl<'a> Stream<'a> {
             calls: Calls::new(context, idle.clone()),
             idle,
             message_id: None,
-            ends_with_text: false,
+            is_after_call: false,
             has_request_usage: false,
         }
     }
 
-    pub fn ends_with_text(&self) -> bool {
-        self.ends_with_text
+    pub fn note_host_call(&mut self, tool: &str) {
+        self.calls.note_host_call(tool);
+        self.is_after_call = true;
     }
 
     /// An update of an unknown kind is ignored, and does not restart the idle timer.
@@ -79,7 +80,7 @@ impl<'a> Stream<'a> {
             "tool_call" | "tool_call_update" => {
                 progress.has_ended_call = self.calls.report(update)?;
                 progress.has_output = kind == "tool_call";
-                self.ends_with_text &= !progress.has_output;
+                self.is_after_call |= progress.has_output;
             }
             "plan" => self.turn.emit(plan(&update["entries"])?),
             "notice" => {
@@ -116,13 +117,13 @@ impl<'a> Stream<'a> {
         if text.is_empty() {
             return false;
         }
-        if let Some(id) = chunk.message_id
-            && self.message_id.replace(id.clone()).is_some_and(|earlier| earlier != id)
-        {
+        let is_new_message = chunk.message_id.is_some_and(|id| {
+            self.message_id.replace(id.clone()).is_some_and(|earlier| earlier != id)
+        });
+        if std::mem::take(&mut self.is_after_call) || is_new_message {
             self.turn.emit(Event::MessageEnd);
         }
         self.turn.emit_text(text);
-        self.ends_with_text = true;
         true
     }
 

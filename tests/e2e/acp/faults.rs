@@ -40,6 +40,19 @@ fn an_agent_that_hangs_is_ended_at_the_idle_limit() {
 }
 
 #[test]
+fn a_script_that_is_named_from_the_workspace_does_not_run_and_the_error_says_why() {
+    let room = Room::new();
+    room.write("agent.sh", "exit 7");
+    let agent = json!({ "command": "/bin/sh", "args": ["agent.sh"], "nativeTools": "none" });
+    room.entry("acp", json!({ "config": { "agents": { "mine": agent } } }));
+    let message = room.prompt("mine", "Hi").fails_with("harness_failure");
+    assert!(
+        !message.contains("status: 7") && message.contains("`agent.sh` as a full path"),
+        "{message}"
+    );
+}
+
+#[test]
 #[ignore = "needs scripts/install-acp"]
 fn unknown_requests_are_refused_and_unknown_updates_ignored() {
     let rig = Rig::fake("mine", "none");

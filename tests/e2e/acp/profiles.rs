@@ -196,6 +196,15 @@ fn it_speaks_the_other_apis(agent: Agent) {
 }
 
 #[test]
+fn a_mistyped_runtime_is_answered_with_the_agents_ids() {
+    let room = Room::new();
+    let acme = json!({ "baseUrl": "http://127.0.0.1:1/v1", "agentRuntime": { "id": "gemini" } });
+    room.configure(json!({ "models": { "providers": { "acme": acme } } }));
+    let message = room.prompt("acme", "Hi").fails_with("harness_not_registered");
+    assert!(message.contains("codex, gemini-cli, kimi-code"), "{message}");
+}
+
+#[test]
 fn a_missing_program_is_named_with_the_command_that_installs_it() {
     let message = Room::new().prompt("opencode", "Hi").fails_with("model_error");
     assert!(message.contains("npm install -g opencode-ai"), "{message}");

@@ -80,16 +80,21 @@ fn story(agent: Agent) {
     let warm = story.rig.processes();
 
     println!("Middleware filters a tool's result, and the call is recorded once.");
-    let read = story.rig.host_call("read", json!({ "path": "notes.txt" }));
+    let read = format!("{}read", agent.prefix);
+    let read = Reply::text("Looking.").and_call(&read, json!({ "path": "notes.txt" }));
     let result = story.server.result(&story.start("PROMPT-2", [read, Reply::text("ANSWER-2")]));
-    assert_eq!(result["text"], "ANSWER-2", "{result}");
+    assert_eq!(result["text"], "Looking.\n\nANSWER-2", "{result}");
+    // opencode reports only the last request of a turn.
+    assert_eq!(result["usage"]["inputTokens"], if agent == OPENCODE { 10 } else { 20 });
     story.model_saw(1, &["ANSWER-1", "NOTE-TEXT", "RULE-OF-THE-HOUSE"]);
     story.model_saw(0, &["hunter-42"]);
-    let roles =
-        story.rig.transcript("s").into_iter().map(|it| it.split(':').next().unwrap().to_owned());
-    assert_eq!(
-        Vec::from_iter(roles),
-        ["user", "assistant", "user", "assistant", "tool", "assistant"]
+    let stored = story.rig.transcript("s");
+    let from_the_call: Vec<_> =
+        stored.iter().skip_while(|it| *it != "assistant: Looking.").collect();
+    let results = stored.iter().filter(|it| it.starts_with("tool: "));
+    assert!(
+        results.count() == 1 && from_the_call.iter().any(|it| it.contains("NOTE-TEXT")),
+        "{stored:?}"
     );
     assert!(warm.iter().any(|id| story.rig.processes().contains(id)), "the process stays warm");
 

@@ -43,9 +43,10 @@ pub(super) fn new(options: &Options, output: &Output) -> Result<ExitCode, Error>
         json!({ "id": id, "dir": dir, "lang": options.lang, "build": build, "library": library });
     output.result(&created, |_| {
         let (dir, plugin) = (flat(&dir), library.as_deref().unwrap_or(built));
+        let model = if library.is_some() { "any" } else { "default" };
         format!(
             "Created the plugin {id:?} in {dir}. In that folder:\n\n  {build}\n  \
-             tackroom run Hello --model {id}/any --plugin-dir {built}\n  \
+             tackroom run Hello --model {id}/{model} --plugin-dir {built}\n  \
              tackroom plugins check {plugin}\n"
         )
     })
