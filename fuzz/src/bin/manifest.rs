@@ -26,6 +26,7 @@ mod plugins {
     }
     pub mod files;
     pub mod library;
+    pub mod listing;
     pub mod manifest;
     pub mod refusal;
 
