@@ -91,7 +91,8 @@ impl Context<'_> {
                 process.session = fresh;
                 self.forget(bound).await;
                 let made = process.open_session(&self.mcp).await;
-                return made.map(|_| ()).map_err(|it| self.explain(it, &process)).map(|()| process);
+                made.map_err(|error| self.explain(error, &process))?;
+                return Ok(process);
             }
             process.close().await;
         }

@@ -26,8 +26,8 @@ pub struct Connection {
     reader: LineReader,
     pub idle: IdleTimer,
     last_id: u64,
-    /// The start of the last message, for an error to quote.
-    last_message: String,
+    /// For an error to quote.
+    last_message: Option<Value>,
     messages: usize,
 }
 
@@ -53,7 +53,7 @@ impl Connection {
         folder::create(&agent.data)?;
         let (child, reader) = LineProcess::spawn(launch.command(agent)).map_err(Error::Start)?;
         let idle = IdleTimer::new(agent.program.idle_limit().min(START_LIMIT));
-        Ok(Self { child, reader, idle, last_id: 0, last_message: String::new(), messages: 0 })
+        Ok(Self { child, reader, idle, last_id: 0, last_message: None, messages: 0 })
     }
 
     /// The client offers no files and no terminal, because an agent gets those as host tools.
@@ -124,12 +124,12 @@ impl Connection {
             line = self.reader.next() => line.map_err(|ended| Error::Ended(ended.cause))?,
             stall = self.idle.stalled() => return Err(Error::Stalled(stall)),
         };
-        self.last_message = quote(&line.to_string());
+        let line = self.last_message.insert(line);
         self.messages += 1;
         if self.messages > MAX_MESSAGES {
             return Err(Error::Flood(MAX_MESSAGES, "messages"));
         }
-        let Frame { id, method, params, result, error } = parse("a message", &line)?;
+        let Frame { id, method, params, result, error } = parse("a message", line)?;
         Ok(match (id, method) {
             (Some(id), Some(method)) => Incoming::Request { id, method, params },
             (None, Some(method)) => Incoming::Notification { method, params },
@@ -147,7 +147,10 @@ impl Connection {
 
     /// The end of its standard error, or else its last message.
     pub fn last_output(&self) -> String {
-        Some(self.child.remarks()).filter(|it| !it.is_empty()).unwrap_or(self.last_message.clone())
+        match (self.child.remarks(), &self.last_message) {
+            (remarks, Some(message)) if remarks.is_empty() => quote(&message.to_string()),
+            (remarks, _) => remarks,
+        }
     }
 }
 

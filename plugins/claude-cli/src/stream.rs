@@ -203,6 +203,9 @@ impl<'a> Stream<'a> {
 
     fn user_block(&mut self, block: Block) {
         let Block::ToolResult { tool_use_id: id, content, is_error } = block else { return };
+        if !self.calls.contains_key(&id) && !self.planning.contains_key(&id) {
+            return;
+        }
         let (mut texts, mut media) = (Vec::new(), Vec::new());
         for part in content {
             match part {
