@@ -16,7 +16,9 @@ use self::calls::OpenCalls;
 use super::journal::Sink;
 use super::reply::{Filtered, ReplyFilter};
 use crate::secrets::{Scrubber, Secrets};
-use crate::types::{Entry, MAX_JSON_DEPTH, MessageEntry, Origin, Separator, TurnEvent, json};
+use crate::types::{
+    Entry, MAX_JSON_DEPTH, MessageEntry, Origin, SILENT_REPLY, Separator, TurnEvent, json,
+};
 
 /// What the host has seen of an attempt. It judges the attempt by this alone.
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -249,7 +251,7 @@ impl<S: Sink> Recorder<S> {
         self.recorded.is_silent |= is_silent;
         self.recorded.has_reply |= separator.is_some();
         // The token is kept, so that the model later sees that it did answer.
-        let text = if is_silent { "NO_REPLY".to_owned() } else { text };
+        let text = if is_silent { SILENT_REPLY.to_owned() } else { text };
         (Message { provider_state, ..Message::new(Role::Assistant, text) }, separator)
     }
 

@@ -39,3 +39,6 @@ pub use result::{AttemptRecord, Denial, DenialReason, TurnResult};
 pub use session_key::SessionKey;
 pub(crate) use spelling::nearest;
 pub use time_limits::TimeLimits;
+
+/// The text that the transcript has for a reply that delivered nothing.
+pub(crate) const SILENT_REPLY: &str = "NO_REPLY";

@@ -9,9 +9,8 @@ use super::editor::Editor;
 use super::messages::{self, Author, Messages};
 use super::session::Session;
 use crate::sessions::{Transcript, TurnState};
+use crate::types::SILENT_REPLY;
 
-/// The text that the transcript has for a reply that delivered nothing.
-const SILENT_REPLY: &str = "NO_REPLY";
 const NO_RESULT: &str = "The turn was interrupted, so the outcome of this call is unknown.";
 
 /// Replays each turn with its messages, and then its files.
