@@ -137,7 +137,8 @@ impl HostBuilder {
     pub fn provider(mut self, mut provider: Provider) -> Self {
         provider.id = fold_id(&provider.id);
         self.own.providers.retain(|entry| entry.provider.id != provider.id);
-        self.own.providers.push(ProviderEntry { plugin: EMBEDDER.to_owned(), provider });
+        let plugin = EMBEDDER.to_owned();
+        self.own.providers.push(ProviderEntry { plugin, provider, list_models: None });
         self
     }
 

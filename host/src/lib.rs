@@ -51,8 +51,8 @@ pub(crate) use types::nearest;
 pub use types::records::{TurnProgress, TurnSummary, TurnUpdate};
 pub use types::{
     Answer, AttemptRecord, Command, DefaultWorkspace, Denial, DenialReason, Error, ErrorCode,
-    MAX_PROMPT_BYTES, McpServers, MediaFile, SessionChoice, SessionKey, TimeLimits, TurnEvent,
-    TurnObserver, TurnRequest, TurnResult, ask,
+    MAX_PROMPT_BYTES, McpServers, MediaFile, Rewrite, SessionChoice, SessionKey, TimeLimits,
+    TurnEvent, TurnObserver, TurnRequest, TurnResult, ask,
 };
 // The command's child processes: a check, a plugin's worker and a script.
 #[cfg(feature = "cli")]
@@ -76,5 +76,5 @@ pub mod internals {
     pub use crate::plugins::{Placement, Plugins, Scope};
     pub use crate::system::home::Home;
     pub use crate::tools::search::Catalogue;
-    pub use crate::types::registry::{Registry, ToolOutput};
+    pub use crate::types::registry::{GuardedCall, Registry, ToolOutput};
 }

@@ -4,12 +4,13 @@
  *
  * A plugin is one shared library with two exports, which the macros at the end of this file write:
  *
- *     TACKROOM_MANIFEST(hello) = "{\"abi\": \"1.0\", \"id\": \"hello\", ...}";
+ *     TACKROOM_MANIFEST(hello) = "{\"abi\": \"1.1\", \"id\": \"hello\", ...}";
  *     TACKROOM_ENTRY(hello, host, plugin) { ... }
  *
  * The host reads the manifest from the file, before any of the library's code runs. Its fields are
- * `abi`, `id`, `name`, `version`, `description` and, optionally, `host`, `harnesses`, `providers`,
- * `anyProviderWhenNamed`, `configSchema` and `contracts.agentToolResultMiddleware`.
+ * `abi`, `id`, `name`, `version`, `description` and, optionally, `host`, `requires`, `harnesses`,
+ * `providers`, `anyProviderWhenNamed`, `idsFromConfig`, `configSchema` and
+ * `contracts.agentToolResultMiddleware`.
  *
  * These rules hold for every function.
  *
@@ -48,7 +49,7 @@
 /**
  * The ABI's minor version, which counts added tables. Any minor loads in any host.
  */
-#define TACKROOM_ABI_MINOR 0
+#define TACKROOM_ABI_MINOR 1
 
 /**
  * How a call went. A status that the receiver does not know is a failure.
@@ -83,13 +84,16 @@ typedef struct tackroom_host {
    * Thread:    any. Never blocks.
    * Ownership: `name` is NUL-terminated and borrowed for this call. The table is the host's.
    * Lifetime:  the table is valid, and unchanged, until the process ends.
-   * Returns:   null if this host has no such table. Those of ABI 1.0 are always there.
+   * Returns:   null if this host has no such table. Those of ABI 1.0 are always there. A later
+   *            one says "Since", and may be missing even if the manifest `requires` it, because
+   *            a host of ABI 1.0 ignores that field.
    */
   const void *(*get_table)(void *ctx, const char *name);
   /**
-   * `{"config", "dataDir", "hostVersion"}`, valid until the entry returns. `config` is the
-   * operator's, checked against the manifest's schema. `dataDir` is a private place for the
-   * plugin's files, which it creates if it needs it.
+   * `{"config", "dataDir", "pluginDir", "hostVersion"}`, valid until the entry returns. `config`
+   * is the operator's, checked against the manifest's schema. `dataDir` is a private place for
+   * the plugin's files, which it creates if it needs it. Since ABI 1.1, `config` has the
+   * schema's defaults, and `pluginDir` is the folder of the library, which must not be changed.
    */
   struct tackroom_str info;
 } tackroom_host;
@@ -147,7 +151,7 @@ typedef struct tackroom_registry_table {
   /**
    * Registers a harness, served by the plugin's `"harness/1"`. `json` is `{"id", "label",
    * "nativeTools": "none" | "switchable" | "always", "hasOwnSandbox", "canCompact", "canSteer",
-   * "reportsSteering", "ignoresWorkspace"}`; only `id` is required.
+   * "reportsSteering", "ignoresWorkspace", "asksBeforeTools"}`; only `id` is required.
    *
    * - `hasOwnSandbox`: native tools run commands in the runtime's own sandbox. When an attempt
    *   ends, the host undoes any Git setting that those commands added.
@@ -155,6 +159,8 @@ typedef struct tackroom_registry_table {
    *   steering text at the moment when `steer` accepts it.
    * - `ignoresWorkspace`: the harness reaches the workspace only through host tools. The host
    *   then creates a session's own folder only when a tool is called.
+   * - `asksBeforeTools`: the harness calls `check_tool_call` before each call of its own tools.
+   *   Without it, those tools must be off while a guard is enabled.
    *
    * Thread:    any, until the entry returns. Never blocks.
    * Ownership: `json` is borrowed for this call. `object` stays the plugin's and may be null.
@@ -330,6 +336,7 @@ typedef struct tackroom_attempt_table {
   /**
    * Reports any other event. `json` has a `type`, and unknown types are ignored:
    * `supersede`, `message_end`, `reasoning {text}`, `plan {text}`, `progress {text}`,
+   * `notice {text}`,
    * `tool_start {id, name, args}`, `tool_end {id, result: {text, isError, details, media}}`,
    * `usage {inputTokens, cachedInputTokens, outputTokens}`, `compaction {summary, through}`,
    * `provider_state {state}`, `steering_consumed`.
@@ -484,7 +491,7 @@ typedef struct tackroom_model_query {
  */
 typedef struct tackroom_attempt {
   /**
-   * What the user said.
+   * What the user said, after any context that prompt hooks have added.
    */
   struct tackroom_str prompt;
   /**
@@ -524,9 +531,9 @@ typedef struct tackroom_attempt {
    * "timeoutMs"}, "apiKey", "apiKeyIsAmbient", "fallbacks",
    * "thinking", "contextWindow", "maxTokens", "sampling", "sandbox", "tools": [{"name",
    * "description", "inputSchema", "readOnly"}], "toolPolicy": {"nativeTools", "preApproved",
-   * "protectedPaths", "keysOnDisk", "writablePaths", "readOnlyPaths", "network", "keyDigests"},
-   * "deadlineMs", "binding": {"data", "cursor"}, "historyCursor"}`. It may hold a key, so
-   * never log it.
+   * "protectedPaths", "keysOnDisk", "writablePaths", "readOnlyPaths", "network", "keyDigests",
+   * "guarded"}, "deadlineMs", "binding": {"data", "cursor"}, "historyCursor", "contextBytes"}`.
+   * It may hold a key, so never log it.
    */
   struct tackroom_str json;
 } tackroom_attempt;
@@ -821,12 +828,233 @@ typedef struct tackroom_plan_table {
 } tackroom_plan_table;
 
 /**
+ * The host's table `"hooks/1"`. Since ABI 1.1.
+ *
+ * A plugin that uses it has `"hooks/1"` in its manifest's `requires`, and `"*"` in its
+ * `contracts.agentToolResultMiddleware`. Its entry calls `refuse` if this table is null. A host of
+ * ABI 1.0 then fails its turns, and does not run them unguarded.
+ */
+typedef struct tackroom_hooks_table {
+  /**
+   * Registers a guard, served by the plugin's `"before_tool_call/1"`.
+   *
+   * Thread:    any, until the entry returns. Never blocks.
+   * Ownership: `object` stays the plugin's and may be null.
+   * Lifetime:  `object` must stay valid until `shutdown`.
+   * Returns:   TACKROOM_OK; TACKROOM_GONE after the entry has returned.
+   */
+  tackroom_status (*register_guard)(void *host, void *object);
+  /**
+   * Registers a prompt hook, served by the plugin's `"before_prompt/1"`.
+   *
+   * Thread:    any, until the entry returns. Never blocks.
+   * Ownership: `object` stays the plugin's and may be null.
+   * Lifetime:  `object` must stay valid until `shutdown`.
+   * Returns:   TACKROOM_OK; TACKROOM_GONE after the entry has returned.
+   */
+  tackroom_status (*register_prompt_hook)(void *host, void *object);
+} tackroom_hooks_table;
+
+/**
+ * A tool call that has not run yet. Since ABI 1.1.
+ */
+typedef struct tackroom_tool_call_event {
+  /**
+   * The tool's name. A harness's own tool has the name that its runtime gives it.
+   */
+  struct tackroom_str tool;
+  /**
+   * The id of the harness that runs the turn.
+   */
+  struct tackroom_str runtime;
+  /**
+   * The session's key.
+   */
+  struct tackroom_str session;
+  /**
+   * The agent's id.
+   */
+  struct tackroom_str agent;
+  /**
+   * The turn's id.
+   */
+  struct tackroom_str run;
+  /**
+   * The tool call's id.
+   */
+  struct tackroom_str call_id;
+  /**
+   * The arguments, as JSON.
+   */
+  struct tackroom_str args;
+  /**
+   * `{"workspace", "native", "canRewrite"}`. `native` says that the tool is the harness's own.
+   */
+  struct tackroom_str json;
+} tackroom_tool_call_event;
+
+/**
+ * The plugin's table `"before_tool_call/1"`, required if it registers a guard. Since ABI 1.1.
+ */
+typedef struct tackroom_before_tool_call_table {
+  /**
+   * Starts a call that decides on one tool call. TACKROOM_UNCHANGED passes it. TACKROOM_OK
+   * carries one of these as its JSON:
+   *
+   * - `{"decision": "deny"}`: the call does not run. The payload's text tells the model why.
+   * - `{"decision": "ask"}`: a person must approve it. The payload's text tells the person why.
+   * - `{"decision": "rewrite", "args": {...}}`: it goes on with these arguments. If `canRewrite`
+   *   is false, the call is denied.
+   *
+   * With any other answer, or none within 30 seconds, the call is denied. `call` can be used
+   * with `"turn/1"`.
+   *
+   * Thread:    any, and concurrently with any other call.
+   * Ownership: `event` is the host's.
+   * Lifetime:  `event` is valid until this has returned and the call is completed.
+   * Returns:   TACKROOM_OK if `complete` was or will be called, else the call's final status.
+   */
+  tackroom_status (*before_tool_call)(void *object,
+                                      uint64_t call,
+                                      const struct tackroom_tool_call_event *event);
+} tackroom_before_tool_call_table;
+
+/**
+ * The plugin's table `"before_prompt/1"`, required if it registers a prompt hook. Since ABI 1.1.
+ */
+typedef struct tackroom_before_prompt_table {
+  /**
+   * Starts a call that sees a turn before any model does. `json` is `{"session", "run", "agent",
+   * "model", "harness", "workspace"}`. TACKROOM_UNCHANGED lets the turn go on. TACKROOM_OK
+   * carries one of these as its JSON:
+   *
+   * - `{"decision": "add"}`: the model gets the payload's text before the prompt.
+   * - `{"decision": "refuse"}`: the turn fails. The payload's text tells the user why.
+   *
+   * With any other answer, or none within 30 seconds, the turn fails. `call` can be used with
+   * `"turn/1"`.
+   *
+   * Thread:    any, and concurrently with any other call.
+   * Ownership: both texts are the host's.
+   * Lifetime:  they are valid until this has returned and the call is completed.
+   * Returns:   TACKROOM_OK if `complete` was or will be called, else the call's final status.
+   */
+  tackroom_status (*before_prompt)(void *object,
+                                   uint64_t call,
+                                   struct tackroom_str prompt,
+                                   struct tackroom_str json);
+} tackroom_before_prompt_table;
+
+/**
+ * The host's table `"catalog/1"`. Since ABI 1.1.
+ */
+typedef struct tackroom_catalog_table {
+  /**
+   * Registers a live model list, served by the plugin's `"list_models/1"`. `provider` is the id
+   * of a provider that the same entry registers.
+   *
+   * Thread:    any, until the entry returns. Never blocks.
+   * Ownership: `provider` is borrowed for this call. `object` stays the plugin's and may be null.
+   * Lifetime:  `object` must stay valid until `shutdown`.
+   * Returns:   TACKROOM_OK; TACKROOM_INVALID; TACKROOM_GONE after the entry has returned.
+   */
+  tackroom_status (*register_model_list)(void *host, void *object, struct tackroom_str provider);
+} tackroom_catalog_table;
+
+/**
+ * The plugin's table `"list_models/1"`, required if it registers a model list. Since ABI 1.1.
+ */
+typedef struct tackroom_list_models_table {
+  /**
+   * Starts a call that lists the provider's models as the JSON `{"models": [{"id", "name",
+   * "contextWindow", "maxTokens"}]}`. It may start a program or ask a server, and no turn waits
+   * for it.
+   *
+   * Thread:    any, and concurrently with any other call.
+   * Ownership: nothing changes hands.
+   * Lifetime:  the host waits 10 seconds for the completion.
+   * Returns:   TACKROOM_OK if `complete` was or will be called, else the call's final status.
+   */
+  tackroom_status (*list_models)(void *object, uint64_t call);
+} tackroom_list_models_table;
+
+/**
+ * The host's table `"turn/1"`: what any call that belongs to a turn can do. Since ABI 1.1.
+ *
+ * `call` is the id of an open call of `run_attempt`, `compact`, `execute`, `before_tool_call`,
+ * `before_prompt` or `agent_end`. A malformed argument fails that call. Services complete as those
+ * of `"attempt/1"` do.
+ */
+typedef struct tackroom_turn_table {
+  /**
+   * Reports `{"type": "notice", "text"}`, which the user is shown in full and which stays on the
+   * screen, or `{"type": "progress", "text"}`. Only an attempt can report other events.
+   *
+   * Thread:    any; events are kept in the order of the calls. Never blocks.
+   * Ownership: `json` is borrowed for this call.
+   * Lifetime:  until `call` is completed.
+   * Returns:   TACKROOM_OK; TACKROOM_CANCELLED; TACKROOM_INVALID; TACKROOM_GONE.
+   */
+  tackroom_status (*emit)(void *host, uint64_t call, struct tackroom_str json);
+  /**
+   * Asks a model once, without tools or history: `{"prompt", "instructions", "model",
+   * "maxTokens"}`. `model` is `provider/model`, and the turn's own by default. The payload's text
+   * is the answer, and its JSON is `{"model", "usage", "truncated"}`. It leaves no session and
+   * fires no hook, and its usage counts towards the turn.
+   *
+   * Thread:    any. Never blocks. Several may be open at once.
+   * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
+   * Lifetime:  `completion.ctx` must stay valid until `completion.done` is called.
+   */
+  void (*side_completion)(void *host,
+                          uint64_t call,
+                          struct tackroom_str json,
+                          struct tackroom_completion completion);
+  /**
+   * Withdraws the open services of this call whose completion has this `ctx`. Each still
+   * completes, as TACKROOM_CANCELLED unless its answer was already on the way.
+   *
+   * Thread:    any. Never blocks.
+   * Ownership: `ctx` is only compared.
+   * Lifetime:  any time; it does nothing if no such service is open.
+   */
+  void (*withdraw)(void *host, uint64_t call, void *ctx);
+} tackroom_turn_table;
+
+/**
+ * The host's table `"attempt.guard/1"`, for a harness that declares `asksBeforeTools`. Since
+ * ABI 1.1.
+ */
+typedef struct tackroom_attempt_guard_table {
+  /**
+   * Shows the guards a call of the harness's own tool, `{"id", "name", "args", "canRewrite"}`,
+   * before it runs. `id` is that of its `tool_start` event, which may come before or after.
+   * `canRewrite` says that the harness can run the tool with other arguments.
+   *
+   * The payload's JSON is `{"allowed", "reason", "args", "approved"}`; any other status is a no.
+   * If `args` is there, the tool must run with those. `approved` says that a person has just
+   * approved this call, so that the harness need not ask again.
+   *
+   * The harness must use it whenever the attempt's `toolPolicy.guarded` is true. The attempt
+   * fails if a `tool_end` reports success for a call that was not allowed here.
+   *
+   * Thread:    any. Never blocks. Several may be open at once.
+   * Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.
+   * Lifetime:  `completion.ctx` must stay valid until `completion.done` is called.
+   */
+  void (*check_tool_call)(void *host,
+                          uint64_t attempt,
+                          struct tackroom_str json,
+                          struct tackroom_completion completion);
+} tackroom_attempt_guard_table;
+
+/**
  * Success. From a function that starts a call: the call is, or will be, completed.
  */
 #define TACKROOM_OK 0
 
 /**
- * Middleware leaves the result as it is.
+ * Middleware, a guard or a prompt hook leaves things as they are.
  */
 #define TACKROOM_UNCHANGED 1
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Usage};
+use crate::{Message, TurnHandle, Usage};
 
 /// How a turn ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -76,4 +76,7 @@ pub struct AgentEnd {
     pub started_ms: u64,
     /// How long it took.
     pub duration_ms: u64,
+    /// The turn, for side completions. Nobody is watching it any more, so a notice is only logged.
+    #[serde(skip)]
+    pub turn: TurnHandle,
 }

@@ -13,7 +13,7 @@ use crate::{Endpoint, KeyDigest, Media, Sampling, Secret, ThinkingLevel, ToolSpe
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Attempt {
-    /// What the user said.
+    /// What the user said, after any context that prompt hooks have added.
     #[serde(skip)]
     pub prompt: String,
     /// The images that came with the prompt.
@@ -72,9 +72,16 @@ pub struct Attempt {
     pub binding: Option<Binding>,
     /// The id of the last message before this turn; 0 in a new session.
     pub history_cursor: u64,
+    /// How many bytes at the start of the prompt are context from prompt hooks.
+    pub context_bytes: usize,
 }
 
 impl Attempt {
+    /// The prompt without the context from hooks. A model should get the whole prompt.
+    pub fn user_prompt(&self) -> &str {
+        self.prompt.get(self.context_bytes..).unwrap_or(&self.prompt)
+    }
+
     /// Whether the session holds messages that the native thread behind `binding` has not seen.
     pub fn has_unseen_history(&self) -> bool {
         self.history_cursor > self.binding.as_ref().map_or(0, |binding| binding.cursor)
@@ -140,6 +147,10 @@ pub struct ToolPolicy {
     /// The host's keys, in a form that can find them in a file without giving them away. A native
     /// tool must not show the model such a file.
     pub key_digests: Vec<KeyDigest>,
+    /// Whether a guard is enabled. Each call of a native tool must then pass
+    /// [`Turn::check_tool_call`](crate::Turn::check_tool_call), and a tool that cannot be held back
+    /// until then must be off.
+    pub guarded: bool,
 }
 
 #[cfg(test)]

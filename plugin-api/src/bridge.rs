@@ -1,15 +1,18 @@
 //! What stands behind a [`Turn`](crate::Turn). Hosts and test hosts implement this; harnesses
 //! never need it.
 
+mod hooks;
+
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tackroom_abi::{Status, TACKROOM_CANCELLED, TACKROOM_FAILED, TACKROOM_GONE, TACKROOM_OK};
 
+pub use self::hooks::{CallFacts, GuardOrder};
 pub use crate::ffi::view::{lend, lend_media, with_payload};
 use crate::middleware::ResultFields;
-use crate::{Event, Failure, FailureKind, Media, ToolResult};
+use crate::{Event, Failure, FailureKind, Media, ProviderModel, SideCompletion, ToolResult};
 
 /// The deepest JSON that a host takes as tool arguments or stores. Parsers refuse 128 levels, and
 /// each message that carries such a value adds some of its own.
@@ -24,7 +27,7 @@ pub fn json_depth(value: &Value) -> usize {
     }
 }
 
-/// The host's side of one attempt.
+/// The host's side of one attempt, or of another call that belongs to a turn.
 pub trait TurnHost: Send + Sync + 'static {
     /// Takes one event. It never blocks.
     fn emit(&self, event: Event);
@@ -37,7 +40,7 @@ pub trait TurnHost: Send + Sync + 'static {
     fn request(&self, service: Service, json: &str) -> BoxFuture<'static, Reply>;
 }
 
-/// The services of the ABI's `attempt/1` and `plan/1` tables.
+/// The services in the host's tables.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each is documented as a method of `Turn` or `RuntimePlan`")]
 pub enum Service {
@@ -52,11 +55,13 @@ pub enum Service {
     IsSilentPayload,
     ClassifyRunResult,
     Observability,
+    CheckToolCall,
+    SideCompletion,
 }
 
 impl Service {
     /// Each, at the index that is its number.
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 13] = {
         use Service::*;
         [
             CallTool,
@@ -70,6 +75,8 @@ impl Service {
             IsSilentPayload,
             ClassifyRunResult,
             Observability,
+            CheckToolCall,
+            Self::SideCompletion,
         ]
     };
 }
@@ -133,6 +140,13 @@ impl Reply {
         Ok(ToolResult { text: reply.text, is_error, details, media: reply.media })
     }
 
+    /// The side completion that a success carries.
+    pub fn into_side_completion(self) -> Result<SideCompletion, Failure> {
+        let reply = self.ok()?;
+        let fields = reply.fields()?;
+        Ok(SideCompletion { text: reply.text, ..fields })
+    }
+
     fn fields<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         let json = if self.json.is_empty() { "{}" } else { &self.json };
         serde_json::from_str(json)
@@ -156,6 +170,13 @@ impl From<ToolResult> for Reply {
     fn from(result: ToolResult) -> Self {
         let json = tool_result_json(result.is_error, &result.details);
         Self { status: TACKROOM_OK, text: result.text, json, media: result.media }
+    }
+}
+
+impl From<SideCompletion> for Reply {
+    fn from(completion: SideCompletion) -> Self {
+        let fields = Self::json(&completion);
+        Self { text: completion.text, ..fields }
     }
 }
 
@@ -185,4 +206,12 @@ pub struct Claim {
 pub struct Finished {
     /// How the attempt ended.
     pub outcome: crate::Outcome,
+}
+
+/// The JSON of a live model list.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ListedModels {
+    /// The models.
+    pub models: Vec<ProviderModel>,
 }

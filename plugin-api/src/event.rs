@@ -36,6 +36,12 @@ pub enum Event {
         /// The whole remark.
         text: String,
     },
+    /// Something that the user must read, such as the address of a device login. It is shown in
+    /// full, stays on the screen and is stored. It is no part of the reply, and no model gets it.
+    Notice {
+        /// The whole notice.
+        text: String,
+    },
     /// The runtime began to run a tool of its own. Host tools need no event.
     ToolStart(ToolCall),
     /// A tool announced with [`Event::ToolStart`] ended.

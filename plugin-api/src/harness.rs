@@ -76,6 +76,9 @@ pub struct HarnessInfo {
     /// Whether the harness reaches the workspace through host tools alone. The host then creates a
     /// session's own folder only when a tool is called.
     pub ignores_workspace: bool,
+    /// Whether the harness calls [`Turn::check_tool_call`] before each call of its own tools. If it
+    /// does not, those tools must be off while a guard is enabled.
+    pub asks_before_tools: bool,
 }
 
 impl HarnessInfo {

@@ -60,6 +60,7 @@ mod event;
 mod ffi;
 #[cfg(feature = "files")]
 pub mod files;
+mod guard;
 mod harness;
 mod history;
 mod key_digest;
@@ -72,12 +73,15 @@ mod plan;
 mod plugin;
 #[cfg(feature = "process")]
 pub mod process;
+mod prompt_hook;
 #[cfg(feature = "retry")]
 pub mod retry;
+mod side_completion;
 pub mod testing;
 pub mod tokens;
 mod tool;
 mod turn;
+mod turn_handle;
 
 pub use agent_end::*;
 pub use ask::*;
@@ -85,6 +89,7 @@ pub use async_trait::async_trait;
 pub use attempt::*;
 pub use event::*;
 pub use ffi::{LinkedPlugin, enter};
+pub use guard::*;
 pub use harness::*;
 pub use history::*;
 pub use key_digest::*;
@@ -95,9 +100,12 @@ pub use model::*;
 pub use outcome::*;
 pub use plan::*;
 pub use plugin::*;
+pub use prompt_hook::*;
+pub use side_completion::*;
 #[doc(hidden)]
 pub use tackroom_abi as abi;
 pub use tokio_util::sync::CancellationToken;
 pub use tool::*;
 pub use turn::*;
+pub use turn_handle::*;
 pub use {serde_json, tokio, tracing};

@@ -1,6 +1,6 @@
 //! The manifest, written as JSON at compile time so that the host reads it without running code.
 
-use tackroom_abi::{TACKROOM_ABI_MAJOR, TACKROOM_ABI_MINOR};
+use tackroom_abi::{HooksTable, TACKROOM_ABI_MAJOR, TACKROOM_ABI_MINOR, Table as _};
 
 /// The fields that [`define_plugin_entry!`](crate::define_plugin_entry) takes.
 #[derive(Debug, Clone, Copy)]
@@ -15,6 +15,9 @@ pub struct Manifest {
     pub version: &'static str,
     /// A semver range of the hosts that the plugin works with; any by default.
     pub host: &'static str,
+    /// The host's tables without which the plugin cannot work, such as `"turn/1"` for side
+    /// completions. A plugin with a guard or a prompt hook must list `"hooks/1"`.
+    pub requires: &'static [&'static str],
     /// The ids of its harnesses, so that the host can say why one is missing.
     pub harnesses: &'static [&'static str],
     /// For a plugin that is only a harness: the providers it can claim. It is then loaded and
@@ -26,7 +29,8 @@ pub struct Manifest {
     /// A key of the operator's `config`. The name of each entry under it counts as listed in
     /// `harnesses` and `providers`.
     pub ids_from_config: &'static str,
-    /// The runtimes that its middleware runs for, or `"*"` for all.
+    /// The runtimes that its middleware runs for, or `"*"` for all. A plugin that requires
+    /// `"hooks/1"` has all.
     pub middleware: &'static [&'static str],
     /// A JSON Schema for the operator's `config`, as JSON text.
     pub config_schema: &'static str,
@@ -41,6 +45,7 @@ impl Manifest {
             description: "",
             version,
             host: "",
+            requires: &[],
             harnesses: &[],
             providers: &[],
             any_provider_when_named: false,
@@ -61,6 +66,20 @@ impl Manifest {
         self.write::<N>().bytes
     }
 
+    /// A host of ABI 1.0 fails closed only for a plugin that declares middleware. So a plugin with
+    /// hooks declares it for every runtime.
+    const fn runtimes(&self) -> &'static [&'static str] {
+        if !contains(self.requires, HooksTable::NAME.to_bytes()) {
+            return self.middleware;
+        }
+        assert!(
+            self.middleware.is_empty() || contains(self.middleware, b"*"),
+            "the middleware of a plugin that requires \"hooks/1\" runs for every runtime, so remove \
+             `middleware` and look at the event's `runtime`"
+        );
+        &["*"]
+    }
+
     const fn write<const N: usize>(&self) -> Writer<N> {
         assert!(!self.id.is_empty(), "define_plugin_entry! needs an `id`");
         assert!(!self.name.is_empty(), "define_plugin_entry! needs a `name`");
@@ -76,13 +95,14 @@ impl Manifest {
         out.text_field(",\"description\":", self.description);
         out.text_field(",\"version\":", self.version);
         out.text_field(",\"host\":", self.host);
+        out.list_field(",\"requires\":[", self.requires, "]");
         out.list_field(",\"harnesses\":[", self.harnesses, "]");
         out.list_field(",\"providers\":[", self.providers, "]");
         if self.any_provider_when_named {
             out.raw(",\"anyProviderWhenNamed\":true");
         }
         out.text_field(",\"idsFromConfig\":", self.ids_from_config);
-        out.list_field(",\"contracts\":{\"agentToolResultMiddleware\":[", self.middleware, "]}");
+        out.list_field(",\"contracts\":{\"agentToolResultMiddleware\":[", self.runtimes(), "]}");
         if !self.config_schema.is_empty() {
             out.raw(",\"configSchema\":");
             out.raw(self.config_schema);
@@ -90,6 +110,20 @@ impl Manifest {
         out.byte(b'}');
         out
     }
+}
+
+const fn contains(mut items: &[&str], wanted: &[u8]) -> bool {
+    while let [item, tail @ ..] = items {
+        let (item, mut same) = (item.as_bytes(), 0);
+        while same < item.len() && same < wanted.len() && item[same] == wanted[same] {
+            same += 1;
+        }
+        if same == item.len() && same == wanted.len() {
+            return true;
+        }
+        items = tail;
+    }
+    false
 }
 
 /// Counts every byte and keeps those that fit, so that one pass measures and another writes.
@@ -189,7 +223,7 @@ mod tests {
             let bytes = manifest.to_json::<1024>();
             let read: Value = serde_json::from_slice(&bytes[..manifest.json_len() - 1]).unwrap();
             prop_assert_eq!(read, json!({
-                "abi": "1.0", "id": "x", "name": text, "description": "d", "version": "1.2.3",
+                "abi": "1.1", "id": "x", "name": text, "description": "d", "version": "1.2.3",
                 "contracts": { "agentToolResultMiddleware": [text, "*"] },
                 "configSchema": { "type": "object" },
             }));

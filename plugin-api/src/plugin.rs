@@ -10,7 +10,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{AgentEnd, AgentHarness, Failure, Provider, Tool, ToolResultMiddleware};
+use crate::{
+    AgentEnd, AgentHarness, Failure, PromptDecision, PromptEvent, Provider, ProviderModel, Tool,
+    ToolGuard, ToolResultMiddleware,
+};
 
 /// Writes a plugin's two exports, the manifest and the entry.
 ///
@@ -52,16 +55,22 @@ macro_rules! define_plugin_entry {
 /// The function that [`define_plugin_entry!`] takes as `register`.
 pub type Register = fn(&mut PluginApi) -> Result<(), Failure>;
 
-pub(crate) type Hook = dyn Fn(AgentEnd) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync;
+type Callback<In, Out> = dyn Fn(In) -> BoxFuture<'static, Result<Out, Failure>> + Send + Sync;
+pub(crate) type EndHook = Callback<AgentEnd, ()>;
+pub(crate) type PromptHook = Callback<PromptEvent, PromptDecision>;
+pub(crate) type ModelList = Callback<(), Vec<ProviderModel>>;
 
 /// What the host tells an instance.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PluginInfo {
-    /// The operator's `config`, checked against the manifest's schema.
+    /// The operator's `config`, checked against the manifest's schema and with its defaults.
     pub config: Value,
     /// A private place for the plugin's files. It may not exist yet.
     pub data_dir: PathBuf,
+    /// See [`PluginApi::plugin_dir`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin_dir: Option<PathBuf>,
     /// The host's version.
     pub host_version: String,
     /// See [`PluginApi::relay_program`].
@@ -80,7 +89,11 @@ pub struct PluginApi {
     pub(crate) providers: Vec<Provider>,
     pub(crate) middleware: Vec<Arc<dyn ToolResultMiddleware>>,
     pub(crate) tools: Vec<Arc<dyn Tool>>,
-    pub(crate) hooks: Vec<Arc<Hook>>,
+    pub(crate) guards: Vec<Arc<dyn ToolGuard>>,
+    pub(crate) prompt_hooks: Vec<Arc<PromptHook>>,
+    pub(crate) end_hooks: Vec<Arc<EndHook>>,
+    /// Each with the id of its provider.
+    pub(crate) model_lists: Vec<(String, Arc<ModelList>)>,
     pub(crate) shutdown: Vec<BoxFuture<'static, ()>>,
 }
 
@@ -89,7 +102,8 @@ impl PluginApi {
         Self { info, ..Self::default() }
     }
 
-    /// The operator's `plugins.entries.<id>.config`; `{}` if there is none.
+    /// The operator's `plugins.entries.<id>.config`, or `{}` if there is none. Keys that it leaves
+    /// out have the `default` of the manifest's schema, unless the host has only ABI 1.0.
     pub fn config<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         T::deserialize(&self.info.config)
             .map_err(|error| Failure::harness(format_args!("its config is not valid: {error}")))
@@ -98,6 +112,12 @@ impl PluginApi {
     /// A private place for the plugin's files. Create it before use.
     pub fn data_dir(&self) -> &Path {
         &self.info.data_dir
+    }
+
+    /// The folder of the plugin's library, with the files that came with it. It is the host's
+    /// private copy, so only read it. It is `None` for a linked plugin, and on a host of ABI 1.0.
+    pub fn plugin_dir(&self) -> Option<&Path> {
+        self.info.plugin_dir.as_deref()
     }
 
     /// The host's version.
@@ -123,6 +143,18 @@ impl PluginApi {
         self.providers.push(provider);
     }
 
+    /// Calls `list` whenever somebody lists the models of `provider`, which this plugin registers.
+    /// It may start a program or ask a server, and no turn waits for it.
+    pub fn on_list_models<F>(
+        &mut self,
+        provider: impl Into<String>,
+        list: impl Fn() -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Result<Vec<ProviderModel>, Failure>> + Send + 'static,
+    {
+        self.model_lists.push((provider.into(), Arc::new(move |()| list().boxed())));
+    }
+
     /// Adds middleware, for the runtimes in the manifest's `middleware`.
     pub fn register_agent_tool_result_middleware(&mut self, middleware: impl ToolResultMiddleware) {
         self.middleware.push(Arc::new(middleware));
@@ -133,12 +165,27 @@ impl PluginApi {
         self.tools.push(Arc::new(tool));
     }
 
+    /// Adds a guard, which sees each tool call before it runs. The manifest needs
+    /// `requires: &["hooks/1"]`.
+    pub fn before_tool_call(&mut self, guard: impl ToolGuard) {
+        self.guards.push(Arc::new(guard));
+    }
+
+    /// Calls `hook` once per turn, before any model gets the prompt. If it fails, so does the turn.
+    /// The manifest needs `requires: &["hooks/1"]`.
+    pub fn before_prompt<F>(&mut self, hook: impl Fn(PromptEvent) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<PromptDecision, Failure>> + Send + 'static,
+    {
+        self.prompt_hooks.push(Arc::new(move |event| hook(event).boxed()));
+    }
+
     /// Calls `hook` once per turn, after the turn is stored. Its failure is only logged.
     pub fn on_agent_end<F>(&mut self, hook: impl Fn(AgentEnd) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        self.hooks.push(Arc::new(move |end| hook(end).boxed()));
+        self.end_hooks.push(Arc::new(move |end| hook(end).boxed()));
     }
 
     /// Runs `work` when the instance ends, for two seconds at most. After that the instance's

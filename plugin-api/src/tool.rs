@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Failure, Media};
+use crate::{Failure, Media, TurnHandle};
 
 /// A tool as a model sees it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -92,6 +92,9 @@ pub struct ToolInvocation {
     pub run: String,
     /// The absolute path of the folder that the agent works in.
     pub workspace: std::path::PathBuf,
+    /// The turn, for notices and side completions.
+    #[serde(skip)]
+    pub turn: TurnHandle,
 }
 
 /// A tool that a plugin offers to every harness.

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::bridge::{MAX_JSON_DEPTH, Reply, Service, TurnHost, json_depth};
 use crate::{
-    Answers, Approval, ApprovalRequest, Event, Failure, History, HistoryQuery, Question, ToolCall,
-    ToolResult,
+    Answers, Approval, ApprovalRequest, CompletionRequest, Event, Failure, History, HistoryQuery,
+    NativeCall, Question, SideCompletion, ToolCall, ToolCheck, ToolResult, TurnHandle,
 };
 
 /// How long a harness that took [`Turn::cancellation`] has to wind down.
@@ -56,6 +56,17 @@ impl Turn {
             .then(|| ToolCall { args: call.args.to_string().into(), ..call.clone() });
         self.request(Service::CallTool, as_text.as_ref().unwrap_or(call))
             .map(Reply::into_tool_result)
+    }
+
+    /// Shows the guards a call of one of the runtime's own tools, before it runs. A failure is a no.
+    ///
+    /// A harness that declares [`asks_before_tools`](crate::HarnessInfo::asks_before_tools) must do
+    /// this for every such call while [`ToolPolicy::guarded`](crate::ToolPolicy::guarded) is set.
+    pub fn check_tool_call(
+        &self,
+        call: &NativeCall,
+    ) -> impl Future<Output = Result<ToolCheck, Failure>> + Send + use<> {
+        self.value(Service::CheckToolCall, &json!(call))
     }
 
     /// Asks whether one of the runtime's own tools may act.
@@ -103,6 +114,14 @@ impl Turn {
         data: &Value,
     ) -> impl Future<Output = Result<(), Failure>> + Send + use<> {
         self.request(Service::SaveBinding, data).map(|reply| reply.ok().map(drop))
+    }
+
+    /// Asks a model once, without tools or history. See [`TurnHandle::side_completion`].
+    pub fn side_completion(
+        &self,
+        request: &CompletionRequest,
+    ) -> impl Future<Output = Result<SideCompletion, Failure>> + Send + use<> {
+        TurnHandle::new(Arc::clone(&self.host)).side_completion(request)
     }
 
     /// The host's policies for this attempt's model.

@@ -80,7 +80,7 @@ impl AgentHarness for Script {
         let steps = match self.models.get(&attempt.model) {
             Some(steps) => steps,
             None => {
-                from_prompt = steps_of(&attempt.prompt);
+                from_prompt = steps_of(attempt);
                 &from_prompt
             }
         };
@@ -91,10 +91,12 @@ impl AgentHarness for Script {
     }
 }
 
-/// The steps in the prompt, if it is a JSON array of steps. Any other prompt is streamed back.
-fn steps_of(prompt: &str) -> Vec<Step> {
+/// The steps that the user sent, if that is a JSON array of steps. Any other prompt is streamed
+/// back, with the context that hooks have added.
+fn steps_of(attempt: &Attempt) -> Vec<Step> {
     // Read as objects first: serde would also take an array of arrays for steps.
-    let objects = serde_json::from_str::<Vec<serde_json::Map<String, Value>>>(prompt);
+    let objects =
+        serde_json::from_str::<Vec<serde_json::Map<String, Value>>>(attempt.user_prompt());
     let steps = objects.and_then(|objects| serde_json::from_value(objects.into()));
-    steps.unwrap_or_else(|_| vec![Step::text(prompt)])
+    steps.unwrap_or_else(|_| vec![Step::text(&attempt.prompt)])
 }

@@ -41,6 +41,10 @@ pub struct Status {
     pub auth: Auth,
     /// The plugins whose middleware runs, in order.
     pub middleware: Vec<String>,
+    /// The plugins whose guards run, in order.
+    pub guards: Vec<String>,
+    /// The plugins whose prompt hooks run, in order.
+    pub prompt_hooks: Vec<String>,
     /// Whether the harness's own tools run; absent if it has none.
     pub native_tools: Option<NativeToolsStatus>,
 }
@@ -68,8 +72,7 @@ pub(crate) async fn status(host: &Host, request: &StatusRequest) -> Result<Statu
     let has_native_tools = route.harness()?.info.native_tools != NativeTools::None;
     let active =
         route.registry.middleware.iter().filter(|entry| entry.targets(&route.selection.harness));
-    let mut middleware: Vec<_> = active.map(|entry| entry.plugin.clone()).collect();
-    middleware.dedup();
+    let middleware = once_each(active.map(|entry| &entry.plugin));
     let is_chosen = request.model.is_some() || agent.model.is_some() || session.is_some();
     let default =
         if is_chosen { None } else { setup.catalog(&*setup.registry(None).await).default_model() };
@@ -81,9 +84,17 @@ pub(crate) async fn status(host: &Host, request: &StatusRequest) -> Result<Statu
         selection: route.selection,
         auth: route.model.auth,
         middleware,
+        guards: once_each(route.registry.guards.iter().map(|entry| &entry.plugin)),
+        prompt_hooks: once_each(route.registry.prompt_hooks.iter().map(|entry| &entry.plugin)),
         native_tools: has_native_tools.then(|| NativeToolsStatus {
             enabled: route.restriction.is_none(),
             reason: route.restriction,
         }),
     })
+}
+
+fn once_each<'a>(sorted: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let mut plugins: Vec<_> = sorted.cloned().collect();
+    plugins.dedup();
+    plugins
 }

@@ -155,7 +155,7 @@ impl Catalog {
     pub fn new(config: &Config, registered: &[ProviderEntry], env: Env<'_>) -> Self {
         let ready = READY.iter().map(|ready| (ready.id.to_owned(), Provider::ready(ready, env)));
         let mut providers: BTreeMap<_, _> = ready.collect();
-        for ProviderEntry { plugin, provider: declared } in registered {
+        for ProviderEntry { plugin, provider: declared, .. } in registered {
             let id = fold_id(&declared.id);
             if providers.get(&id).is_some_and(Provider::is_replaceable) {
                 providers.remove(&id);

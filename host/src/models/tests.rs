@@ -24,7 +24,11 @@ fn load(text: &str) -> (Config, Catalog) {
         login_harness: Some("vendor".into()),
         ..Provider::new("vendor", "Vendor")
     };
-    let catalog = Catalog::new(&config, &[ProviderEntry { plugin: "v".into(), provider }], &env);
+    let catalog = Catalog::new(
+        &config,
+        &[ProviderEntry { plugin: "v".into(), provider, list_models: None }],
+        &env,
+    );
     (config, catalog)
 }
 

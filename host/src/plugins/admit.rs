@@ -89,9 +89,8 @@ fn evaluate(
             return Err(Refusal::PinWithoutFile);
         }
         let config = entry.and_then(|entry| entry.config.clone()).filter(|value| !value.is_null());
-        let has_middleware = !manifest.contracts.middleware.is_empty();
         Ok(Admitted {
-            inactive: has_middleware && source.is_some() && enabled != Some(true),
+            inactive: manifest.needs_enabling() && source.is_some() && enabled != Some(true),
             config: config.unwrap_or_else(|| serde_json::Map::new().into()),
             manifest,
             program,

@@ -66,7 +66,12 @@ impl Candidate {
 impl Manifest {
     /// Checks a plugin's `config` against `configSchema`.
     pub fn check_config(&self, config: &Value) -> Result<(), Refusal> {
-        schema::check(self, config)
+        self.resolve_config(config).map(drop)
+    }
+
+    /// The `config` that the plugin gets: the checked one, with the defaults of `configSchema`.
+    pub fn resolve_config(&self, config: &Value) -> Result<Value, Refusal> {
+        schema::resolve(self, config)
     }
 
     /// Checks the plugin's registrations against this manifest, and against the reserved names.

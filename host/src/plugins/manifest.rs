@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tackroom_abi::TACKROOM_ABI_MAJOR;
+use tackroom_abi::{HOST_TABLES, HooksTable, TACKROOM_ABI_MAJOR, Table as _};
 
 use super::Refusal;
 use super::listing::Layout;
@@ -36,6 +36,8 @@ pub struct Manifest {
     /// The host versions that it works with.
     #[schemars(with = "Option<String>")]
     pub host: Option<VersionReq>,
+    /// The host's tables that it cannot work without.
+    pub requires: Vec<String>,
     /// The harnesses that it says it brings.
     pub harnesses: Vec<String>,
     /// The only providers that it is started for; absent for all.
@@ -54,7 +56,7 @@ pub struct Manifest {
 /// The `contracts` of a manifest.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Contracts {
-    /// The runtimes that its middleware runs for, or `*`.
+    /// The runtimes that its middleware runs for, or `*`. A plugin with hooks always has `*`.
     #[serde(rename = "agentToolResultMiddleware")]
     pub middleware: Vec<String>,
 }
@@ -159,7 +161,7 @@ impl Manifest {
     /// Reads the JSON of an ACP plugin's manifest. The plugin's id is its one harness and provider.
     pub fn parse_acp(text: &str) -> Result<Self, Refusal> {
         let json = document(text)?;
-        let library_only = ["abi", "idsFromConfig"];
+        let library_only = ["abi", "requires", "idsFromConfig"];
         if let Some(key) = library_only.iter().find(|key| json.get(key).is_some()) {
             return Err(bad(format!("`{key}` is only for a plugin that is a library; remove it")));
         }
@@ -203,10 +205,16 @@ impl Manifest {
                 runtime => id("agentToolResultMiddleware", &runtime),
             })
             .collect::<Result<Vec<_>, _>>()?;
+        let requires = list(json, "requires")?;
+        if lists_hooks(&requires) && !middleware.iter().any(|runtime| runtime == "*") {
+            return Err(bad("a plugin that requires \"hooks/1\" must also have `\"contracts\": \
+                 {\"agentToolResultMiddleware\": [\"*\"]}`. Without that, a host of ABI 1.0 would \
+                 run turns without its hooks"));
+        }
         let providers = Some(ids("providers")?).filter(|providers| !providers.is_empty());
         if providers.is_some() && !middleware.is_empty() {
             return Err(bad(
-                "a plugin with middleware must always run, so it cannot list `providers`",
+                "a plugin with middleware or hooks must always run, so it cannot list `providers`",
             ));
         }
         Ok(Self {
@@ -217,6 +225,7 @@ impl Manifest {
             abi,
             acp: None,
             host: field(json, "host")?,
+            requires,
             harnesses: ids("harnesses")?,
             providers,
             any_provider_when_named: field(json, "anyProviderWhenNamed")?.unwrap_or_default(),
@@ -238,8 +247,23 @@ impl Manifest {
         self
     }
 
-    /// Checks the range of host versions.
+    /// Whether the plugin may register guards and prompt hooks.
+    pub fn declares_hooks(&self) -> bool {
+        lists_hooks(&self.requires)
+    }
+
+    /// Whether the plugin has middleware or hooks, which wait for `enabled: true` if it is installed.
+    pub fn needs_enabling(&self) -> bool {
+        !self.contracts.middleware.is_empty()
+    }
+
+    /// Checks the tables that the plugin requires, and the range of host versions.
     pub fn check_host(&self) -> Result<(), Refusal> {
+        let has =
+            |name: &String| HOST_TABLES.iter().any(|table| table.to_bytes() == name.as_bytes());
+        if let Some(table) = self.requires.iter().find(|name| !has(name)) {
+            return Err(Refusal::MissingTable(table.clone()));
+        }
         // A range never matches a pre-release, so the host counts as the release that it precedes.
         let part = |digits: &str| digits.parse().unwrap_or_default();
         let host = Version::new(
@@ -254,6 +278,10 @@ impl Manifest {
             _ => Ok(()),
         }
     }
+}
+
+fn lists_hooks(tables: &[String]) -> bool {
+    tables.iter().any(|name| name.as_bytes() == HooksTable::NAME.to_bytes())
 }
 
 /// The id and version in a manifest that may be invalid otherwise, so that a refusal has a name.

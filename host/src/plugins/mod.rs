@@ -272,16 +272,10 @@ impl Plugins {
                     loser: plugin.describe(),
                 });
             } else if in_scope(plugin) {
-                let Registry { harnesses, providers, middleware, tools, hooks } =
-                    registered.clone();
-                registry.harnesses.extend(harnesses);
-                registry.providers.extend(providers);
-                registry.middleware.extend(middleware);
-                registry.tools.extend(tools);
-                registry.hooks.extend(hooks);
+                registry.extend(registered.clone());
             }
         }
-        registry.middleware.sort_by(|a, b| a.plugin.cmp(&b.plugin));
+        registry.sort();
         registry
     }
 }

@@ -44,7 +44,7 @@ pub(super) struct Admitted {
     pub config: Value,
     pub pin: Option<String>,
     pub isolation: Option<Isolation>,
-    /// Whether it has middleware that the operator has not enabled.
+    /// Whether it has middleware or hooks that the operator has not enabled.
     pub inactive: bool,
 }
 
@@ -130,7 +130,7 @@ impl Admitted {
     fn start(&self, plugins: &Plugins) -> Result<Arc<Started>, Refusal> {
         let Plugins { copies, instances, .. } = plugins;
         let plugin = self.manifest.id.as_str();
-        schema::check(&self.manifest, &self.config)?;
+        let config = schema::resolve(&self.manifest, &self.config)?;
         let copy = self.copy(copies)?;
         // An ACP plugin's own code always runs in a child process, so it is placed like a bundled
         // plugin.
@@ -150,7 +150,7 @@ impl Admitted {
             isolated,
             inactive: self.inactive,
         };
-        instances.reuse_or_start(key.clone(), || self.launch(plugins, copy, key))
+        instances.reuse_or_start(key.clone(), || self.launch(plugins, copy, config, key))
     }
 
     /// Chooses the process. It is a worker if the operator asks for one, or if the plugin's
@@ -197,10 +197,10 @@ impl Admitted {
         &self,
         plugins: &Plugins,
         copy: Option<PrivateCopy>,
+        mut config: Value,
         key: InstanceKey,
     ) -> Result<Arc<Started>, Refusal> {
         let (plugin, isolated) = (self.manifest.id.as_str(), key.isolated);
-        let mut config = self.config.clone();
         let code = match (&self.program, &copy) {
             (Program::Linked(linked), _) => Code::Linked { id: plugin, linked },
             (Program::Library { entry, .. }, Some(copy)) => {
@@ -216,7 +216,9 @@ impl Admitted {
         let limits = &plugins.placement.limits;
         let relay = relay::program(plugins.worker_program());
         let (config, relay) = (&config, relay.as_deref());
-        let launch = Launch { plugin, code, config, data_dir: &data_dir, relay, limits };
+        let plugin_dir = copy.as_ref().and_then(|copy| copy.file.parent());
+        let launch =
+            Launch { plugin, code, config, data_dir: &data_dir, plugin_dir, relay, limits };
         let (instance, mut registry) = start_code(plugins, launch, copy.as_ref(), isolated)?;
         check_registrations(&self.manifest, &registry)?;
         for harness in &mut registry.harnesses {
@@ -226,7 +228,7 @@ impl Admitted {
             middleware.runtimes.clone_from(&self.manifest.contracts.middleware);
         }
         if self.inactive {
-            registry.middleware.clear();
+            (registry.middleware, registry.guards, registry.prompt_hooks) = Default::default();
         }
         Ok(Arc::new(Started { instance, registry, copy, key }))
     }
@@ -272,7 +274,7 @@ pub(super) fn check_registrations(manifest: &Manifest, registry: &Registry) -> R
     }
     let mismatch = |problem: &str| Err(Refusal::ManifestMismatch(problem.to_owned()));
     if let Some(listed) = &manifest.providers {
-        if registry.middleware.len() + registry.tools.len() + registry.hooks.len() > 0 {
+        if registry.middleware.len() + registry.tools.len() + registry.end_hooks.len() > 0 {
             return mismatch(
                 "it lists `providers`, which is for a plugin that is only a harness, but registers \
                  middleware, tools or hooks",
@@ -283,11 +285,14 @@ pub(super) fn check_registrations(manifest: &Manifest, registry: &Registry) -> R
             return mismatch(&format!("it registers the provider {id:?}, which `providers` omits"));
         }
     }
+    if registry.has_blocking_hooks() && !manifest.declares_hooks() {
+        return mismatch("it registers a guard or a prompt hook, but `requires` omits \"hooks/1\"");
+    }
     match (manifest.contracts.middleware.is_empty(), registry.middleware.is_empty()) {
         (true, false) => mismatch(
             "it registers middleware, but `contracts.agentToolResultMiddleware` lists no runtime",
         ),
-        (false, true) => mismatch(
+        (false, true) if !manifest.declares_hooks() => mismatch(
             "it declares `contracts.agentToolResultMiddleware` but registers no middleware",
         ),
         _ => Ok(()),

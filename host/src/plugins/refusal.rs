@@ -64,6 +64,12 @@ pub enum Refusal {
          upgrade the host, or install a build made for ABI {TACKROOM_ABI_MAJOR}"
     )]
     AbiMismatch(String),
+    #[error(
+        "it requires the table {0:.80?}, which this host of ABI \
+         {TACKROOM_ABI_MAJOR}.{TACKROOM_ABI_MINOR} lacks; upgrade the host, or install an earlier \
+         version of the plugin"
+    )]
+    MissingTable(String),
     #[error("it needs a host of version {needs}, and this is {host}; upgrade one of the two")]
     HostMismatch { needs: VersionReq, host: Version },
 
@@ -138,6 +144,7 @@ impl Refusal {
             Self::MissingEntry(_) => ErrorCode::MissingEntry,
             Self::BadManifest(_) | Self::ManifestWithoutFolder => ErrorCode::BadManifest,
             Self::AbiMismatch(_) => ErrorCode::AbiMismatch,
+            Self::MissingTable(_) => ErrorCode::MissingTable,
             Self::HostMismatch { .. } => ErrorCode::HostMismatch,
             Self::DuplicateId { .. } => ErrorCode::DuplicateId,
             Self::HashMismatch { .. } | Self::PinOfLibraryAlone(_) | Self::PinWithoutFile => {

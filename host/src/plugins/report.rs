@@ -8,7 +8,7 @@ use semver::Version;
 use serde::{Serialize, Serializer};
 
 use super::admit::same_id;
-use super::plugin::Plugin;
+use super::plugin::{Admitted, Plugin};
 use super::{ALWAYS, Manifest, Plugins, Scope};
 use crate::types::registry::runtime_id;
 use crate::types::{ErrorCode, into_error};
@@ -19,7 +19,7 @@ use crate::types::{ErrorCode, into_error};
 pub enum PluginState {
     /// It works.
     Loaded,
-    /// Its middleware waits for `enabled: true`; the rest of it works.
+    /// Its middleware or its hooks wait for `enabled: true`; the rest of it works.
     Inactive,
     /// The configuration keeps it off.
     Disabled,
@@ -102,11 +102,16 @@ pub struct RegistrationSummary {
     pub tools: Vec<String>,
     /// How many of its middleware are active.
     pub middleware: usize,
+    /// How many of its guards are active.
+    pub guards: usize,
+    /// How many of its prompt hooks are active.
+    #[serde(rename = "promptHooks")]
+    pub prompt_hooks: usize,
     /// How many hooks it has for finished turns.
     pub hooks: usize,
 }
 
-/// A plugin with `enabled: true` that may be a filter, and does not run.
+/// A plugin with `enabled: true` that may be a filter or a guard, and does not run.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{cause}. Turns fail rather than run without a plugin that is enabled: repair it, or run \
@@ -161,6 +166,11 @@ impl Plugins {
         self.plugins.iter().filter(refused).map(status).collect()
     }
 
+    /// The manifest of the plugin with this id. It starts no plugin.
+    pub fn manifest(&self, id: &str) -> Option<&Manifest> {
+        self.with_id(id).find_map(|plugin| plugin.manifest.as_ref())
+    }
+
     /// The plugin that [`list`](Self::list) shows under this id. Blocks as that does.
     pub fn inspect(&self, id: &str) -> Option<PluginDetails> {
         let plugin = self.plugins.iter().find(|plugin| same_id(id, &plugin.label()))?;
@@ -176,7 +186,9 @@ impl Plugins {
                     .collect(),
                 tools: registry.tools.iter().map(|entry| entry.spec.name.clone()).collect(),
                 middleware: registry.middleware.len(),
-                hooks: registry.hooks.len(),
+                guards: registry.guards.len(),
+                prompt_hooks: registry.prompt_hooks.len(),
+                hooks: registry.end_hooks.len(),
             });
         let loaded = running.and_then(|started| Some(started.copy.as_ref()?.hashes.pin.clone()));
         Some(PluginDetails {
@@ -303,11 +315,12 @@ fn status(plugin: &Plugin) -> PluginStatus {
             Some(format!("it runs as it was, because its replacement is refused: {refusal}")),
             Some(refusal.code()),
         ),
-        None if plugin.admission.as_ref().is_ok_and(|admitted| admitted.inactive) => (
+        None if let Ok(Admitted { inactive: true, manifest, .. }) = &plugin.admission => (
             PluginState::Inactive,
             Some(format!(
-                "its middleware does not run until you set `plugins.entries.{id}.enabled: true` or \
-                 run `tackroom plugins enable {id}`"
+                "its {what} not run until you set `plugins.entries.{id}.enabled: true` or \
+                 run `tackroom plugins enable {id}`",
+                what = if manifest.declares_hooks() { "hooks do" } else { "middleware does" },
             )),
             Some(ErrorCode::MiddlewareNotEnabled),
         ),

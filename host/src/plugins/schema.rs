@@ -1,4 +1,4 @@
-//! Checks a plugin's configuration against the schema in its manifest.
+//! Checks a plugin's configuration against the schema in its manifest, and adds its defaults.
 
 use serde_json::Value;
 
@@ -6,20 +6,26 @@ use super::{Manifest, Refusal};
 
 const MAX_PROBLEMS: usize = 10;
 
-/// Messages give the key and never the value, which may be a secret.
-pub(super) fn check(manifest: &Manifest, config: &Value) -> Result<(), Refusal> {
-    let Some(schema) = &manifest.config_schema else { return Ok(()) };
+/// How deep defaults are added. A schema that refers to itself could otherwise add them for ever.
+const MAX_DEFAULT_DEPTH: usize = 8;
+
+/// The configuration that the plugin gets. Messages give the key and never the value, which may be
+/// a secret.
+pub(super) fn resolve(manifest: &Manifest, config: &Value) -> Result<Value, Refusal> {
+    let mut filled = config.clone();
+    let Some(schema) = &manifest.config_schema else { return Ok(filled) };
+    add_defaults(schema, schema, &mut filled, MAX_DEFAULT_DEPTH);
     // Compiling a first schema takes milliseconds, and most plugins have no configuration.
     if config.as_object().is_some_and(serde_json::Map::is_empty) && obviously_accepts_empty(schema)
     {
-        return Ok(());
+        return Ok(filled);
     }
     let validator = jsonschema::options()
         .offline()
         .build(schema)
         .map_err(|error| Refusal::BadManifest(format!("`configSchema`: {error}")))?;
     let problems: Vec<_> = validator
-        .iter_errors(config)
+        .iter_errors(&filled)
         .take(MAX_PROBLEMS)
         .map(|error| {
             let keys = error.instance_path().as_str();
@@ -27,7 +33,63 @@ pub(super) fn check(manifest: &Manifest, config: &Value) -> Result<(), Refusal> 
             format!("plugins.entries.{}.config{keys}: {}", manifest.id, error.masked())
         })
         .collect();
-    if problems.is_empty() { Ok(()) } else { Err(Refusal::BadConfig(problems.join("; "))) }
+    if problems.is_empty() {
+        Ok(filled)
+    } else if validator.is_valid(config) {
+        // The defaults clash with the operator's values, as they can with `oneOf`.
+        Ok(config.clone())
+    } else {
+        Err(Refusal::BadConfig(problems.join("; ")))
+    }
+}
+
+/// Gives each object in `value` the `default` of every property that it lacks.
+fn add_defaults(root: &Value, schema: &Value, value: &mut Value, depth: usize) {
+    let (Some(depth), schema) = (depth.checked_sub(1), referent(root, schema)) else { return };
+    match value {
+        Value::Object(members) => {
+            let properties = &schema["properties"];
+            for (key, property) in properties.as_object().into_iter().flatten() {
+                let target = referent(root, property);
+                let default = property.get("default").or(target.get("default"));
+                if let Some(default) = default.filter(|default| has_type(default, &target["type"]))
+                {
+                    members.entry(key).or_insert_with(|| default.clone());
+                }
+            }
+            for (key, member) in members {
+                let own = properties.get(key).unwrap_or(&schema["additionalProperties"]);
+                add_defaults(root, own, member, depth);
+            }
+        }
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| add_defaults(root, &schema["items"], item, depth));
+        }
+        _ => {}
+    }
+}
+
+/// The schema that a `$ref` within the document names, or else `schema` itself.
+fn referent<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
+    let pointer = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix('#'));
+    pointer.and_then(|pointer| root.pointer(pointer)).unwrap_or(schema)
+}
+
+/// Whether `value` is of a type that the keyword `type` allows. A default need not be: authors write
+/// `null`, or a remark, to say that there is none.
+fn has_type(value: &Value, types: &Value) -> bool {
+    match types {
+        Value::Array(types) => types.iter().any(|one| has_type(value, one)),
+        Value::String(name) => match value {
+            Value::Null => name == "null",
+            Value::Bool(_) => name == "boolean",
+            Value::Number(number) => name == "number" || name == "integer" && !number.is_f64(),
+            Value::String(_) => name == "string",
+            Value::Array(_) => name == "array",
+            Value::Object(_) => name == "object",
+        },
+        _ => !value.is_null(),
+    }
 }
 
 fn obviously_accepts_empty(schema: &Value) -> bool {

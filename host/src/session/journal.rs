@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use tackroom_plugin_api::{History, HistoryQuery, Message, TurnStatus, async_trait};
+use tackroom_plugin_api::{History, HistoryQuery, Message, PromptContext, TurnStatus, async_trait};
 use tokio::runtime::Handle;
 
 use super::cleanup::Cleaner;
@@ -120,18 +120,39 @@ impl TurnJournal {
         })
     }
 
+    /// Completes the opening with what the prompt hooks added. If they did not let the prompt
+    /// through, no model will ever read it.
+    pub(super) fn settle_prompt(&self, added: Option<&[PromptContext]>) {
+        for entry in &mut self.state.lock().opening.entries {
+            if let Entry::Message(prompt @ MessageEntry { origin: Origin::Prompt, .. }) = entry {
+                prompt.hidden |= added.is_none();
+                prompt.context = added.unwrap_or_default().to_vec();
+            }
+        }
+    }
+
+    /// The turn's id in the store, once it has begun.
+    pub(super) fn turn_id(&self) -> u64 {
+        self.begun().turn
+    }
+
     /// Stores the end of the turn, and resolves when the whole turn would survive a power cut.
     ///
     /// A turn that ends before its first attempt is not stored, and its error is passed on. The
-    /// exception is a turn that meets a shutdown, whose caller may no longer be listening.
+    /// exceptions are a turn that meets a shutdown, whose caller may no longer be listening, and
+    /// one in which a hook has refused the prompt or has left an entry.
     pub(super) async fn end(
         &self,
         verdict: Result<TurnStatus, Error>,
         target: Target,
     ) -> Result<TurnResult, Error> {
+        let is_worth_storing = |error: &Error| {
+            matches!(error.code(), ErrorCode::ShuttingDown | ErrorCode::PromptRefused)
+                || !self.state.lock().pending.is_empty()
+        };
         match &verdict {
             _ if self.begun.get().is_some() => {}
-            Err(error) if error.code() != ErrorCode::ShuttingDown => return Err(error.clone()),
+            Err(error) if !is_worth_storing(error) => return Err(error.clone()),
             _ => self.begin(None).await?,
         }
         let writing = self.writing.lock().await;
@@ -160,11 +181,11 @@ impl TurnJournal {
 
     /// The turn's messages as stored, from the prompt on, without provider state.
     pub(super) async fn messages(&self) -> Vec<Message> {
-        let turn = self.begun().turn;
-        let entries = self.store.entries(turn, 0, Reader::Runner).await.unwrap_or_else(|error| {
-            tracing::warn!(target: "sessions", "agent_end hooks get no messages: {error}");
-            Vec::new()
-        });
+        let entries =
+            self.store.entries(self.turn_id(), 0, Reader::Runner).await.unwrap_or_else(|error| {
+                tracing::warn!(target: "sessions", "agent_end hooks get no messages: {error}");
+                Vec::new()
+            });
         let messages = entries.into_iter().filter_map(|stored| match stored.numbered.entry {
             Entry::Message(MessageEntry { origin, message, .. }) if origin != Origin::Context => {
                 Some(Message { provider_state: None, ..message })
@@ -203,10 +224,13 @@ impl TurnJournal {
         let (turn, entries, events) = {
             let mut state = self.state.lock();
             let Opening { turn, entries } = mem::take(&mut state.opening);
+            // Clients have had the events of the prompt hooks' entries, so these come first.
+            let mut all = mem::take(&mut state.pending);
             let numbered =
                 entries.into_iter().chain(next).map(|entry| self.number(&mut state, entry));
-            let (entries, events): (_, Vec<_>) = numbered.unzip();
-            (turn, entries, events)
+            let (entries, events): (Vec<_>, Vec<_>) = numbered.unzip();
+            all.extend(entries);
+            (turn, all, events)
         };
         let begun = self.store.begin(&*self.lease()?, turn, entries).await?;
         self.state.lock().threads = Threads::new(self.begun.get_or_init(|| begun));
@@ -276,7 +300,7 @@ impl TurnJournal {
             }
         }
         let saving = threads::harnesses_saving(&entries);
-        let turn = self.begun().turn;
+        let turn = self.turn_id();
         let written = async { Ok(self.store.append(&*self.lease()?, turn, entries).await?) }.await;
         self.state.lock().threads.note_write(saving, written.as_ref().ok());
         written.map(drop).inspect_err(|error: &Error| {
@@ -307,8 +331,9 @@ impl Sink for TurnJournal {
         if state.bytes > MAX_TURN_BYTES {
             self.stop_at_limit(format!("the turn recorded more than {} MiB", MAX_TURN_BYTES >> 20));
         }
-        // Usage comes just before a message or the end of the turn, and shares that write.
-        let can_wait = matches!(entry, Entry::Usage(_));
+        // Usage comes just before a message or the end of the turn, and shares that write. The
+        // entries of prompt hooks wait for the opening.
+        let can_wait = matches!(entry, Entry::Usage(_)) || self.begun.get().is_none();
         let (numbered, event) = self.number(&mut state, entry);
         state.queue(numbered, event.is_some());
         event.into_iter().for_each(|event| self.send(event));

@@ -18,7 +18,7 @@ use super::handles::RunningTurn;
 use super::turn_task::QueuedTurn;
 use crate::store::Store;
 use crate::turn::setup::CurrentSetup;
-use crate::turn::{Control, Hooks};
+use crate::turn::{Control, EndHooks};
 use crate::types::{
     Command, Error, ErrorCode, SessionChoice, SessionKey, Task, TurnObserver, TurnRequest,
     TurnResult,
@@ -50,7 +50,7 @@ impl Default for QueueLimits {
 pub(crate) struct Runners {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) setup: Arc<CurrentSetup>,
-    pub(crate) hooks: Hooks,
+    pub(crate) hooks: EndHooks,
     pub(super) limits: QueueLimits,
     /// A turn takes a slot only when it is its session's next, so the turns that wait for one
     /// session take nothing from others.

@@ -170,13 +170,21 @@ impl QueuedTurn {
         let opening = opening::opening(&mut turn, &models.first, stored);
         let journal =
             TurnJournal::new(Arc::clone(&runners.store), &lease, live, &turn.setup, opening);
-        let registry = Arc::clone(&models.first.registry);
-        let verdict =
-            turn.try_models(models, &(Arc::clone(&journal) as Arc<dyn Journal>), target).await;
+        let (turn, registry) = (Arc::new(turn), Arc::clone(&models.first.registry));
+        let shared = Arc::clone(&journal) as Arc<dyn Journal>;
+        let added = turn.before_prompt(&models.first, &shared).await;
+        journal.settle_prompt(added.as_deref().ok());
+        let verdict = match added {
+            Ok(added) => turn.try_models(models, &added, &shared, target).await,
+            Err(refusal) => Err(refusal),
+        };
         let result = journal.end(verdict, target.clone()).await?;
 
-        if task == Task::Answer && !registry.hooks.is_empty() {
-            runners.hooks.fire(&registry.hooks, &turn, result.clone(), journal.messages().await);
+        if task == Task::Answer && !registry.end_hooks.is_empty() {
+            let (store, id) = (Arc::clone(&runners.store), journal.turn_id());
+            let record = move |usage| async move { Ok(store.add_usage(id, usage).await?) };
+            let messages = journal.messages().await;
+            runners.hooks.fire(&registry.end_hooks, &turn, result.clone(), messages, record);
         }
         Ok(result)
     }

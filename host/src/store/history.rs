@@ -1,7 +1,7 @@
 //! Choosing the part of a session that a model is shown.
 
 use tackroom_plugin_api::tokens::{estimate_tokens, text_tokens};
-use tackroom_plugin_api::{History, Role, StoredRepair};
+use tackroom_plugin_api::{History, PromptContext, Role, StoredRepair};
 
 use super::HistoryRequest;
 use crate::types::{Entry, MessageEntry};
@@ -45,7 +45,11 @@ pub(super) fn collect<E, Messages: Iterator<Item = Result<MessageEntry, E>>>(
     let mut history = History { summary, repairs, ..History::default() };
     let mut in_whole_turns = 0;
     for entry in newest_first(after)? {
-        let MessageEntry { mut message, model: author, .. } = entry?;
+        let MessageEntry { mut message, model: author, context, .. } = entry?;
+        // The model must read the very text that it got, or its prompt cache would miss.
+        if !context.is_empty() {
+            message.text.insert_str(0, &PromptContext::render(&context));
+        }
         message.provider_state.take_if(|_| author != *model);
         if let Some(budget) = query.max_tokens {
             tokens += estimate_tokens(&message);

@@ -239,6 +239,8 @@ impl Store for MemoryStore {
             ended,
             media,
             repairs: Vec::new(),
+            notices: Vec::new(),
+            rewrites: Vec::new(),
             approvals,
         };
         session.turns.push(TurnInfo { session: key.clone(), turn, last_event: None });
@@ -267,6 +269,17 @@ impl Store for MemoryStore {
         session.epoch = lease.epoch;
         entries.into_iter().for_each(|numbered| state.add(&lease.key, turn, numbered));
         Ok(Appended { was_reset })
+    }
+
+    async fn add_usage(&self, turn: u64, more: PricedUsage) -> Result<()> {
+        let mut state = self.0.lock();
+        if let Some(TurnInfo { turn, .. }) = state.sessions.iter_mut().find_map(|it| it.turn(turn))
+        {
+            let stored = turn.usage.map(|tokens| PricedUsage { tokens, cost: turn.cost });
+            let sum = more.plus(stored);
+            (turn.usage, turn.cost) = (Some(sum.tokens), sum.cost);
+        }
+        Ok(())
     }
 
     async fn update(&self, key: &SessionKey, update: SessionUpdate) -> Result<bool> {

@@ -26,7 +26,7 @@ use tackroom_plugin_api::{History, TurnError, async_trait};
 pub use self::error::StoreError;
 pub(crate) use self::operations::*;
 use crate::types::records::{SearchHit, SessionInfo};
-use crate::types::{Command, NumberedEntry, SessionKey};
+use crate::types::{Command, NumberedEntry, PricedUsage, SessionKey};
 
 pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -36,7 +36,7 @@ pub(crate) type CommandReply = Result<(), TurnError>;
 /// The sessions of one installation, which several hosts may use at once.
 ///
 /// A store keeps a table of turns and a table of native threads beside the entries. It changes
-/// them only as it appends entries, and in the same transaction.
+/// them as it appends entries, and in the same transaction.
 #[async_trait]
 pub(crate) trait Store: Send + Sync + 'static {
     /// Takes the session's lease, or gives `None` if somebody holds it. With `is_new`, the caller
@@ -63,6 +63,10 @@ pub(crate) trait Store: Send + Sync + 'static {
         turn: u64,
         entries: Vec<NumberedEntry>,
     ) -> Result<Appended>;
+
+    /// Adds what hooks have spent to a turn that has ended. It needs no lease, and does nothing if
+    /// the turn is gone.
+    async fn add_usage(&self, turn: u64, usage: PricedUsage) -> Result<()>;
 
     /// Changes a session whoever holds its lease, and says whether the session existed.
     async fn update(&self, key: &SessionKey, update: SessionUpdate) -> Result<bool>;

@@ -22,6 +22,14 @@ pub(super) enum Unconfined {
     Requested,
 }
 
+/// Why only a person can approve an action, so that a yes in advance does not count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum NeedsPerson<'a> {
+    Unconfined(Unconfined),
+    /// A guard demands it, in these words.
+    Guard(&'a str),
+}
+
 /// Who can say yes in one attempt.
 pub(super) struct Approver {
     asker: Option<Arc<dyn Asker>>,
@@ -41,24 +49,27 @@ impl Approver {
         self.asker.is_some()
     }
 
-    /// A yes in advance does not count for an action that is `unconfined`. One request is shown at
-    /// a time.
+    /// One request is shown at a time.
     pub(super) async fn approve(
         &self,
         request: &ApprovalRequest,
-        unconfined: Option<Unconfined>,
+        needs_person: Option<NeedsPerson<'_>>,
     ) -> Approval {
         let yes = Approval { approved: true, reason: String::new() };
-        let denial = match (&self.asker, unconfined) {
+        let denial = match (&self.asker, needs_person) {
             (_, None) if self.pre_approved => return yes,
             (None, None) => "it needs approval and there is nobody to ask. The user can allow it \
                              with --yes or tools.approval: \"allow\""
                 .to_owned(),
-            (None, Some(Unconfined::NoSandbox(why))) => format!(
+            (None, Some(NeedsPerson::Unconfined(Unconfined::NoSandbox(why)))) => format!(
                 "{why}, so here each command needs its own yes, and there is nobody to ask. The \
                  user can run Tackroom on a terminal, or set sandbox.mode: \"off\""
             ),
-            (None, Some(Unconfined::Requested)) => {
+            (None, Some(NeedsPerson::Guard(demand))) => format!(
+                "{demand}. Only a person can give that approval, and there is nobody to ask. The \
+                 user can run Tackroom on a terminal"
+            ),
+            (None, Some(NeedsPerson::Unconfined(Unconfined::Requested))) => {
                 "a command outside the sandbox always needs its own approval, and there is nobody \
                  to ask. The user can run Tackroom on a terminal, or open what the command needs \
                  with sandbox.network, sandbox.readable or sandbox.writable"

@@ -1,25 +1,28 @@
-//! The way of every tool call: policy, arguments, approval, record, execution, middleware.
+//! The way of every tool call: policy, arguments, guards, approval, record, execution, middleware.
 
 mod answer;
+mod checks;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tackroom_plugin_api::{
     Approval, ApprovalRequest, SandboxMode, Tool, ToolCall, ToolInvocation, ToolResult, ToolSpec,
+    TurnHandle,
 };
 
 use self::answer::Answer;
+use self::checks::{Guarded, Runner};
 use super::approval::Approver;
 use super::arguments::{self, Schema};
 use super::call_queue::{CallPermit, CallQueue};
-use super::files::{ApprovedChange, CallContext, Output, Reservation, Workspace};
-use super::kind::{DryRun, ParsedCall, ToolKind};
+use super::files::{CallContext, Output, Reservation, Workspace};
+use super::guards::Guards;
+use super::kind::{ParsedCall, ToolKind};
 use super::middleware;
 use super::policy::Policy;
 use super::shorten::{self, excerpt};
@@ -28,11 +31,11 @@ use crate::secrets::Secrets;
 use crate::system::home::Home;
 use crate::types::ask::Asker;
 use crate::types::registry::{MiddlewareEntry, Registry, ToolOutput};
-use crate::types::{Denial, DenialReason};
+use crate::types::{Denial, DenialReason, Rewrite, TimeLimits};
 
 /// What a [`Gateway`] is made from.
 pub struct GatewaySetup<'a> {
-    /// The plugins' tools and middleware.
+    /// The plugins' tools, guards and middleware.
     pub registry: &'a Registry,
     /// The tools of MCP servers, whose names are unique.
     pub mcp: &'a [Arc<Definition>],
@@ -42,6 +45,8 @@ pub struct GatewaySetup<'a> {
     pub runtime: &'a str,
     /// The session's key.
     pub session: &'a str,
+    /// The agent's id.
+    pub agent: &'a str,
     /// The turn's id.
     pub run: &'a str,
     /// The absolute path of the folder that the agent works in.
@@ -60,17 +65,25 @@ pub struct GatewaySetup<'a> {
     pub secrets: Secrets,
     /// The model's context window in tokens, which limits the size of a result.
     pub context_window: u64,
-    /// How long one middleware may take over one result.
-    pub middleware_time_limit: Duration,
+    /// How long guards and middleware may take.
+    pub limits: &'a TimeLimits,
+    /// What guards and the plugins' tools can do in the turn.
+    pub turn: TurnHandle,
+    /// Is told of each call whose arguments a guard has replaced.
+    pub record_rewrite: Box<dyn Fn(Rewrite) + Send + Sync>,
 }
 
 /// The tools of one attempt.
 pub struct Gateway {
     tools: Vec<Entry>,
     middleware: Vec<MiddlewareEntry>,
-    pub(super) middleware_time_limit: Duration,
+    guards: Guards,
+    pub(super) limits: TimeLimits,
+    turn: TurnHandle,
+    record_rewrite: Box<dyn Fn(Rewrite) + Send + Sync>,
     runtime: String,
     session: String,
+    agent: String,
     run: String,
     workspace: Arc<Workspace>,
     approver: Approver,
@@ -167,7 +180,11 @@ impl Gateway {
         Arc::new(Self {
             tools: tools.collect(),
             middleware,
-            middleware_time_limit: setup.middleware_time_limit,
+            guards: registry.guards.as_slice().into(),
+            limits: *setup.limits,
+            turn: setup.turn,
+            record_rewrite: setup.record_rewrite,
+            agent: setup.agent.to_owned(),
             runtime: runtime.to_owned(),
             session: setup.session.to_owned(),
             run: setup.run.to_owned(),
@@ -200,7 +217,7 @@ impl Gateway {
     }
 
     /// Makes the result of a harness's own tool fit to be stored and shown. Middleware has no part
-    /// in it: a turn that has any runs without native tools.
+    /// in it: middleware that could see such a result turns native tools off.
     pub fn admit_native(&self, result: &mut ToolResult) {
         self.secrets.scrub_result(result);
         shorten::shorten(result, self.result_limit);
@@ -252,6 +269,7 @@ impl Gateway {
                 lacks_middle: false,
                 limit: gateway.result_limit,
                 memory: Reservation::default(),
+                message: None,
             })
         })
     }
@@ -289,13 +307,22 @@ impl Gateway {
         let mut args =
             arguments::object(call.args).map_err(|problem| arguments::invalid(spec, &problem))?;
         arguments::coerce(&spec.input_schema, &mut args);
-        let parsed = kind.parse(spec, &args)?;
+        let mut parsed = kind.parse(spec, &args)?;
         permit.ready().await;
-        let mut invocation = self.invocation(call.id, args);
+        let guarded = self.guard(ToolCall { args, ..call }, Runner::Host).await?;
+        if guarded.was_rewritten {
+            parsed = (kind.parse(spec, &guarded.call.args))
+                .map_err(|problem| self.deny_rewritten(&spec.name, &problem))?;
+        }
+        let Guarded { call, demand, .. } = guarded;
+        let mut invocation = self.invocation(call.id, call.args);
         let context = self.context(&invocation.call_id, permit);
         let mut approved = None;
-        if !spec.read_only && (!self.is_pre_approved() || parsed.unconfined().is_some()) {
-            approved = self.seek_approval(spec, &parsed, &invocation.args, &context).await?;
+        let is_risky =
+            !spec.read_only && (!self.is_pre_approved() || parsed.unconfined().is_some());
+        if is_risky || demand.is_some() {
+            let (args, demand) = (&invocation.args, demand.as_deref());
+            approved = self.seek_approval(spec, &parsed, args, demand, &context).await?;
         }
         recorded.await.map_err(|error| {
             format!("`{}` was not run, because the call could not be recorded: {error}", spec.name)
@@ -309,16 +336,21 @@ impl Gateway {
         }
         let lacks_middle =
             matches!(parsed, ParsedCall::Exec(_)) && answer::lacks_middle(&result.text);
+        let message = match &parsed {
+            ParsedCall::Message(call) => Some(call.text.clone()),
+            _ => None,
+        };
         let result = match (self.filter(&spec.name, invocation, result).await, parsed) {
             (result, ParsedCall::File(file)) => file.select_lines(result),
             (result, _) => result,
         };
-        Ok(Answer { result, lacks_middle, limit: self.result_limit, memory })
+        Ok(Answer { result, lacks_middle, limit: self.result_limit, memory, message })
     }
 
     fn invocation(&self, call_id: String, args: Value) -> ToolInvocation {
-        let (session, run) = (self.session.clone(), self.run.clone());
-        ToolInvocation { args, call_id, session, run, workspace: self.workspace.root().to_owned() }
+        let (session, run, turn) = (self.session.clone(), self.run.clone(), self.turn.clone());
+        let workspace = self.workspace.root().to_owned();
+        ToolInvocation { args, call_id, session, run, workspace, turn }
     }
 
     fn context(&self, call_id: &str, permit: CallPermit) -> CallContext<'_> {
@@ -329,31 +361,6 @@ impl Gateway {
         };
         let (workspace, secrets) = (&self.workspace, &self.secrets);
         CallContext { workspace, secrets, permit: Arc::new(permit), filter: Box::new(filter) }
-    }
-
-    /// Gets the user's yes, and returns what the user was shown to be at stake.
-    async fn seek_approval(
-        &self,
-        spec: &ToolSpec,
-        parsed: &ParsedCall,
-        args: &Value,
-        context: &CallContext<'_>,
-    ) -> Result<Option<ApprovedChange>, String> {
-        // Keys go before the summary is cut short, which could leave a part of one.
-        let mut details = args.clone();
-        self.secrets.scrub_json(&mut details);
-        // With nobody to ask, a dry run would only let the model probe files unseen.
-        let DryRun { summary, change } = if self.approver.can_ask() {
-            parsed.dry_run(context).await?
-        } else {
-            Default::default()
-        };
-        let summary = summary
-            .unwrap_or_else(|| format!("{} {}", spec.name, excerpt(&details.to_string(), 2000)));
-        let request = ApprovalRequest { tool: spec.name.clone(), summary, details };
-        let Approval { approved, reason } =
-            self.approver.approve(&request, parsed.unconfined()).await;
-        if approved { Ok(change) } else { Err(reason) }
     }
 
     async fn filter(&self, tool: &str, call: ToolInvocation, mut result: ToolResult) -> ToolResult {
@@ -374,6 +381,6 @@ impl Gateway {
             args_json: call.args.to_string(),
             result,
         };
-        middleware::apply(chain, output, self.secrets.clone(), self.middleware_time_limit).await
+        middleware::apply(chain, output, self.secrets.clone(), self.limits.middleware).await
     }
 }

@@ -2,9 +2,8 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tackroom_plugin_api::{Media, ToolCall, ToolResult, ToolSpec};
+use tackroom_plugin_api::{Media, ToolResult, ToolSpec};
 
-use super::arguments;
 use super::files::{self, CallContext, Output};
 use crate::store::media::has_extension;
 
@@ -35,15 +34,9 @@ pub(super) fn spec() -> ToolSpec {
     }
 }
 
-/// The text to deliver once `call` has succeeded, if it is a call of `message`.
-pub fn message_text(call: &ToolCall) -> Option<String> {
-    let args = (call.name == NAME).then(|| arguments::object(call.args.clone()))?;
-    Some(MessageCall::parse(&args.ok()?).ok()?.text)
-}
-
 /// A call of `message`.
 pub(super) struct MessageCall {
-    text: String,
+    pub(super) text: String,
     paths: Vec<String>,
 }
 

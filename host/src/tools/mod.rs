@@ -3,15 +3,18 @@
 mod approval;
 mod arguments;
 mod call_queue;
+mod chain;
 mod exec;
 mod files;
 mod gateway;
+mod guards;
 mod kind;
 pub(crate) mod mcp;
 mod message;
 mod middleware;
 mod policy;
 mod policy_check;
+mod restriction;
 pub(crate) mod sandbox;
 pub(crate) mod search;
 mod shorten;
@@ -20,7 +23,7 @@ mod tests;
 
 pub use files::image_type;
 pub use gateway::{Definition, Gateway, GatewaySetup};
-pub use message::message_text;
-pub use policy::{denies_all_under, restriction};
+pub use policy::denies_all_under;
 pub(crate) use policy_check::{KnownTools, UncheckedEntries};
+pub use restriction::{restricting_plugins, restriction};
 pub(crate) use shorten::excerpt;

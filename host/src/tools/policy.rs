@@ -5,7 +5,6 @@ pub(super) mod groups;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::config::ToolsConfig;
-use crate::types::registry::Registry;
 
 /// The host's own tools. No plugin can take one of these names.
 pub(super) const OWN_TOOLS: [&str; 5] = ["read", "write", "edit", "exec", "message"];
@@ -88,18 +87,6 @@ pub(super) fn may_match_under(entry: &str, prefix: &str) -> bool {
             || glob.starts_with(&prefix)
             || literal.is_some_and(|start| prefix.starts_with(start))
     })
-}
-
-/// Why a turn on `runtime` must run without native tools, as a clause; `None` if they may run.
-pub fn restriction(registry: &Registry, runtime: &str, config: &ToolsConfig) -> Option<String> {
-    let mut reasons: Vec<_> = (registry.middleware.iter())
-        .filter(|entry| entry.targets(runtime))
-        .map(|entry| format!("the middleware of plugin `{}` filters tool results", entry.plugin))
-        .collect();
-    reasons.dedup();
-    reasons.extend(config.allow.is_some().then(|| "tools.allow is set".to_owned()));
-    reasons.extend((!config.deny.is_empty()).then(|| "tools.deny is set".to_owned()));
-    (!reasons.is_empty()).then(|| reasons.join(" and "))
 }
 
 #[cfg(test)]

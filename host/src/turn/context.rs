@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::control::Control;
 use super::setup::Setup;
+use super::side_completion::SideCompletions;
 use crate::config::Agent;
 use crate::types::{SessionKey, Task, TurnRequest};
 
@@ -29,4 +30,5 @@ pub(crate) struct TurnContext {
     /// The same moment, in milliseconds since the Unix epoch.
     pub started_ms: u64,
     pub timeout: Duration,
+    pub(super) side_completions: SideCompletions,
 }

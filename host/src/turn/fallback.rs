@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tackroom_plugin_api::{Message, Role, TurnStatus};
+use tackroom_plugin_api::{Message, PromptContext, Role, TurnStatus};
 
 use super::classify::Classified;
 use super::context::TurnContext;
@@ -15,8 +15,9 @@ use crate::types::{Entry, Error, MessageEntry, Origin, TurnEvent};
 impl TurnContext {
     /// Runs attempts until one ends the turn. It gives `Ok` or `Silent`, or else what went wrong.
     pub(crate) async fn try_models(
-        &self,
+        self: &Arc<Self>,
         Models { first: mut route, fallbacks }: Models,
+        context: &[PromptContext],
         journal: &Arc<dyn Journal>,
         target: &mut Target,
     ) -> Result<TurnStatus, Error> {
@@ -30,7 +31,9 @@ impl TurnContext {
         }
         self.setup.warn_of_unmatched_entries(&route.registry, &mcp);
 
-        let (mut prompt, mut fallbacks) = (self.request.prompt.clone(), fallbacks.into_iter());
+        let mut prompt = PromptContext::render(context);
+        let (context_bytes, mut fallbacks) = (prompt.len(), fallbacks.into_iter());
+        prompt.push_str(&self.request.prompt);
         loop {
             // Loading a local model may take half of that model's share of the time.
             let left = self.timeout.saturating_sub(self.started.elapsed());
@@ -43,6 +46,7 @@ impl TurnContext {
                 route: &route,
                 harness: route.harness()?,
                 prompt: &prompt,
+                context_bytes,
                 fallbacks: fallbacks.len(),
             };
             let finished = self.run_attempt(&inputs).await?;

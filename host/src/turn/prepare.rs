@@ -2,22 +2,25 @@
 
 use std::sync::Arc;
 
-use tackroom_plugin_api::{Attempt, HistoryQuery, NativeTools, Role, ToolDiagnostic, ToolPolicy};
+use tackroom_plugin_api::{
+    Attempt, HistoryQuery, NativeTools, Role, ToolDiagnostic, ToolPolicy, TurnHandle,
+};
 
 use super::context::TurnContext;
+use super::handle::Handle;
 use super::journal::{AttemptStart, Journal};
 use super::requests::JournalingAsker;
 use super::resolve::create_workspace;
 use super::services::{ServiceInputs, Services};
 use super::setup::Route;
-use crate::config::ToolSearchMode;
+use crate::config::{ToolSearchMode, ToolsConfig};
 use crate::models::plan::Plan;
 use crate::tools::mcp::McpTools;
 use crate::tools::search::{OfferedTools, SearchSettings};
 use crate::tools::{Gateway, GatewaySetup};
-use crate::types::Error;
 use crate::types::ask::Asker;
 use crate::types::registry::HarnessEntry;
+use crate::types::{Entry, Error, Task};
 
 /// What differs between the attempts of a turn, with the journal and the MCP tools that they share.
 pub(super) struct AttemptInputs<'a> {
@@ -25,8 +28,10 @@ pub(super) struct AttemptInputs<'a> {
     pub mcp: &'a McpTools,
     pub route: &'a Route,
     pub harness: &'a HarnessEntry,
-    /// The user's prompt, followed by any steering that earlier attempts were given.
+    /// The hooks' context, the user's prompt, and any steering that earlier attempts were given.
     pub prompt: &'a str,
+    /// How many bytes of the prompt are that context.
+    pub context_bytes: usize,
     /// How many models may be tried after this one.
     pub fallbacks: usize,
 }
@@ -34,7 +39,7 @@ pub(super) struct AttemptInputs<'a> {
 impl TurnContext {
     /// Starts the attempt in the journal, and gives its description and its services.
     pub(super) async fn prepare(
-        &self,
+        self: &Arc<Self>,
         inputs: &AttemptInputs<'_>,
     ) -> Result<(Attempt, Arc<Services>), Error> {
         let AttemptInputs { journal, route, harness, .. } = *inputs;
@@ -45,7 +50,8 @@ impl TurnContext {
         }
 
         let asker = JournalingAsker::for_turn(self, journal, &route.secrets);
-        let gateway = self.gateway(inputs, asker.clone());
+        let handle = Arc::new(self.handle(Arc::clone(journal) as _, &model, route.secrets.clone()));
+        let gateway = self.gateway(inputs, asker.clone(), &handle);
         let plan = Plan::new(&route.model, &harness.info.id);
         let mut attempt = self.describe(inputs, start, &gateway);
         let offered = self.offer_tools(&mut attempt, inputs, &gateway, &plan).await;
@@ -57,6 +63,7 @@ impl TurnContext {
             journal: Arc::clone(journal),
             gateway,
             asker,
+            handle,
             secrets: route.secrets.clone(),
             run: self.run.clone(),
             model,
@@ -65,20 +72,29 @@ impl TurnContext {
             prices: route.model.prices_on(&harness.info.id).cloned(),
             offered,
             native_tools: attempt.tool_policy.native_tools,
+            is_guarded: attempt.tool_policy.guarded,
             own_workspace: self.has_own_workspace.then(|| self.workspace.clone()),
             media_folder: self.setup.home.session_media(&self.session),
         });
         Ok((attempt, services))
     }
 
-    fn gateway(&self, inputs: &AttemptInputs, asker: Option<Arc<dyn Asker>>) -> Arc<Gateway> {
-        let route = inputs.route;
+    fn gateway(
+        &self,
+        inputs: &AttemptInputs,
+        asker: Option<Arc<dyn Asker>>,
+        handle: &Arc<Handle>,
+    ) -> Arc<Gateway> {
+        let (route, journal) = (inputs.route, Arc::clone(inputs.journal));
+        let no_tools = (!self.has_tools())
+            .then(|| ToolsConfig { allow: Some(Vec::new()), ..ToolsConfig::default() });
         Gateway::new(GatewaySetup {
             registry: &route.registry,
             mcp: &inputs.mcp.tools,
-            config: &self.setup.config().tools,
+            config: no_tools.as_ref().unwrap_or(&self.setup.config().tools),
             runtime: &route.selection.harness,
             session: self.session.as_str(),
+            agent: &self.agent.id,
             run: &self.run,
             workspace: self.workspace.clone(),
             sandbox: &self.agent.sandbox,
@@ -88,8 +104,14 @@ impl TurnContext {
             pre_approved: self.request.pre_approved,
             secrets: route.secrets.clone(),
             context_window: route.model.context_window,
-            middleware_time_limit: self.setup.limits.middleware,
+            limits: &self.setup.limits,
+            turn: TurnHandle::new(Arc::clone(handle) as _),
+            record_rewrite: Box::new(move |rewrite| journal.append(Entry::ToolRewritten(rewrite))),
         })
+    }
+
+    fn has_tools(&self) -> bool {
+        self.task != Task::SideCompletion
     }
 
     fn describe(&self, inputs: &AttemptInputs, start: AttemptStart, gateway: &Gateway) -> Attempt {
@@ -124,12 +146,14 @@ impl TurnContext {
             tool_policy: ToolPolicy {
                 native_tools: inputs.route.restriction.is_none(),
                 pre_approved: gateway.is_pre_approved(),
+                guarded: !inputs.route.registry.guards.is_empty(),
                 ..ToolPolicy::default()
             },
             deadline_ms: self.started_ms + self.timeout.as_millis() as u64,
             fallbacks: inputs.fallbacks as u32,
             binding: start.binding,
             history_cursor: start.history_cursor,
+            context_bytes: inputs.context_bytes,
         }
     }
 
@@ -142,7 +166,8 @@ impl TurnContext {
         gateway: &Gateway,
         plan: &Plan,
     ) -> OfferedTools {
-        let search = SearchSettings::new(&self.setup.config().tools, &self.agent);
+        let mut search = SearchSettings::new(&self.setup.config().tools, &self.agent);
+        search.mode.take_if(|_| !self.has_tools());
         // In directory mode the prompt decides which tools are shown. A native thread is seeded
         // again whenever its tools change, so it keeps the tools of the session's first prompt.
         let keeps_tools =

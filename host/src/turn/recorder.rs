@@ -110,10 +110,6 @@ impl<S: Sink> Recorder<S> {
         self.stream(text, |text| TurnEvent::Plan { text });
     }
 
-    pub(super) fn progress(&mut self, text: &str) {
-        self.stream(self.secrets.scrub(text).into_owned(), |text| TurnEvent::Progress { text });
-    }
-
     /// The state may repeat the message, so it is masked as the message is. A key that is split
     /// between two of its texts cannot be masked, and then the state is not stored.
     pub(super) fn provider_state(&mut self, mut state: Value) {

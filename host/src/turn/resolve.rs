@@ -56,6 +56,7 @@ impl TurnInputs {
             workspace,
             has_own_workspace,
             started,
+            side_completions: Default::default(),
         })
     }
 }

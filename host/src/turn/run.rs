@@ -32,7 +32,10 @@ pub(super) enum HarnessRun {
 }
 
 impl TurnContext {
-    pub(super) async fn run_attempt(&self, inputs: &AttemptInputs<'_>) -> Result<Finished, Error> {
+    pub(super) async fn run_attempt(
+        self: &Arc<Self>,
+        inputs: &AttemptInputs<'_>,
+    ) -> Result<Finished, Error> {
         let (attempt, services) = self.prepare(inputs).await?;
 
         let (harness_ran, outcome) = match inputs.route.model.require_variables() {
@@ -52,6 +55,7 @@ impl TurnContext {
         let outcome = services.fault().map_or(outcome, Err);
         let recorded = services.close(outcome.is_ok() && stopped.is_none());
         services.inputs.gateway.workspace().end_commands(recorded.ran_native_tool).await;
+        self.side_completions.finish().await;
         let delivery_failure = services.delivery.finish().await.err();
         let info = &inputs.harness.info;
         let may_keep_a_process = info.native_tools != NativeTools::None || services.saved_binding();
@@ -72,7 +76,7 @@ impl TurnContext {
         let (harness, task) = (Arc::clone(&services.inputs.harness.harness), self.task);
         let running = AbortOnDropHandle::new(tokio::spawn(async move {
             let work = match task {
-                Task::Answer => harness.run_attempt(&attempt, &turn),
+                Task::Answer | Task::SideCompletion => harness.run_attempt(&attempt, &turn),
                 Task::Compact => harness.compact(&attempt, &turn),
             };
             turn.drive(work).await

@@ -14,12 +14,12 @@ pub struct PricedUsage {
 }
 
 impl PricedUsage {
-    /// The sum has a cost only if both parts have one.
-    pub fn plus(self, other: Self) -> Self {
-        Self {
+    /// Adds this to the usage so far, if there is any. The sum has a cost only if both parts have one.
+    pub fn plus(self, so_far: Option<Self>) -> Self {
+        so_far.map_or(self, |other| Self {
             tokens: self.tokens.combine(other.tokens, u64::saturating_add),
             cost: self.cost.zip(other.cost).map(|(a, b)| round_cost(a + b)),
-        }
+        })
     }
 }
 

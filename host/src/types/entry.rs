@@ -7,10 +7,12 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use tackroom_plugin_api::bridge::MAX_JSON_DEPTH;
-use tackroom_plugin_api::{ApprovalRequest, Message, Question, TurnError, TurnStatus};
+use tackroom_plugin_api::{
+    ApprovalRequest, Message, PromptContext, Question, TurnError, TurnStatus,
+};
 
 use super::records::RequestOutcome;
-use super::{AttemptRecord, Denial, MediaFile, PricedUsage, json};
+use super::{AttemptRecord, Denial, MediaFile, PricedUsage, Rewrite, json};
 
 /// One fact about a turn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,12 @@ pub enum Entry {
     /// A host tool has passed policy and approval, and is about to run.
     ToolStarted {
         id: String,
+    },
+    /// A guard replaced the arguments of a call. The call's message keeps the model's own.
+    ToolRewritten(Rewrite),
+    /// A plugin had something to tell the user.
+    Notice {
+        text: String,
     },
     /// Text that the `message` tool added to the reply. The transcript has it in the tool's call.
     ReplySent {
@@ -116,12 +124,15 @@ pub struct MessageEntry {
     pub message: Message,
     pub origin: Origin,
     /// Whether only people see it. Models see neither unfinished text, nor the calls that a script
-    /// made, nor a command such as `/compact`.
+    /// made, nor a command such as `/compact`, nor a prompt that a hook refused.
     #[serde(skip_serializing_if = "Not::not")]
     pub hidden: bool,
     /// What joins its text to the reply, if that text is part of the reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<Separator>,
+    /// What hooks added to a prompt. Models read it before the message's text.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub context: Vec<PromptContext>,
     /// The `provider/model` of its attempt. The journal fills this in.
     pub model: String,
     /// The harness of its attempt. The journal fills this in.

@@ -55,6 +55,10 @@ error_codes! {
     HarnessUnsupported = "harness_unsupported", 503, 1;
     PluginUnavailable = "plugin_unavailable", 503, 1;
 
+    // A prompt hook stopped the turn.
+    PromptRefused = "prompt_refused", 403, 1;
+    HookFailure = "hook_failure", 503, 1;
+
     // The harness or its model failed.
     HarnessFailure = "harness_failure", 502, 1;
     Auth = "auth", 502, 1;
@@ -118,6 +122,7 @@ error_codes! {
     MissingEntry = "missing_entry", 503, 1;
     BadManifest = "bad_manifest", 503, 1;
     AbiMismatch = "abi_mismatch", 503, 1;
+    MissingTable = "missing_table", 503, 1;
     HostMismatch = "host_mismatch", 503, 1;
     DuplicateId = "duplicate_id", 503, 1;
     HashMismatch = "hash_mismatch", 503, 1;

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tackroom_plugin_api::{Question, Usage};
 
-use super::{MediaFile, json};
+use super::{MediaFile, Rewrite, json};
 
 /// One thing that happened in a turn. In JSON it is a line of `run --events`.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -29,8 +29,12 @@ pub enum TurnEvent {
     Plan { text: String },
     /// A remark on what the agent is doing.
     Progress { text: String },
+    /// Something from a plugin that the user must see in full, such as the address of a login.
+    Notice { text: String },
     /// A tool was called; `native` if it is the runtime's own.
     ToolStart { id: String, name: String, args: Value, native: bool },
+    /// A guard replaced the arguments of a call.
+    ToolRewrite(Rewrite),
     /// A call has its result, which has passed middleware.
     ToolEnd { id: String, name: String, text: String, is_error: bool },
     /// A file from a tool has been saved.

@@ -35,7 +35,7 @@ pub use request::{
     DefaultWorkspace, MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, McpServers, SessionChoice, TurnObserver,
     TurnRequest,
 };
-pub use result::{AttemptRecord, Denial, DenialReason, TurnResult};
+pub use result::{AttemptRecord, Denial, DenialReason, Rewrite, TurnResult};
 pub use session_key::SessionKey;
 pub(crate) use spelling::nearest;
 pub use time_limits::TimeLimits;

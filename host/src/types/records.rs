@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
-use tackroom_plugin_api::{Message, Role, TurnError, TurnStatus, Usage};
+use tackroom_plugin_api::{Message, PromptContext, Role, TurnError, TurnStatus, Usage};
 
-use super::{AttemptRecord, MediaFile, SessionKey, TurnEvent, TurnResult};
+use super::{AttemptRecord, MediaFile, Rewrite, SessionKey, TurnEvent, TurnResult};
 
 /// A session, without its messages.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -101,7 +101,7 @@ pub struct StoredTurn {
     pub status: TurnState,
     /// Why it failed, if it did.
     pub error: Option<TurnError>,
-    /// The tokens it spent, if any were reported.
+    /// The tokens it spent, if any were reported. They include those of its `agent_end` hooks.
     pub usage: Option<Usage>,
     /// What they cost at the time, in US dollars, if the prices were known.
     pub cost: Option<f64>,
@@ -118,6 +118,12 @@ pub struct StoredTurn {
     /// What was left out of its requests so that the model accepted them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repairs: Vec<String>,
+    /// What plugins had to tell the user.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
+    /// The calls whose arguments a guard replaced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rewrites: Vec<Rewrite>,
     /// The approvals that it asked for.
     pub approvals: Vec<StoredApproval>,
 }
@@ -156,6 +162,9 @@ pub struct StoredMessage {
     /// The message. Only an export has its images and provider state.
     #[serde(flatten)]
     pub message: Message,
+    /// What hooks added to a prompt. Models read it before the message's text.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub context: Vec<PromptContext>,
     /// How many images it has.
     pub image_count: u64,
     /// Whether only people see it, as with the unfinished text of an attempt.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tackroom_plugin_api::{
-    AgentEnd, AgentHarness, Failure, HarnessInfo, Provider, Tool, ToolResult, ToolSpec, Verdict,
+    AgentEnd, AgentHarness, Failure, HarnessInfo, PromptDecision, PromptEvent, Provider,
+    ProviderModel, Tool, ToolDecision, ToolResult, ToolSpec, TurnHandle, Verdict,
 };
 
 /// The id of the built-in runtime.
@@ -28,11 +29,40 @@ pub struct Registry {
     pub middleware: Vec<MiddlewareEntry>,
     /// The tools; names are unique.
     pub tools: Vec<ToolEntry>,
+    /// The active guards, in order of plugin id.
+    pub guards: Vec<HookEntry<Arc<GuardedCall>, ToolDecision>>,
+    /// The active prompt hooks, in order of plugin id.
+    pub prompt_hooks: Vec<HookEntry<PromptEvent, PromptDecision>>,
     /// The hooks for finished turns.
-    pub hooks: Vec<HookEntry>,
+    pub end_hooks: Vec<HookEntry<AgentEnd, ()>>,
 }
 
 impl Registry {
+    /// Adds the registrations of one plugin.
+    pub fn extend(&mut self, other: Self) {
+        let Self { harnesses, providers, middleware, tools, guards, prompt_hooks, end_hooks } =
+            other;
+        self.harnesses.extend(harnesses);
+        self.providers.extend(providers);
+        self.middleware.extend(middleware);
+        self.tools.extend(tools);
+        self.guards.extend(guards);
+        self.prompt_hooks.extend(prompt_hooks);
+        self.end_hooks.extend(end_hooks);
+    }
+
+    /// Puts what runs in a stated order into that order: by plugin id, and then as it was registered.
+    pub fn sort(&mut self) {
+        self.middleware.sort_by(|a, b| a.plugin.cmp(&b.plugin));
+        self.guards.sort_by(|a, b| a.plugin.cmp(&b.plugin));
+        self.prompt_hooks.sort_by(|a, b| a.plugin.cmp(&b.plugin));
+    }
+
+    /// Whether it has a guard or a prompt hook.
+    pub fn has_blocking_hooks(&self) -> bool {
+        !self.guards.is_empty() || !self.prompt_hooks.is_empty()
+    }
+
     /// The harness with this id, given in its one spelling.
     pub fn harness(&self, id: &str) -> Option<&HarnessEntry> {
         self.harnesses.iter().find(|entry| entry.info.id == id)
@@ -59,6 +89,8 @@ pub struct ProviderEntry {
     pub plugin: String,
     /// What it declared.
     pub provider: Provider,
+    /// Asks the plugin for the provider's current models, if it can say.
+    pub list_models: Option<Arc<Hook<(), Vec<ProviderModel>>>>,
 }
 
 /// Registered middleware.
@@ -119,14 +151,42 @@ pub struct ToolEntry {
     pub tool: Arc<dyn Tool>,
 }
 
-/// A registered hook for finished turns.
-#[derive(Clone)]
-pub struct HookEntry {
-    /// The plugin that brought it.
-    pub plugin: String,
-    /// The hook. It never blocks the caller.
-    pub hook: Arc<Hook>,
+/// A tool call as a guard sees it. The guard borrows it in place.
+#[derive(Debug, Clone, Default)]
+pub struct GuardedCall {
+    /// The tool's name.
+    pub tool: String,
+    /// The id of the harness that runs the turn.
+    pub runtime: String,
+    /// The session's key.
+    pub session: String,
+    /// The agent's id.
+    pub agent: String,
+    /// The turn's id.
+    pub run: String,
+    /// The call's id.
+    pub call_id: String,
+    /// The arguments, as JSON.
+    pub args_json: String,
+    /// [`CallFacts`](tackroom_plugin_api::bridge::CallFacts) as JSON.
+    pub facts_json: String,
+    /// What the guard can do in the turn.
+    pub turn: TurnHandle,
 }
 
-/// A hook for finished turns.
-pub type Hook = dyn Fn(&AgentEnd) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync;
+/// A registered guard or hook.
+pub struct HookEntry<In, Out> {
+    /// The plugin that brought it.
+    pub plugin: String,
+    /// The hook. A guard may block its caller, as a [`Filter`] may. No other hook does.
+    pub hook: Arc<Hook<In, Out>>,
+}
+
+impl<In, Out> Clone for HookEntry<In, Out> {
+    fn clone(&self) -> Self {
+        Self { plugin: self.plugin.clone(), hook: Arc::clone(&self.hook) }
+    }
+}
+
+/// A function of a plugin. Dropping its future cancels the call.
+pub type Hook<In, Out> = dyn Fn(&In) -> BoxFuture<'static, Result<Out, Failure>> + Send + Sync;

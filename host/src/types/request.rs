@@ -105,6 +105,8 @@ pub trait TurnObserver: Send + Sync + 'static {
 pub(crate) enum Task {
     Answer,
     Compact,
+    /// To answer a plugin once, without tools or a session.
+    SideCompletion,
 }
 
 /// The session that a turn belongs to.
@@ -139,7 +141,7 @@ impl TurnRequest {
 
     /// Refuses a request that is empty or passes a limit.
     pub(crate) fn check(&self, task: Task) -> Result<(), Error> {
-        if task == Task::Answer && self.prompt.trim().is_empty() && self.images.is_empty() {
+        if task != Task::Compact && self.prompt.trim().is_empty() && self.images.is_empty() {
             return Err(Error::usage("the message is empty; give some text or an image"));
         }
         self.check_sizes()

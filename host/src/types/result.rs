@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tackroom_plugin_api::{TurnError, TurnStatus, Usage};
 
 use super::{Error, ErrorCode, MediaFile, PricedUsage};
@@ -45,6 +46,12 @@ pub struct TurnResult {
     /// What was left out of requests, because a model had refused them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repairs: Vec<String>,
+    /// What plugins had to tell the user.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
+    /// The calls whose arguments a guard replaced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rewrites: Vec<Rewrite>,
     /// The folder of the session's previous turn, if this turn worked in another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_workspace: Option<String>,
@@ -81,13 +88,27 @@ pub struct AttemptRecord {
     pub message: Option<String>,
 }
 
+/// A call that went on with other arguments than the model gave it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Rewrite {
+    /// The call's id.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The plugins whose guards rewrote the arguments, in order.
+    pub plugins: Vec<String>,
+    /// The arguments that it went on with.
+    pub args: Value,
+}
+
 /// An action that the model asked for and that did not run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Denial {
     /// The tool that would have acted.
     pub tool: String,
-    /// What it would have done, or for a denial by policy, which rule applied.
+    /// What it would have done, or for a denial by policy or by a guard, why it was denied.
     pub summary: String,
     /// Who or what denied it.
     pub reason: DenialReason,
@@ -100,6 +121,8 @@ pub struct Denial {
 pub enum DenialReason {
     /// `tools.allow`, `tools.deny` or a read-only sandbox rules the tool out.
     Policy,
+    /// A plugin's guard denied it, or failed to decide.
+    Guard,
     /// The user was asked and did not approve it.
     User,
     /// It needed approval, and nobody could be asked.

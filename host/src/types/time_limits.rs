@@ -49,10 +49,14 @@ time_limits! {
     worker_healthy = Duration::from_secs(10),
     /// For a harness to say whether it supports a model.
     supports = Duration::from_secs(5),
-    /// For a harness to describe its program to `doctor`.
+    /// For a harness to describe its program to `doctor`, and for a provider to list its models.
     diagnose = Duration::from_secs(10),
     /// For one middleware to decide on one result.
     middleware = Duration::from_secs(10),
+    /// For one guard to decide on one call. It leaves time for a side completion.
+    guard = Duration::from_secs(30),
+    /// For one `before_prompt` hook.
+    prompt_hook = Duration::from_secs(30),
     /// For a harness to wind down after its turn was stopped.
     cancel = CANCEL_GRACE,
     /// For a harness to remove a native thread.

@@ -9,7 +9,7 @@ pub type Status = u32;
 
 /// Success. From a function that starts a call: the call is, or will be, completed.
 pub const TACKROOM_OK: Status = 0;
-/// Middleware leaves the result as it is.
+/// Middleware, a guard or a prompt hook leaves things as they are.
 pub const TACKROOM_UNCHANGED: Status = 1;
 /// A harness declines a model. The payload's text may say why.
 pub const TACKROOM_UNSUPPORTED: Status = 2;
@@ -79,7 +79,7 @@ pub struct ModelQuery {
 #[repr(C)]
 #[derive(Debug, Clone, Copy, StableAbi)]
 pub struct Attempt {
-    /// What the user said.
+    /// What the user said, after any context that prompt hooks have added.
     pub prompt: Str,
     /// The agent's instructions; empty if it has none.
     pub instructions: Str,
@@ -101,9 +101,9 @@ pub struct Attempt {
     /// "timeoutMs"}, "apiKey", "apiKeyIsAmbient", "fallbacks",
     /// "thinking", "contextWindow", "maxTokens", "sampling", "sandbox", "tools": [{"name",
     /// "description", "inputSchema", "readOnly"}], "toolPolicy": {"nativeTools", "preApproved",
-    /// "protectedPaths", "keysOnDisk", "writablePaths", "readOnlyPaths", "network", "keyDigests"},
-    /// "deadlineMs", "binding": {"data", "cursor"}, "historyCursor"}`. It may hold a key, so
-    /// never log it.
+    /// "protectedPaths", "keysOnDisk", "writablePaths", "readOnlyPaths", "network", "keyDigests",
+    /// "guarded"}, "deadlineMs", "binding": {"data", "cursor"}, "historyCursor", "contextBytes"}`.
+    /// It may hold a key, so never log it.
     pub json: Str,
 }
 

@@ -9,7 +9,7 @@ use crate::{Status, Str};
 /// The ABI's major version. A host loads only plugins with the same one.
 pub const TACKROOM_ABI_MAJOR: u32 = 1;
 /// The ABI's minor version, which counts added tables. Any minor loads in any host.
-pub const TACKROOM_ABI_MINOR: u32 = 0;
+pub const TACKROOM_ABI_MINOR: u32 = 1;
 
 /// The host, as one instance of a plugin sees it. The plugin may copy `ctx` and `get_table`.
 #[repr(C)]
@@ -22,11 +22,14 @@ pub struct Host {
     /// Thread:    any. Never blocks.
     /// Ownership: `name` is NUL-terminated and borrowed for this call. The table is the host's.
     /// Lifetime:  the table is valid, and unchanged, until the process ends.
-    /// Returns:   null if this host has no such table. Those of ABI 1.0 are always there.
+    /// Returns:   null if this host has no such table. Those of ABI 1.0 are always there. A later
+    ///            one says "Since", and may be missing even if the manifest `requires` it, because
+    ///            a host of ABI 1.0 ignores that field.
     pub get_table: unsafe extern "C" fn(ctx: *mut c_void, name: *const c_char) -> *const c_void,
-    /// `{"config", "dataDir", "hostVersion"}`, valid until the entry returns. `config` is the
-    /// operator's, checked against the manifest's schema. `dataDir` is a private place for the
-    /// plugin's files, which it creates if it needs it.
+    /// `{"config", "dataDir", "pluginDir", "hostVersion"}`, valid until the entry returns. `config`
+    /// is the operator's, checked against the manifest's schema. `dataDir` is a private place for
+    /// the plugin's files, which it creates if it needs it. Since ABI 1.1, `config` has the
+    /// schema's defaults, and `pluginDir` is the folder of the library, which must not be changed.
     pub info: Str,
 }
 

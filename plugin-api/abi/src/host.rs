@@ -15,7 +15,7 @@ use crate::{Payload, Status, Str};
 pub struct RegistryTable {
     /// Registers a harness, served by the plugin's `"harness/1"`. `json` is `{"id", "label",
     /// "nativeTools": "none" | "switchable" | "always", "hasOwnSandbox", "canCompact", "canSteer",
-    /// "reportsSteering", "ignoresWorkspace"}`; only `id` is required.
+    /// "reportsSteering", "ignoresWorkspace", "asksBeforeTools"}`; only `id` is required.
     ///
     /// - `hasOwnSandbox`: native tools run commands in the runtime's own sandbox. When an attempt
     ///   ends, the host undoes any Git setting that those commands added.
@@ -23,6 +23,8 @@ pub struct RegistryTable {
     ///   steering text at the moment when `steer` accepts it.
     /// - `ignoresWorkspace`: the harness reaches the workspace only through host tools. The host
     ///   then creates a session's own folder only when a tool is called.
+    /// - `asksBeforeTools`: the harness calls `check_tool_call` before each call of its own tools.
+    ///   Without it, those tools must be off while a guard is enabled.
     ///
     /// Thread:    any, until the entry returns. Never blocks.
     /// Ownership: `json` is borrowed for this call. `object` stays the plugin's and may be null.
@@ -138,6 +140,7 @@ pub struct AttemptTable {
     pub emit_text: unsafe extern "C" fn(host: *mut c_void, attempt: u64, text: Str) -> Status,
     /// Reports any other event. `json` has a `type`, and unknown types are ignored:
     /// `supersede`, `message_end`, `reasoning {text}`, `plan {text}`, `progress {text}`,
+    /// `notice {text}`,
     /// `tool_start {id, name, args}`, `tool_end {id, result: {text, isError, details, media}}`,
     /// `usage {inputTokens, cachedInputTokens, outputTokens}`, `compaction {summary, through}`,
     /// `provider_state {state}`, `steering_consumed`.

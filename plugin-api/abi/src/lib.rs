@@ -10,14 +10,20 @@
 
 mod data;
 mod entry;
+mod hooks;
 mod host;
 mod layout;
+mod models;
 mod plan;
 mod plugin;
+mod turn;
 
 pub use data::*;
 pub use entry::*;
+pub use hooks::*;
 pub use host::*;
 pub use layout::*;
+pub use models::*;
 pub use plan::*;
 pub use plugin::*;
+pub use turn::*;

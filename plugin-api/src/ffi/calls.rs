@@ -11,9 +11,9 @@ use tackroom_abi::{Status, TACKROOM_OK, TACKROOM_UNCHANGED};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::host::{AttemptLink, HostLink};
+use super::host::{HostLink, TurnLink};
 use crate::bridge::Reply;
-use crate::{Failure, Turn};
+use crate::{Failure, Turn, TurnHandle};
 
 /// What all the objects of one instance share.
 pub(super) struct Calls {
@@ -69,7 +69,7 @@ impl Calls {
     {
         let _runtime = self.runtime.enter();
         let mut open = self.open(call);
-        let link = Arc::new(AttemptLink { host: self.host, attempt: call });
+        let link = Arc::new(TurnLink { host: self.host, call });
         let mut work = Box::pin(work(Turn::new(link, open.cancel.clone())));
         match work.as_mut().now_or_never() {
             Some(reply) => open.reply = Some(reply),
@@ -79,6 +79,11 @@ impl Calls {
             }
         }
         TACKROOM_OK
+    }
+
+    /// The handle by which a call that is no attempt reaches its turn.
+    pub(super) fn handle(&self, call: u64) -> TurnHandle {
+        TurnHandle::new(Arc::new(TurnLink { host: self.host, call }))
     }
 
     pub(super) fn cancel(&self, call: u64) {

@@ -13,7 +13,7 @@ use tackroom_abi::{self as abi, Status};
 use tokio::runtime::Runtime;
 
 use super::calls::Calls;
-use super::host::HostLink;
+use super::host::{HostLink, missing};
 use super::tables::{Object, get_table};
 use super::view::{lend, text};
 use crate::{Failure, PluginApi, Register};
@@ -106,6 +106,7 @@ impl Instance {
             let _runtime = handle.enter();
             let mut api = PluginApi::new(serde_json::from_str(info)?);
             register(&mut api)?;
+            instance.register_hooks(link, &mut api)?;
             instance.register_with_host(link, api);
             Ok(())
         }));
@@ -118,7 +119,22 @@ impl Instance {
         }
     }
 
-    /// Passes the registrations on. The host notes any that it refuses, and then shuts down the
+    /// Passes guards and prompt hooks on. A host that cannot run them must refuse the plugin.
+    fn register_hooks(&mut self, link: HostLink, api: &mut PluginApi) -> Result<(), Failure> {
+        let table = || link.hooks.ok_or_else(missing::<abi::HooksTable>);
+        // SAFETY: each object lives as long as the instance.
+        unsafe {
+            for guard in api.guards.drain(..) {
+                (table()?.register_guard)(link.ctx(), self.keep(guard));
+            }
+            for hook in api.prompt_hooks.drain(..) {
+                (table()?.register_prompt_hook)(link.ctx(), self.keep(hook));
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes the other registrations on. The host notes any that it refuses, and then shuts down the
     /// whole instance.
     fn register_with_host(&mut self, link: HostLink, api: PluginApi) {
         let (table, host) = (link.registry, link.ctx());
@@ -141,8 +157,13 @@ impl Instance {
                 let json = json!(tool.spec()).to_string();
                 (table.register_tool)(host, self.keep(tool), lend(&json));
             }
-            for hook in api.hooks {
+            for hook in api.end_hooks {
                 (table.on_agent_end)(host, self.keep(hook));
+            }
+            if let Some(catalog) = link.catalog {
+                for (provider, list) in api.model_lists {
+                    (catalog.register_model_list)(host, self.keep(list), lend(&provider));
+                }
             }
         }
         self.shutdown = api.shutdown;

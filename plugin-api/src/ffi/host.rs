@@ -5,14 +5,14 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 use tackroom_abi::{self as abi, Status, Table};
 use tokio::sync::oneshot;
 
 use super::view::{self, lend};
-use crate::Event;
 use crate::bridge::{Reply, Service, TurnHost};
+use crate::{Event, Failure};
 
 /// The host's context and tables, which are valid until the process ends.
 #[derive(Clone, Copy)]
@@ -23,6 +23,11 @@ pub(super) struct HostLink {
     call: &'static abi::CallTable,
     attempt: &'static abi::AttemptTable,
     plan: &'static abi::PlanTable,
+    // A host of ABI 1.0 lacks the rest.
+    pub(super) hooks: Option<&'static abi::HooksTable>,
+    pub(super) catalog: Option<&'static abi::CatalogTable>,
+    turn: Option<&'static abi::TurnTable>,
+    guard: Option<&'static abi::AttemptGuardTable>,
 }
 
 // SAFETY: `ctx` is opaque, and every host function may be called from any thread.
@@ -47,6 +52,10 @@ impl HostLink {
                 call: table(host)?,
                 attempt: table(host)?,
                 plan: table(host)?,
+                hooks: table(host),
+                catalog: table(host),
+                turn: table(host),
+                guard: table(host),
             })
         }
     }
@@ -68,49 +77,78 @@ impl HostLink {
     }
 }
 
-/// The connection from one attempt to the host.
-pub(super) struct AttemptLink {
-    pub(super) host: HostLink,
-    pub(super) attempt: u64,
+/// The failure of something that needs a table which this host does not have.
+pub(super) fn missing<T: Table>() -> Failure {
+    Failure::harness(format_args!(
+        "it needs the table {:?}, which this host lacks; upgrade Tackroom",
+        T::NAME
+    ))
 }
 
-impl TurnHost for AttemptLink {
-    fn emit(&self, event: Event) {
-        if let Event::Text { text } = &event {
-            return self.emit_text(text);
-        }
-        let json = serde_json::json!(event).to_string();
-        // SAFETY: the text is lent for the length of the call.
-        unsafe { (self.host.attempt.emit)(self.host.ctx, self.attempt, lend(&json)) };
-    }
+/// The connection from one call to its turn.
+pub(super) struct TurnLink {
+    pub(super) host: HostLink,
+    pub(super) call: u64,
+}
 
-    fn emit_text(&self, text: &str) {
-        // SAFETY: the text is lent for the length of the call.
-        unsafe { (self.host.attempt.emit_text)(self.host.ctx, self.attempt, lend(text)) };
-    }
+type StartService = unsafe extern "C" fn(*mut c_void, u64, abi::Str, abi::Completion);
 
-    fn request(&self, service: Service, json: &str) -> BoxFuture<'static, Reply> {
-        let (table, plan) = (self.host.attempt, self.host.plan);
-        let start = match service {
-            Service::CallTool => table.call_tool,
-            Service::RequestApproval => table.request_approval,
-            Service::AskUser => table.ask_user,
-            Service::ReadHistory => table.read_history,
-            Service::SaveBinding => table.save_binding,
+impl TurnLink {
+    fn function(&self, service: Service) -> Result<StartService, Failure> {
+        let HostLink { attempt, plan, turn, guard, .. } = self.host;
+        Ok(match service {
+            Service::CallTool => attempt.call_tool,
+            Service::RequestApproval => attempt.request_approval,
+            Service::AskUser => attempt.ask_user,
+            Service::ReadHistory => attempt.read_history,
+            Service::SaveBinding => attempt.save_binding,
             Service::NormalizeTools => plan.normalize_tools,
             Service::LogToolDiagnostics => plan.log_tool_diagnostics,
             Service::ResolveTranscriptPolicy => plan.resolve_transcript_policy,
             Service::IsSilentPayload => plan.is_silent_payload,
             Service::ClassifyRunResult => plan.classify_run_result,
             Service::Observability => plan.observability,
+            Service::CheckToolCall => {
+                guard.ok_or_else(missing::<abi::AttemptGuardTable>)?.check_tool_call
+            }
+            Service::SideCompletion => turn.ok_or_else(missing::<abi::TurnTable>)?.side_completion,
+        })
+    }
+}
+
+impl TurnHost for TurnLink {
+    fn emit(&self, event: Event) {
+        let (emit, event) = match (event, self.host.turn) {
+            (Event::Text { text }, _) => return self.emit_text(&text),
+            (event @ (Event::Notice { .. } | Event::Progress { .. }), Some(turn)) => {
+                (turn.emit, event)
+            }
+            // A host of ABI 1.0 would ignore a notice.
+            (Event::Notice { text }, None) => (self.host.attempt.emit, Event::Progress { text }),
+            (event, _) => (self.host.attempt.emit, event),
+        };
+        let json = serde_json::json!(event).to_string();
+        // SAFETY: the text is lent for the length of the call.
+        unsafe { emit(self.host.ctx, self.call, lend(&json)) };
+    }
+
+    fn emit_text(&self, text: &str) {
+        // SAFETY: the text is lent for the length of the call.
+        unsafe { (self.host.attempt.emit_text)(self.host.ctx, self.call, lend(text)) };
+    }
+
+    fn request(&self, service: Service, json: &str) -> BoxFuture<'static, Reply> {
+        let start = match self.function(service) {
+            Ok(start) => start,
+            Err(failure) => return Box::pin(ready(failure.into())),
         };
         let (sender, receiver) = oneshot::channel();
         let service_id = NEXT_SERVICE_ID.fetch_add(1, Ordering::Relaxed);
         OPEN_SERVICES.lock().insert(service_id, sender);
-        let open = OpenService { host: self.host, attempt: self.attempt, service_id };
+        let open = OpenService { host: self.host, call: self.call, service_id };
         let completion = abi::Completion { ctx: open.ctx(), done: Some(done) };
         // SAFETY: the text is lent for the length of the call, and `ctx` is only a number.
-        unsafe { start(self.host.ctx, self.attempt, lend(json), completion) };
+        unsafe { start(self.host.ctx, self.call, lend(json), completion) };
         Box::pin(async move {
             let _open = open;
             receiver.await.unwrap_or_else(|_| Reply::status(abi::TACKROOM_GONE))
@@ -126,7 +164,7 @@ static NEXT_SERVICE_ID: AtomicUsize = AtomicUsize::new(1);
 /// Withdraws its service if that is still open when the future is dropped.
 struct OpenService {
     host: HostLink,
-    attempt: u64,
+    call: u64,
     service_id: usize,
 }
 
@@ -140,8 +178,9 @@ impl Drop for OpenService {
     fn drop(&mut self) {
         let unanswered = OPEN_SERVICES.lock().remove(&self.service_id);
         if unanswered.is_some() {
+            let withdraw = self.host.turn.map_or(self.host.attempt.withdraw, |turn| turn.withdraw);
             // SAFETY: `withdraw` only compares its arguments.
-            unsafe { (self.host.attempt.withdraw)(self.host.ctx, self.attempt, self.ctx()) };
+            unsafe { withdraw(self.host.ctx, self.call, self.ctx()) };
         }
     }
 }

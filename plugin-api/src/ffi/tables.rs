@@ -10,11 +10,12 @@ use tackroom_abi::{self as abi, Status, Table};
 use super::calls::Calls;
 use super::entry::Instance;
 use super::view::{self, text};
-use crate::bridge::{Claim, Finished, Reply};
-use crate::plugin::Hook;
+use crate::bridge::{CallFacts, Claim, Finished, ListedModels, Reply};
+use crate::plugin::{EndHook, ModelList, PromptHook};
 use crate::{
-    AgentHarness, Attempt, Failure, ModelQuery, Support, Tool, ToolInvocation, ToolResultEvent,
-    ToolResultMiddleware, Verdict,
+    AgentEnd, AgentHarness, Attempt, Failure, ModelQuery, PromptEvent, Support, Tool,
+    ToolCallEvent, ToolGuard, ToolInvocation, ToolResultEvent, ToolResultMiddleware, TurnHandle,
+    Verdict,
 };
 
 /// What a registered `object` points to.
@@ -43,6 +44,9 @@ pub(super) unsafe extern "C" fn get_table(_ctx: *mut c_void, name: *const c_char
         MiddlewareTable { transform }
         ToolTable { execute }
         AgentEndTable { agent_end }
+        BeforeToolCallTable { before_tool_call }
+        BeforePromptTable { before_prompt }
+        ListModelsTable { list_models }
         CancelTable { cancel }
         LayoutTable { layout }
     }
@@ -53,7 +57,7 @@ pub(super) unsafe extern "C" fn get_table(_ctx: *mut c_void, name: *const c_char
 ///
 /// # Safety
 /// `object` was registered as an `Object<T>`, and its instance has not been shut down.
-unsafe fn guard<T: ?Sized>(
+unsafe fn with_object<T: ?Sized>(
     object: *mut c_void,
     start: impl FnOnce(&Arc<Calls>, Arc<T>) -> Status,
 ) -> Status {
@@ -66,17 +70,36 @@ unsafe fn guard<T: ?Sized>(
 /// Starts a call whose future borrows the host's arguments.
 ///
 /// # Safety
-/// As [`guard`].
+/// As [`with_object`].
 unsafe fn call<T: ?Sized, F>(object: *mut c_void, id: u64, work: impl FnOnce(Arc<T>) -> F) -> Status
 where
     F: Future<Output = Result<Reply, Failure>> + Send + 'static,
 {
     // SAFETY: the caller's promise.
     unsafe {
-        guard(object, |calls, value| {
+        with_object(object, |calls, value| {
             let work = work(value);
             calls.start(id, async { work.await.into() })
         })
+    }
+}
+
+/// As [`call`], for a call that belongs to a turn.
+///
+/// # Safety
+/// As [`with_object`].
+unsafe fn call_in_turn<T: ?Sized, F>(
+    object: *mut c_void,
+    id: u64,
+    work: impl FnOnce(Arc<T>, TurnHandle) -> F,
+) -> Status
+where
+    F: Future<Output = Result<Reply, Failure>> + Send + 'static,
+{
+    // SAFETY: the caller's promise.
+    unsafe {
+        let calls = &(*object.cast::<Object<T>>()).calls;
+        call(object, id, |value| work(value, calls.handle(id)))
     }
 }
 
@@ -119,7 +142,7 @@ unsafe extern "C" fn compact(object: *mut c_void, id: u64, raw: *const abi::Atte
 unsafe fn start_attempt(object: *mut c_void, id: u64, raw: &abi::Attempt, compact: bool) -> Status {
     // SAFETY: see above.
     unsafe {
-        guard(object, |calls, harness: Arc<dyn AgentHarness>| {
+        with_object(object, |calls, harness: Arc<dyn AgentHarness>| {
             let attempt = serde_json::from_str(text(raw.json)).map(|rest| Attempt {
                 prompt: text(raw.prompt).to_owned(),
                 images: view::copy_media(raw.images, raw.images_len),
@@ -213,9 +236,9 @@ unsafe extern "C" fn execute(
     // SAFETY: see above.
     unsafe {
         let (args, json) = (text(args), text(json));
-        call(object, id, |tool: Arc<dyn Tool>| async move {
+        call_in_turn(object, id, |tool: Arc<dyn Tool>, turn| async move {
             let args = serde_json::from_str(args)?;
-            let invocation = ToolInvocation { args, ..serde_json::from_str(json)? };
+            let invocation = ToolInvocation { args, turn, ..serde_json::from_str(json)? };
             Ok(tool.execute(&invocation).await?.into())
         })
     }
@@ -225,8 +248,59 @@ unsafe extern "C" fn agent_end(object: *mut c_void, id: u64, json: abi::Str) -> 
     // SAFETY: see above.
     unsafe {
         let json = text(json);
-        call(object, id, |hook: Arc<Hook>| async move {
-            hook(serde_json::from_str(json)?).await.map(|()| Reply::default())
+        call_in_turn(object, id, |hook: Arc<EndHook>, turn| async move {
+            hook(AgentEnd { turn, ..serde_json::from_str(json)? }).await.map(|()| Reply::default())
+        })
+    }
+}
+
+unsafe extern "C" fn before_tool_call(
+    object: *mut c_void,
+    id: u64,
+    event: *const abi::ToolCallEvent,
+) -> Status {
+    // SAFETY: see above.
+    unsafe {
+        let raw = &*event;
+        let facts = text(raw.json);
+        let event = ToolCallEvent {
+            tool: text(raw.tool),
+            runtime: text(raw.runtime),
+            session: text(raw.session),
+            agent: text(raw.agent),
+            run: text(raw.run),
+            call_id: text(raw.call_id),
+            args_json: text(raw.args),
+            ..ToolCallEvent::default()
+        };
+        call_in_turn(object, id, |guard: Arc<dyn ToolGuard>, turn| async move {
+            let CallFacts { workspace, native, can_rewrite } = serde_json::from_str(facts)?;
+            let event = ToolCallEvent { workspace, native, can_rewrite, turn, ..event };
+            Ok(guard.before_tool_call(&event).await?.into())
+        })
+    }
+}
+
+unsafe extern "C" fn before_prompt(
+    object: *mut c_void,
+    id: u64,
+    prompt: abi::Str,
+    json: abi::Str,
+) -> Status {
+    // SAFETY: see above.
+    unsafe {
+        let (prompt, json) = (text(prompt).to_owned(), text(json));
+        call_in_turn(object, id, |hook: Arc<PromptHook>, turn| async move {
+            Ok(hook(PromptEvent { prompt, turn, ..serde_json::from_str(json)? }).await?.into())
+        })
+    }
+}
+
+unsafe extern "C" fn list_models(object: *mut c_void, id: u64) -> Status {
+    // SAFETY: see above.
+    unsafe {
+        call(object, id, |list: Arc<ModelList>| async move {
+            Ok(Reply::json(&ListedModels { models: list(()).await? }))
         })
     }
 }

@@ -268,7 +268,7 @@ impl TestHost {
 
     /// Gives a finished turn to each of the plugin's hooks.
     pub async fn agent_end(&self, end: &AgentEnd) -> Result<(), Failure> {
-        for hook in &self.api.hooks {
+        for hook in &self.api.end_hooks {
             hook(end.clone()).await?;
         }
         Ok(())

@@ -117,6 +117,8 @@ impl Recorder {
                 record.saved = Some(argument);
                 json!({})
             }
+            Service::CheckToolCall => json!({ "allowed": true }),
+            Service::SideCompletion => return Err(Failure::harness("the test host has no model")),
             Service::NormalizeTools => argument,
             Service::LogToolDiagnostics => json!({}),
             Service::ResolveTranscriptPolicy => json!(TranscriptPolicy {

@@ -52,6 +52,7 @@ impl Tools {
             session: attempt.session.clone(),
             run: attempt.run.clone(),
             workspace: attempt.workspace.clone(),
+            turn: Default::default(),
         };
         let executed = caught(tool.execute(&invocation)).await;
         let mut result = executed.unwrap_or_else(|failure| ToolResult::error(failure.message));

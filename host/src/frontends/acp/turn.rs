@@ -19,7 +19,7 @@ use super::plan::Plan;
 use super::running::Registration;
 use super::session::{ModelChoice, Session};
 use super::{calls, permission, questions};
-use crate::{Answer, Command, Error, RunningTurn, TurnEvent, TurnResult, Turns};
+use crate::{Answer, Command, Error, Rewrite, RunningTurn, TurnEvent, TurnResult, Turns};
 
 /// The name that the journal gives to whoever answers in the editor.
 const EDITOR: &str = "editor";
@@ -145,6 +145,18 @@ impl Follower {
                 updates.push(SessionUpdate::ToolCall(call.clone()));
                 self.calls.push(OpenCall { call, was_asked_about: false });
             }
+            // The user must see, and approve, the call as it will run.
+            TurnEvent::ToolRewrite(Rewrite { id, name, args, .. }) => {
+                let id = calls::call_id(&self.run, &id);
+                for open in self.calls.iter_mut().filter(|open| open.call.tool_call_id == id) {
+                    open.call = calls::describe(id.clone(), &name, &args, &self.session.cwd);
+                    updates.push(SessionUpdate::ToolCallUpdate(open.call.clone().into()));
+                }
+            }
+            // The user must read it, and it is no part of the reply.
+            TurnEvent::Notice { text } if !self.client.notices => {
+                updates.push(self.messages.chunk(Author::Thinker, format!("{text}\n")));
+            }
             TurnEvent::ToolEnd { id, text, is_error, .. } => {
                 let id = calls::call_id(&self.run, &id);
                 let ended = self.calls.extract_if(.., |open| open.call.tool_call_id == id);
@@ -184,7 +196,7 @@ impl Follower {
             TurnEvent::WorkspaceChanged { from, to } => {
                 (Warning, format!("This session last worked in {from}, and now works in {to}"))
             }
-            TurnEvent::Repair { text, .. } => (Warning, text),
+            TurnEvent::Repair { text, .. } | TurnEvent::Notice { text } => (Warning, text),
             TurnEvent::Progress { text } => (Info, text),
             TurnEvent::Compaction => (Info, "The context was shortened".to_owned()),
             _ => return None,

@@ -101,6 +101,11 @@ impl<'a> Follower<'a> {
                 format_args!("this session last worked in {from}, and now works in {to}"),
             );
         }
+        if let TurnEvent::Notice { text } = event {
+            self.clear_spinner();
+            self.printer.make_way()?;
+            terminal::report("notice", text);
+        }
         if self.events {
             return self.output.json_line(event);
         }

@@ -59,9 +59,19 @@ pub(super) fn remove(host: &Host, id: &str, output: &Output) -> Result<ExitCode,
     })
 }
 
-pub(super) fn enable(host: &Host, id: &str, on: bool, output: &Output) -> Result<ExitCode, Error> {
-    output.result(&host.set_plugin_enabled(id, on)?, |PluginSwitch { id, config_file, .. }| {
-        let verb = if on { "Enabled" } else { "Disabled" };
-        format!("{verb} {id} in {}\n", config_file.display())
-    })
+pub(super) async fn enable(
+    host: &Host,
+    id: &str,
+    on: bool,
+    output: &Output,
+) -> Result<ExitCode, Error> {
+    let switch @ PluginSwitch { id, config_file, .. } = &host.set_plugin_enabled(id, on)?;
+    let verb = if on { "Enabled" } else { "Disabled" };
+    let (mut result, mut text) =
+        (json!(switch), format!("{verb} {id} in {}\n", config_file.display()));
+    if on && let Some(restriction) = host.restriction_after_reload(id).await {
+        text += &format!("Note: {restriction}.\n");
+        result["restriction"] = json!(restriction);
+    }
+    output.result(&result, |_| text.clone())
 }

@@ -30,6 +30,7 @@ pub(super) fn warn(result: &TurnResult) {
     for Denial { tool, summary, reason } in result.denied.iter().take(MAX_LISTED) {
         let why = match reason {
             DenialReason::Policy => "by the settings",
+            DenialReason::Guard => "by a plugin",
             DenialReason::User => "by you",
             DenialReason::Unattended => "with nobody to ask",
         };
@@ -41,8 +42,9 @@ pub(super) fn warn(result: &TurnResult) {
     }
     if lacked_approval(result) {
         let advice = "actions that need approval did not run. Use a terminal to be asked. --yes \
-                      approves all but commands outside the sandbox; for those, open what they \
-                      need with sandbox.network, sandbox.readable or sandbox.writable";
+                      approves all but what a guard asks about, and commands outside the sandbox. \
+                      For those commands, open what they need with sandbox.network, \
+                      sandbox.readable or sandbox.writable";
         terminal::report("warning", advice);
     }
 }

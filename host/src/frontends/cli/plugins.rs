@@ -79,8 +79,8 @@ pub(super) async fn plugins(
         }
         HostCommand::Install(options) => install::install(host, &options, output).await,
         HostCommand::Remove { id } => install::remove(host, &id, output),
-        HostCommand::Enable { id } => install::enable(host, &id, true, output),
-        HostCommand::Disable { id } => install::enable(host, &id, false, output),
+        HostCommand::Enable { id } => install::enable(host, &id, true, output).await,
+        HostCommand::Disable { id } => install::enable(host, &id, false, output).await,
     }
 }
 
@@ -117,6 +117,9 @@ fn inspect(details: &PluginDetails) -> String {
     let acp = manifest.as_ref().and_then(|manifest| manifest.acp.as_ref());
     let of_acp = |field: fn(&_) -> String| acp.map(field).unwrap_or_default();
     let count = |count: usize| if count == 0 { String::new() } else { count.to_string() };
+    let runtimes = of_manifest(|manifest| manifest.contracts.middleware.join(", "));
+    let has_only_hooks =
+        registrations.middleware == 0 && manifest.as_ref().is_some_and(|it| it.declares_hooks());
     let lines = [
         ("id", status.id.clone()),
         ("name", of_manifest(|manifest| manifest.name.clone())),
@@ -133,7 +136,10 @@ fn inspect(details: &PluginDetails) -> String {
         ("harnesses", registrations.harnesses.join(", ")),
         ("providers", registrations.providers.join(", ")),
         ("tools", registrations.tools.join(", ")),
-        ("middleware for", of_manifest(|manifest| manifest.contracts.middleware.join(", "))),
+        ("requires", of_manifest(|manifest| manifest.requires.join(", "))),
+        ("middleware for", if has_only_hooks { String::new() } else { runtimes }),
+        ("guards", count(registrations.guards)),
+        ("prompt hooks", count(registrations.prompt_hooks)),
         ("agent_end hooks", count(registrations.hooks)),
         (
             "config schema",

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal as _};
 
 use super::output::Output;
 use super::terminal;
-use crate::TurnEvent;
 use crate::frontends::irrevocable::Irrevocable;
+use crate::{Rewrite, TurnEvent};
 
 pub(super) struct ReplyPrinter<'a> {
     output: &'a Output,
@@ -44,6 +44,14 @@ impl<'a> ReplyPrinter<'a> {
             TurnEvent::ToolEnd { name, text, is_error: true, .. } if self.shows_activity => {
                 let text = terminal::one_line(text, 120);
                 self.remark(&format!("[{} failed: {text}]", terminal::one_line(name, 64)))
+            }
+            TurnEvent::ToolRewrite(Rewrite { name, args, plugins, .. }) if self.shows_activity => {
+                let (plugins, args) =
+                    (plugins.join(", "), terminal::one_line(&args.to_string(), 72));
+                self.remark(&format!(
+                    "[{} rewritten by {plugins}: {args}]",
+                    terminal::one_line(name, 64)
+                ))
             }
             TurnEvent::Compaction if self.shows_activity => {
                 self.remark("[the context was shortened]")

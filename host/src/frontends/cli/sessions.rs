@@ -4,13 +4,13 @@ use std::fmt::Write as _;
 use std::process::ExitCode;
 
 use serde_json::json;
-use tackroom_plugin_api::Role;
+use tackroom_plugin_api::{PromptContext, Role};
 
 use super::output::Output;
 use super::terminal::{indented, note, table};
 use crate::sessions::{SearchHit, SessionInfo, SessionKey, StoredMessage, StoredTurn, Transcript};
 use crate::types::json::{escape_controls, is_control};
-use crate::{Error, Host};
+use crate::{Error, Host, Rewrite};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -131,6 +131,14 @@ fn show(transcript: &Transcript) -> String {
                 name(&file.path.to_string_lossy())
             );
         }
+        for Rewrite { name: tool, plugins, args, .. } in &turn.rewrites {
+            let (tool, plugins) = (name(tool), plugins.join(", "));
+            let args = args.to_string();
+            let _ = writeln!(text, "[{tool} rewritten by {plugins}: {}]", escape_controls(&args));
+        }
+        for notice in &turn.notices {
+            let _ = writeln!(text, "notice: {}", indented(notice));
+        }
         for note in &turn.repairs {
             let _ = writeln!(text, "warning: {}", indented(note));
         }
@@ -144,6 +152,7 @@ fn show(transcript: &Transcript) -> String {
 fn message(stored: &StoredMessage) -> String {
     let message = &stored.message;
     let speaker = match message.role {
+        Role::User if stored.partial => "user (no model reads this)".to_owned(),
         Role::User => "user".to_owned(),
         Role::Assistant if stored.partial && message.tool_calls.is_empty() => {
             "assistant (unfinished)".to_owned()
@@ -158,8 +167,11 @@ fn message(stored: &StoredMessage) -> String {
     let calls = message.tool_calls.iter().map(|call| {
         format!("[calls {} {}]", name(&call.name), escape_controls(&call.args.to_string()))
     });
-    let lines: Vec<_> =
-        [said.trim_end().to_owned()].into_iter().chain(images).chain(calls).collect();
+    let context = stored.context.iter().map(|PromptContext { plugin, text }| {
+        format!("[context from {}] {}", name(plugin), indented(text.trim_end()))
+    });
+    let lines = [said.trim_end().to_owned()].into_iter().chain(images).chain(context).chain(calls);
+    let lines: Vec<_> = lines.collect();
     lines.join("\n  ") + "\n"
 }
 

@@ -60,6 +60,8 @@ pub(super) fn describe(status: &Status) -> String {
         ("reason", selection.reason.clone()),
         ("policy", policy),
         ("auth", status.auth.to_string()),
+        ("prompt hooks", status.prompt_hooks.join(", ")),
+        ("guards", status.guards.join(", ")),
         ("middleware", status.middleware.join(", ")),
         ("native tools", native_tools.unwrap_or_default()),
     ];

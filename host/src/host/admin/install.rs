@@ -135,10 +135,9 @@ fn notes(setup: &Setup, manifest: &Manifest) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(refusal) = setup.plugins.obstacle(config, id, &bundled()) {
         notes.push(format!("It will not run yet: {refusal}"));
-    } else if !manifest.contracts.middleware.is_empty() && entry.enabled != Some(true) {
-        notes.push(format!(
-            "Its middleware is inactive until you run `tackroom plugins enable {id}`"
-        ));
+    } else if manifest.needs_enabling() && entry.enabled != Some(true) {
+        let what = if manifest.declares_hooks() { "hooks are" } else { "middleware is" };
+        notes.push(format!("Its {what} inactive until you run `tackroom plugins enable {id}`"));
     }
     if let (None, Err(Refusal::BadConfig(problem))) =
         (entry.config, manifest.check_config(&json!({})))

@@ -7,6 +7,7 @@ mod health;
 mod install;
 mod models;
 mod plugins;
+mod restrictions;
 mod tools;
 
 pub use self::agents::AgentInfo;
@@ -17,6 +18,7 @@ pub(super) use self::models::RecentModels;
 pub use self::models::{Models, Routed};
 #[cfg(feature = "cli")]
 pub(crate) use self::plugins::{bundled_plugin, is_own_plugin_id};
+pub use self::restrictions::Restriction;
 pub use self::tools::{ListedTool, ToolListing, ToolState, ToolsRequest};
 pub use crate::config::{KeyPath, Location, Problem};
 pub use crate::models::{Listing as Catalog, ModelListing, ModelRef, ProviderListing};

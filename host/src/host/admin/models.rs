@@ -6,18 +6,20 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use tackroom_plugin_api::TurnError;
+use tackroom_plugin_api::{Failure, TurnError};
 
 use super::{HarnessState, agents};
-use crate::config::OLLAMA;
+use crate::config::{OLLAMA, process_env};
 use crate::host::Host;
 use crate::models::local::{self, Served};
-use crate::models::{Listing, ModelListing, ModelRef, ProviderListing};
+use crate::models::{Catalog, Listing, ModelListing, ModelRef, ProviderListing};
 use crate::turn::setup::{Route, Setup};
 use crate::types::Error;
-use crate::types::registry::BUILTIN;
+use crate::types::registry::{BUILTIN, ProviderEntry};
 
 pub(super) const ANY_MODEL: &str = "*";
+/// The most models that a plugin may list for one provider.
+const MAX_LIVE_MODELS: usize = 10_000;
 /// How long a list is reused. Making one starts the agent programs and asks the local servers.
 const LIST_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -107,6 +109,31 @@ pub(super) fn server_problem(served: &Served, model: &ModelRef) -> Option<&'stat
     }
 }
 
+/// The provider with the models that its plugin lists now. If the plugin cannot say, the provider
+/// keeps those that it was registered with.
+async fn with_live_models(
+    setup: &Setup,
+    catalog: &Catalog,
+    entry: &ProviderEntry,
+) -> ProviderEntry {
+    let (mut entry, limit) = (entry.clone(), setup.limits.diagnose);
+    let Some(list) = &entry.list_models else { return entry };
+    let late = |_| Failure::harness(format_args!("it took more than {limit:?}"));
+    match tokio::time::timeout(limit, list(&())).await.map_err(late).flatten() {
+        Ok(mut models) if models.len() <= MAX_LIVE_MODELS => {
+            models.retain(|model| !model.id.trim().is_empty());
+            entry.provider.models = models;
+        }
+        listed => {
+            let too_many = format!("it has more than {MAX_LIVE_MODELS}");
+            let why = listed.err().map_or(too_many, |failure| failure.message);
+            let (plugin, why) = (&entry.plugin, setup.secrets(catalog).scrub(&why).into_owned());
+            tracing::warn!(target: "plugins", plugin, "it did not list its current models: {why}");
+        }
+    }
+    entry
+}
+
 impl Host {
     /// Lists the providers, and the models that they or any agent name. It starts every plugin.
     pub async fn catalog(&self) -> Listing {
@@ -118,20 +145,29 @@ impl Host {
     /// agent's policies. `None` stands for the default agent.
     ///
     /// Each entry has the harness that it would get, and is `available` only if it can run. To find
-    /// that out, this asks every harness about its login and every local server for its models.
+    /// that out, this asks every harness about its login. It asks local servers, and the plugins
+    /// that can say, for their models.
     pub async fn models(&self, agent: Option<&str>) -> Result<Models, Error> {
         let setup = &self.setup();
         let agent = &setup.agent(agent, None)?;
-        let catalog = &setup.catalog(&*setup.registry(None).await);
-        let Listing { providers: listed, models: mut candidates } = catalog.listing();
+        let registry = setup.registry(None).await;
+        let catalog = &setup.catalog(&registry);
+        let listed = catalog.listing().providers;
         let resolved = listed.iter().flat_map(|provider| catalog.resolve(&any_model(&provider.id)));
         let servers = resolved.map(|any| async move {
             let served = local::served_models(&any).await;
             (any.reference.provider, served)
         });
         let routes = listed.iter().map(|it| async { setup.route(agent, &any_model(&it.id)).await });
-        let (harnesses, servers, routes) =
-            tokio::join!(self.diagnose_harnesses(), join_all(servers), join_all(routes));
+        let live = registry.providers.iter().map(|entry| with_live_models(setup, catalog, entry));
+        let (harnesses, servers, routes, live) = tokio::join!(
+            self.diagnose_harnesses(),
+            join_all(servers),
+            join_all(routes),
+            join_all(live)
+        );
+        let catalog = Catalog::new(setup.config(), &live, &process_env);
+        let mut candidates = catalog.listing().models;
         let known = Availability { harnesses: &harnesses, servers: servers.into_iter().collect() };
 
         let mut providers = Vec::new();
@@ -151,7 +187,10 @@ impl Host {
             if let Ok(Route { model, .. }) = &route
                 && !model.window_is_stated
             {
+                let by_plugin =
+                    catalog.resolve(&listed.model).ok().filter(|it| it.window_is_stated);
                 let told = served.and_then(|it| it.find(&listed.model.model)?.window);
+                let told = told.or(by_plugin.map(|it| it.context_window));
                 listed.context_window = told.unwrap_or(model.context_window);
             }
             models.push(Routed::new(listed, route));

@@ -116,7 +116,10 @@ impl Host {
             pre_approved: false,
             secrets: route.secrets.clone(),
             context_window: route.model.context_window,
-            middleware_time_limit: setup.limits.middleware,
+            agent: &agent.id,
+            limits: &setup.limits,
+            turn: Default::default(),
+            record_rewrite: Box::new(drop),
         });
         let sources: HashMap<_, _> = (gateway.tools())
             .filter_map(|(tool, _)| Some((&tool.spec.name, tool.source.as_deref()?)))

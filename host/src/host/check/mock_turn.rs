@@ -16,7 +16,7 @@ use super::child;
 use super::subject::{Pending, Step, Subject, check_status, fail, marker, skip, to_json};
 use crate::models::ResolvedModel;
 use crate::models::plan::Plan;
-use crate::plugins::abi::{AttemptPeer, Function, OwnedArguments, Rule};
+use crate::plugins::abi::{Function, OwnedArguments, Rule, TurnPeer};
 
 /// The host's grace period, plus one second in case the machine is busy with other checks.
 const CANCEL_LIMIT: Duration = CANCEL_GRACE.saturating_add(Duration::from_secs(1));
@@ -140,7 +140,7 @@ impl Target {
         }
         let json = to_json(attempt, scenario == Scenario::NewerHost).to_string();
         let arguments = OwnedArguments::attempt(attempt, json);
-        let peer = AttemptPeer { host: Arc::clone(&turn) as _, cancel: turn.cancel.clone() };
+        let peer = TurnPeer { host: Arc::clone(&turn) as _, cancel: Some(turn.cancel.clone()) };
         let (id, reply) = self.subject.call_with(function, self.index, arguments, Some(peer));
         Running { id, turn, reply, patience: self.subject.job.patience }
     }
@@ -252,6 +252,8 @@ impl MockTurn {
             |value: Value| Reply::json(&to_json(&value, self.scenario == Scenario::NewerHost));
         let arguments: Value = from_str(json)?;
         Ok(match service {
+            Service::CheckToolCall => answer(json!({ "allowed": true })),
+            Service::SideCompletion => Reply { text: "saddle".into(), ..answer(json!({})) },
             Service::CallTool => {
                 let works = from_str::<ToolCall>(json)?.name == "lookup";
                 let is_error = !works || self.scenario == Scenario::ToolErrors;

@@ -14,9 +14,7 @@ use tackroom_plugin_api::{Failure, PluginInfo};
 use super::{Job, child};
 
 use crate::host::admin::bundled_plugin;
-use crate::plugins::abi::{
-    AttemptPeer, Code, Function, ObservedInstance, OwnedArguments, StartError,
-};
+use crate::plugins::abi::{Code, Function, ObservedInstance, OwnedArguments, StartError, TurnPeer};
 use crate::plugins::{ACP_DRIVER_ID, Candidate, Manifest, Refusal};
 
 /// How long the host waits for a start, for middleware and for a diagnosis.
@@ -178,18 +176,20 @@ impl Job {
     /// Runs the entry on this thread.
     pub fn enter(&'static self, newer: bool) -> Step<Result<Subject, StartError>> {
         let manifest = self.manifest()?;
+        let config = manifest.resolve_config(&self.config())?;
         let entry;
         let (code, config) = if self.is_acp {
             let linked = bundled_plugin(ACP_DRIVER_ID).ok_or(Refusal::NoAcpDriver)?;
-            let config = manifest.driver_config(self.copy()?, &self.config());
+            let config = manifest.driver_config(self.copy()?, &config);
             (Code::Linked { id: ACP_DRIVER_ID, linked }, config)
         } else {
             entry = self.candidate().entry()?;
-            (Code::Library { path: self.copy()?, entry: &entry }, self.config())
+            (Code::Library { path: self.copy()?, entry: &entry }, config)
         };
         let info = PluginInfo {
             config,
             data_dir: self.scratch.join("data"),
+            plugin_dir: self.copy()?.parent().map(Path::to_owned),
             host_version: env!("CARGO_PKG_VERSION").to_owned(),
             relay_program: crate::system::relay::program(None),
         };
@@ -218,7 +218,7 @@ impl Subject {
         function: Function,
         object: usize,
         arguments: OwnedArguments,
-        attempt: Option<AttemptPeer>,
+        attempt: Option<TurnPeer>,
     ) -> (u64, Pending) {
         let (id, reply) = self.plugin.call(function, object, arguments, attempt);
         let (sender, receiver) = channel();

@@ -14,7 +14,11 @@ fn catalog(providers: &str, variables: &[&str], registered: &[Provider]) -> Cata
     };
     let text = format!("{{models: {{providers: {{{providers}}}}}}}");
     let config = Config::parse(&text, Path::new("c.json"), &env).unwrap().config;
-    let entry = |it: &Provider| ProviderEntry { plugin: "p".into(), provider: it.clone() };
+    let entry = |it: &Provider| ProviderEntry {
+        plugin: "p".into(),
+        provider: it.clone(),
+        list_models: None,
+    };
     Catalog::new(&config, &Vec::from_iter(registered.iter().map(entry)), &env)
 }
 

@@ -6,15 +6,16 @@ use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use serde_json::json;
 use tackroom_abi::{TACKROOM_OK, TACKROOM_UNCHANGED, TACKROOM_UNSUPPORTED};
-use tackroom_plugin_api::bridge::{Claim, Finished, Reply, tool_result_json};
+use tackroom_plugin_api::bridge::{Claim, Finished, ListedModels, Reply, tool_result_json};
 use tackroom_plugin_api::{
     AgentEnd, AgentHarness, Attempt, Diagnosis, Failure, HarnessInfo, Media, ModelQuery, Outcome,
-    Reset, Support, Tool, ToolInvocation, ToolResult, ToolSpec, Turn, Verdict, async_trait,
+    PromptDecision, PromptEvent, ProviderModel, Reset, Support, Tool, ToolDecision, ToolInvocation,
+    ToolResult, ToolSpec, Turn, TurnHandle, Verdict, async_trait,
 };
 
 use super::functions::{Arguments, Function, MAX_TEXTS, OwnedArguments};
-use super::link::{AttemptPeer, Link, Request};
-use crate::types::registry::{Filter, ToolOutput};
+use super::link::{Link, Request, TurnPeer};
+use crate::types::registry::{Filter, GuardedCall, ToolOutput};
 
 /// One registration of an instance.
 pub(super) struct Object {
@@ -24,23 +25,64 @@ pub(super) struct Object {
 
 impl Object {
     fn call(&self, function: Function, texts: impl Into<Vec<String>>) -> BoxFuture<'static, Reply> {
-        self.call_with(function, OwnedArguments { texts: texts.into(), media: Vec::new() }, None)
+        self.call_with(function, OwnedArguments::texts_only(texts), None)
     }
 
     fn call_with(
         &self,
         function: Function,
         arguments: impl Arguments + 'static,
-        attempt: Option<AttemptPeer>,
+        peer: Option<TurnPeer>,
     ) -> BoxFuture<'static, Reply> {
         let arguments = Box::new(arguments);
-        self.link.call(Request { function, object: self.index, arguments, attempt })
+        self.link.call(Request { function, object: self.index, arguments, peer })
     }
 
-    pub(super) fn agent_end(&self, end: &AgentEnd) -> BoxFuture<'static, Result<(), Failure>> {
-        self.call(Function::AgentEnd, [json!(end).to_string()])
-            .map(|reply| reply.ok().map(drop))
-            .boxed()
+    fn call_in_turn(
+        &self,
+        function: Function,
+        arguments: impl Arguments + 'static,
+        turn: &TurnHandle,
+    ) -> BoxFuture<'static, Reply> {
+        let peer = turn.host().map(|host| TurnPeer { host: Arc::clone(host), cancel: None });
+        self.call_with(function, arguments, peer)
+    }
+
+    pub(super) fn before_tool_call(&self, call: &Arc<GuardedCall>) -> Answer<ToolDecision> {
+        let reply = self.call_in_turn(Function::BeforeToolCall, Arc::clone(call), &call.turn);
+        reply.map(Reply::into_tool_decision).boxed()
+    }
+
+    pub(super) fn before_prompt(&self, event: &PromptEvent) -> Answer<PromptDecision> {
+        let texts = OwnedArguments::texts_only([event.prompt.clone(), json!(event).to_string()]);
+        let reply = self.call_in_turn(Function::BeforePrompt, texts, &event.turn);
+        reply.map(Reply::into_prompt_decision).boxed()
+    }
+
+    pub(super) fn agent_end(&self, end: &AgentEnd) -> Answer<()> {
+        let texts = OwnedArguments::texts_only([json!(end).to_string()]);
+        let reply = self.call_in_turn(Function::AgentEnd, texts, &end.turn);
+        reply.map(|reply| reply.ok().map(drop)).boxed()
+    }
+
+    pub(super) fn list_models(&self) -> Answer<Vec<ProviderModel>> {
+        let reply = self.call(Function::ListModels, []);
+        reply.map(|reply| Ok(reply.into_value::<ListedModels>()?.models)).boxed()
+    }
+}
+
+pub(super) type Answer<T> = BoxFuture<'static, Result<T, Failure>>;
+
+impl Arguments for Arc<GuardedCall> {
+    fn texts(&self) -> [&str; MAX_TEXTS] {
+        let GuardedCall {
+            tool, runtime, session, agent, run, call_id, args_json, facts_json, ..
+        } = &**self;
+        [tool, runtime, session, agent, run, call_id, args_json, facts_json].map(String::as_str)
+    }
+
+    fn media(&self) -> &[Media] {
+        &[]
     }
 }
 
@@ -54,7 +96,7 @@ impl PluginHarness {
         turn: &Turn,
     ) -> Result<Outcome, Failure> {
         let arguments = OwnedArguments::attempt(attempt, serde_json::to_string(attempt)?);
-        let peer = AttemptPeer { host: Arc::clone(turn.host()), cancel: turn.cancellation() };
+        let peer = TurnPeer { host: Arc::clone(turn.host()), cancel: Some(turn.cancellation()) };
         let reply = self.0.call_with(function, arguments, Some(peer)).await;
         Ok(reply.into_value::<Finished>()?.outcome)
     }
@@ -107,7 +149,10 @@ impl Tool for PluginTool {
 
     async fn execute(&self, call: &ToolInvocation) -> Result<ToolResult, Failure> {
         let texts = [call.args.to_string(), serde_json::to_string(call)?];
-        self.0.call(Function::Execute, texts).await.into_tool_result()
+        self.0
+            .call_in_turn(Function::Execute, OwnedArguments::texts_only(texts), &call.turn)
+            .await
+            .into_tool_result()
     }
 }
 

@@ -21,13 +21,23 @@ pub struct Rules {
     pub object: ObjectKind,
     /// Whether a plugin with such a registration must have the function.
     pub need: Need,
-    /// Whether the call is an attempt, which can emit events and use services.
-    pub is_attempt: bool,
+    /// Which of the host's events and services the call can use.
+    pub reach: Reach,
     /// Whether the function runs on the caller's thread, which saves a switch of threads. The
     /// plugin can then block that thread for ever, so the caller must be able to give it up.
     pub is_inline: bool,
     /// Whether a successful completion must have a payload.
     pub needs_payload: bool,
+}
+
+/// What a call can use of its turn. Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Nothing,
+    /// The table `turn/1`.
+    Turn,
+    /// Every event and service.
+    Attempt,
 }
 
 /// Whether a plugin must have a function.
@@ -41,7 +51,7 @@ pub enum Need {
 impl Rules {
     const fn on(object: ObjectKind) -> Self {
         let need = Need::Required;
-        Self { object, need, is_attempt: false, is_inline: false, needs_payload: false }
+        Self { object, need, reach: Reach::Nothing, is_inline: false, needs_payload: false }
     }
 }
 
@@ -135,12 +145,12 @@ macro_rules! functions {
 
 // Each `Str` takes one text from the call's `Arguments`. A struct takes one for each text field.
 functions! {
-    objects: Harness, Middleware, Tool, Hook;
+    objects: Harness, Middleware, Tool, EndHook, Guard, PromptHook, ModelList;
 
     Supports = HarnessTable.supports(query: ModelQuery) on Harness {};
-    RunAttempt = HarnessTable.run_attempt(attempt: Attempt) on Harness { is_attempt: true };
+    RunAttempt = HarnessTable.run_attempt(attempt: Attempt) on Harness { reach: Reach::Attempt };
     Compact = CompactTable.compact(attempt: Attempt) on Harness {
-        is_attempt: true,
+        reach: Reach::Attempt,
         need: Need::RequiredIf(|all| all.harnesses.iter().any(|harness| harness.can_compact)),
     };
     Reset = ResetTable.reset(json: Str) on Harness { need: Need::Optional };
@@ -152,8 +162,16 @@ functions! {
         is_inline: true,
         needs_payload: true,
     };
-    Execute = ToolTable.execute(args: Str, json: Str) on Tool {};
-    AgentEnd = AgentEndTable.agent_end(json: Str) on Hook {};
+    Execute = ToolTable.execute(args: Str, json: Str) on Tool { reach: Reach::Turn };
+    AgentEnd = AgentEndTable.agent_end(json: Str) on EndHook { reach: Reach::Turn };
+    BeforeToolCall = BeforeToolCallTable.before_tool_call(event: ToolCallEvent) on Guard {
+        reach: Reach::Turn,
+        is_inline: true,
+    };
+    BeforePrompt = BeforePromptTable.before_prompt(prompt: Str, json: Str) on PromptHook {
+        reach: Reach::Turn,
+    };
+    ListModels = ListModelsTable.list_models() on ModelList {};
 }
 
 /// A copy of one of the plugin's tables, if the plugin has it.
@@ -188,9 +206,14 @@ pub struct OwnedArguments {
 }
 
 impl OwnedArguments {
+    /// The arguments for a function that takes no files.
+    pub fn texts_only(texts: impl Into<Vec<String>>) -> Self {
+        Self { texts: texts.into(), media: Vec::new() }
+    }
+
     /// The arguments for an [`abi::ModelQuery`].
     pub fn query(query: &ModelQuery, json: String) -> Self {
-        Self { texts: vec![query.provider.clone(), query.model.clone(), json], media: Vec::new() }
+        Self::texts_only([query.provider.clone(), query.model.clone(), json])
     }
 
     /// The arguments for an [`abi::Attempt`].
@@ -271,6 +294,7 @@ struct_parameter!(Attempt { prompt, instructions, provider, model, session, run,
     with |parts| { images: parts.media.as_ptr(), images_len: parts.media.len() });
 struct_parameter!(ToolResultEvent { tool, runtime, session, run, call_id, args }
     with |parts| { result: Parameter::take(parts) });
+struct_parameter!(ToolCallEvent { tool, runtime, session, agent, run, call_id, args, json });
 struct_parameter!(Payload { text, json }
     with |parts| { media: parts.media.as_ptr(), media_len: parts.media.len() });
 

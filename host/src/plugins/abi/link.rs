@@ -39,15 +39,22 @@ pub struct Request {
     pub object: usize,
     /// What to pass.
     pub arguments: Box<dyn Arguments>,
-    /// Where the events and services of an attempt go.
-    pub attempt: Option<AttemptPeer>,
+    /// Where the call's events and services go, if it belongs to a turn.
+    pub peer: Option<TurnPeer>,
 }
 
-/// The host's side of an attempt.
+/// The host's side of a call that belongs to a turn.
 #[derive(Clone)]
-pub struct AttemptPeer {
+pub struct TurnPeer {
     /// Takes the events and serves the requests.
     pub host: Arc<dyn TurnHost>,
-    /// Asks the plugin to stop. The host still accepts the attempt's events and completion.
-    pub cancel: CancellationToken,
+    /// Asks an attempt to stop. The host still accepts its events and its completion.
+    pub cancel: Option<CancellationToken>,
+}
+
+impl TurnPeer {
+    /// Whether the call has been asked to stop.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.as_ref().is_some_and(CancellationToken::is_cancelled)
+    }
 }

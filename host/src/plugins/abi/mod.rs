@@ -23,7 +23,7 @@ pub use functions::{Function, OwnedArguments};
 pub use in_process::is_loaded;
 pub use in_process::observed::{ObservedInstance, load_only};
 pub use in_process::observer::{Observer, Rule};
-pub use link::AttemptPeer;
+pub use link::TurnPeer;
 pub use worker::Probe;
 
 use crate::system::signals;
@@ -61,6 +61,8 @@ pub struct Launch<'a> {
     pub config: &'a serde_json::Value,
     /// The folder for the plugin's own files.
     pub data_dir: &'a Path,
+    /// The folder of its library, if it has one.
+    pub plugin_dir: Option<&'a Path>,
     /// The program that joins an agent's MCP client to the plugin.
     pub relay: Option<&'a Path>,
     /// How long the host waits for the plugin and its worker.
@@ -133,6 +135,7 @@ impl Launch<'_> {
         PluginInfo {
             config: self.config.clone(),
             data_dir: self.data_dir.to_string_lossy().into_owned().into(),
+            plugin_dir: self.plugin_dir.map(|it| it.to_string_lossy().into_owned().into()),
             host_version: env!("CARGO_PKG_VERSION").to_owned(),
             relay_program: self.relay.map(Path::to_owned),
         }

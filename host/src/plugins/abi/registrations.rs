@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tackroom_plugin_api::{HarnessInfo, Provider, ToolSpec};
 
 use super::StartError;
-use super::adapters::{Object, PluginHarness, PluginTool};
+use super::adapters::{Answer, Object, PluginHarness, PluginTool};
 use super::link::Link;
 use crate::types::registry::{
     HarnessEntry, HookEntry, MiddlewareEntry, ProviderEntry, Registry, ToolEntry,
@@ -24,7 +24,11 @@ pub struct Registrations {
     pub providers: Vec<Provider>,
     pub middleware: Vec<MiddlewareInfo>,
     pub tools: Vec<ToolSpec>,
-    pub hooks: usize,
+    pub guards: usize,
+    pub prompt_hooks: usize,
+    pub end_hooks: usize,
+    /// The provider of each live model list.
+    pub model_lists: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -46,7 +50,18 @@ impl Registrations {
         }
         for mut provider in self.providers {
             provider.id = names.claim("provider id", provider.id.trim().to_lowercase())?;
-            registry.providers.push(ProviderEntry { plugin: plugin.to_owned(), provider });
+            let plugin = plugin.to_owned();
+            registry.providers.push(ProviderEntry { plugin, provider, list_models: None });
+        }
+        for (index, provider) in self.model_lists.into_iter().enumerate() {
+            let id = names.claim("provider of a model list", provider.trim().to_lowercase())?;
+            let Some(entry) = registry.providers.iter_mut().find(|it| it.provider.id == id) else {
+                return Err(StartError::Registration(format!(
+                    "it has a model list for the provider {id:?}, which it does not register"
+                )));
+            };
+            let list = object(index);
+            entry.list_models = Some(Arc::new(move |()| list.list_models()));
         }
         for (index, info) in self.middleware.into_iter().enumerate() {
             registry.middleware.push(MiddlewareEntry {
@@ -65,12 +80,24 @@ impl Registrations {
             let tool = Arc::new(PluginTool(object(index), spec.clone()));
             registry.tools.push(ToolEntry { plugin: plugin.to_owned(), spec, tool });
         }
-        for object in (0..self.hooks).map(object) {
-            let hook = Arc::new(move |end: &_| object.agent_end(end));
-            registry.hooks.push(HookEntry { plugin: plugin.to_owned(), hook });
-        }
+        let objects = |count| (0..count).map(object);
+        registry.guards = hooks(plugin, objects(self.guards), Object::before_tool_call);
+        registry.prompt_hooks = hooks(plugin, objects(self.prompt_hooks), Object::before_prompt);
+        registry.end_hooks = hooks(plugin, objects(self.end_hooks), Object::agent_end);
         Ok(registry)
     }
+}
+
+fn hooks<In: 'static, Out: 'static>(
+    plugin: &str,
+    objects: impl Iterator<Item = Object>,
+    call: fn(&Object, &In) -> Answer<Out>,
+) -> Vec<HookEntry<In, Out>> {
+    let entry = |object| HookEntry {
+        plugin: plugin.to_owned(),
+        hook: Arc::new(move |input: &In| call(&object, input)),
+    };
+    objects.map(entry).collect()
 }
 
 fn matcher(globs: &[String]) -> Result<Option<GlobSet>, globset::Error> {

@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 
-use super::functions::{Function, ObjectKind};
+use super::functions::{Function, ObjectKind, Reach};
 
 /// The most threads for one instance's attempts, and the most for its callbacks.
 const MAX_ATTEMPT_THREADS: usize = 4096;
@@ -109,7 +109,11 @@ impl Quotas {
 
     pub(super) fn of(&self, function: Function) -> &Arc<Semaphore> {
         let rules = function.rules();
-        if rules.is_attempt { &self.attempts } else { &self.calls[rules.object as usize] }
+        if rules.reach == Reach::Attempt {
+            &self.attempts
+        } else {
+            &self.calls[rules.object as usize]
+        }
     }
 
     /// Fails the calls that wait for a thread. Callbacks that are due are still made.

@@ -35,6 +35,8 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
         Entry::RequestClosed { id, outcome, .. } => {
             TurnEvent::Closed { request: *id, answered: *outcome != RequestOutcome::Withdrawn }
         }
+        Entry::ToolRewritten(rewrite) => TurnEvent::ToolRewrite(rewrite.clone()),
+        Entry::Notice { text } => TurnEvent::Notice { text: text.clone() },
         Entry::Delivered(file) => TurnEvent::Media(file.clone()),
         Entry::Usage(usage) => TurnEvent::Usage(usage.tokens),
         Entry::Compacted { .. } => TurnEvent::Compaction,

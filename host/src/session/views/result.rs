@@ -37,9 +37,11 @@ impl ResultView {
                 result.truncated = end.truncated;
             }
             Entry::Repaired { note, .. } if !note.is_empty() => result.repairs.push(note.clone()),
+            Entry::ToolRewritten(rewrite) => result.rewrites.push(rewrite.clone()),
+            Entry::Notice { text } => result.notices.push(text.clone()),
             Entry::Delivered(file) => result.media.push(file.clone()),
             Entry::Usage(usage) => {
-                let sum = result.priced_usage().map_or(*usage, |so_far| so_far.plus(*usage));
+                let sum = usage.plus(result.priced_usage());
                 (result.usage, result.cost) = (Some(sum.tokens), sum.cost);
             }
             Entry::Ended(end) => {

@@ -17,13 +17,19 @@ pub fn transcript(
         match (numbered.entry, index.map(|index| &mut turns[index])) {
             (
                 Entry::Message(MessageEntry {
-                    mut message, hidden: partial, model, harness, ..
+                    mut message,
+                    hidden: partial,
+                    context,
+                    model,
+                    harness,
+                    ..
                 }),
                 _,
             ) => {
                 message.provider_state.take_if(|_| extent != Extent::Everything);
                 messages.push(StoredMessage {
                     message,
+                    context,
                     image_count,
                     partial,
                     turn,
@@ -38,6 +44,8 @@ pub fn transcript(
             (Entry::Repaired { note, .. }, Ok(stored)) if !note.is_empty() => {
                 stored.repairs.push(note)
             }
+            (Entry::ToolRewritten(rewrite), Ok(stored)) => stored.rewrites.push(rewrite),
+            (Entry::Notice { text }, Ok(stored)) => stored.notices.push(text),
             (Entry::Delivered(file), Ok(stored)) => stored.media.push(file),
             (Entry::RequestOpened { id, request: UserRequest::Approval(request) }, Ok(stored)) => {
                 open_approvals.insert((turn, id), stored.approvals.len());

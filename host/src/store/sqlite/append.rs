@@ -1,6 +1,6 @@
 //! Writing a turn: the check of its lease, its entries, and what they change in other tables.
 //!
-//! Both operations give `None` if the lease has been lost.
+//! `begin` and `append` give `None` if the lease has been lost.
 
 use jiff::Timestamp;
 use rusqlite::{Connection, Result};
@@ -11,7 +11,9 @@ use super::cleanups;
 use super::entries::{self, EntryRow};
 use super::rows::{self, execute, now, signed, to_json};
 use crate::store::{Appended, Begun, Leftover, NewTurn, Thread};
-use crate::types::{Entry, MessageEntry, NumberedEntry, Origin, SessionKey, ThreadState, TurnEnd};
+use crate::types::{
+    Entry, MessageEntry, NumberedEntry, Origin, PricedUsage, SessionKey, ThreadState, TurnEnd,
+};
 
 /// The rows that a turn's entries belong to.
 struct TurnRows<'a> {
@@ -96,6 +98,14 @@ pub(super) fn append(
     let target = TurnRows { db, key, session, generation, turn, was_reset };
     entries.into_iter().try_for_each(|numbered| target.add(numbered))?;
     Ok(Some(Appended { was_reset }))
+}
+
+pub(super) fn add_usage(db: &Connection, turn: i64, more: PricedUsage) -> Result<()> {
+    let sql = "SELECT usage FROM turns WHERE id = ?";
+    let stored =
+        rows::first(db, sql, [turn], |row| rows::json::<Option<PricedUsage>>(row, "usage"))?;
+    let sum = more.plus(stored.flatten());
+    execute(db, "UPDATE turns SET usage = ? WHERE id = ?", (to_json(Some(&sum))?, turn)).map(drop)
 }
 
 impl TurnRows<'_> {

@@ -147,6 +147,11 @@ impl Store for SqliteStore {
         appended.await?.ok_or_else(|| StoreError::LeaseLost(lease.key.clone()))
     }
 
+    async fn add_usage(&self, turn: u64, usage: PricedUsage) -> Result<()> {
+        let add = move |db: &_| append::add_usage(db, signed(turn), usage);
+        self.0.writer.write(Durability::Synced, add).await
+    }
+
     async fn update(&self, key: &SessionKey, update: SessionUpdate) -> Result<bool> {
         // Reading first keeps a mistyped key from creating a store.
         let Some(session) = self.sessions(SessionQuery::Key(key.clone())).await?.pop() else {

@@ -205,6 +205,8 @@ fn turn(row: &Row) -> Result<StoredTurn> {
         ended: rows::optional_time(row, "ended")?,
         media: Vec::new(),
         repairs: Vec::new(),
+        notices: Vec::new(),
+        rewrites: Vec::new(),
         approvals: Vec::new(),
     })
 }

@@ -23,6 +23,8 @@ pub struct Answer {
     pub(super) limit: usize,
     /// The share of the limit on memory that the result's files take.
     pub memory: Reservation,
+    /// The text for the user, if the call was one of `message`.
+    pub message: Option<String>,
 }
 
 impl Answer {

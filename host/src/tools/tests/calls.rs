@@ -185,7 +185,12 @@ async fn outside_the_sandbox_the_user_is_asked_despite_a_yes_in_advance() {
         let (rig, user) = asking(Some(answer));
         let approver = crate::tools::approval::Approver::new(rig.asker, true, Secrets::default());
         let approval = approver
-            .approve(&ApprovalRequest::default(), Some(Unconfined::NoSandbox("none here")))
+            .approve(
+                &ApprovalRequest::default(),
+                Some(crate::tools::approval::NeedsPerson::Unconfined(Unconfined::NoSandbox(
+                    "none here",
+                ))),
+            )
             .await;
         assert_eq!((approval.approved, user.asked.lock().len()), (answer, 1));
     }

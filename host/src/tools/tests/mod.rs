@@ -79,7 +79,10 @@ impl Rig {
             pre_approved: self.pre_approved,
             secrets: Secrets::new([KEY]),
             context_window: 128_000,
-            middleware_time_limit: std::time::Duration::from_secs(60),
+            agent: "main",
+            limits: &"middleware=60,guard=60".parse().unwrap(),
+            turn: Default::default(),
+            record_rewrite: Box::new(drop),
         })
     }
 

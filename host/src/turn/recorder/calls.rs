@@ -1,6 +1,6 @@
 //! Recording tool calls, so that each has an id of its own and exactly one result.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tackroom_plugin_api::{ApprovalRequest, Media, Message, Role, ToolCall, ToolResult};
 
@@ -30,6 +30,9 @@ pub(in crate::turn) enum Caller {
 pub(super) struct OpenCalls {
     open: Vec<OpenCall>,
     used_ids: HashSet<String>,
+    /// For each native call that was shown to the guards and has not ended, by the harness's id,
+    /// whether they have allowed it.
+    checked: HashMap<String, bool>,
 }
 
 struct OpenCall {
@@ -41,6 +44,12 @@ struct OpenCall {
     may_have_run: bool,
     /// Whether the files of its result are delivered to the user.
     delivers: bool,
+}
+
+impl OpenCall {
+    fn is_native_with(&self, given_id: &str) -> bool {
+        self.caller == Caller::NativeTool && self.given_id == given_id
+    }
 }
 
 impl Caller {
@@ -78,7 +87,7 @@ impl<S: Sink> Recorder<S> {
             id: id.clone(),
             given_id,
             name,
-            may_have_run: is_native,
+            may_have_run: is_native && self.calls.checked.get(&call.id) != Some(&false),
             delivers: !call.name.eq_ignore_ascii_case("read"),
         });
         id
@@ -120,11 +129,23 @@ impl<S: Sink> Recorder<S> {
         meant.iter_mut().for_each(|call| call.may_have_run = !(is_held && is_certain));
     }
 
-    /// The id under which an open native call was recorded.
-    pub(in crate::turn) fn native_call(&self, given_id: &str) -> Option<String> {
-        let is_meant =
-            |call: &&OpenCall| call.caller == Caller::NativeTool && call.given_id == given_id;
-        self.calls.open.iter().find(is_meant).map(|call| call.id.clone())
+    /// Notes whether the guards have allowed a native call, which may not have been announced yet.
+    pub(in crate::turn) fn note_check(&mut self, given_id: &str, is_allowed: bool) {
+        self.calls.checked.insert(given_id.to_owned(), is_allowed);
+        for call in self.calls.open.iter_mut().filter(|call| call.is_native_with(given_id)) {
+            call.may_have_run = is_allowed;
+        }
+    }
+
+    /// Whether the guards allowed a native call that has now ended.
+    pub(in crate::turn) fn take_check(&mut self, given_id: &str) -> bool {
+        self.calls.checked.remove(given_id) == Some(true)
+    }
+
+    /// The id under which an open native call was recorded, and its tool's name.
+    pub(in crate::turn) fn native_call(&self, given_id: &str) -> Option<(String, String)> {
+        let call = self.calls.open.iter().find(|call| call.is_native_with(given_id))?;
+        Some((call.id.clone(), call.name.clone()))
     }
 
     /// Records the result of an open call, which is `None` if the call was given up. It gives the

@@ -135,7 +135,7 @@ fn calls_with_one_id_each_get_their_own_result() {
     ];
     assert_ne!(ids[0], ids[1]);
     for id in ids {
-        assert_eq!(recorder.native_call("0"), Some(id.clone()));
+        assert_eq!(recorder.native_call("0").map(|(id, _)| id), Some(id.clone()));
         recorder.end_call(&id, Some(&ToolResult::text("done")));
     }
     assert_eq!(recorder.native_call("0"), None);

@@ -10,7 +10,6 @@ use tackroom_plugin_api::bridge::Reply;
 use tackroom_plugin_api::{Media, ToolCall, ToolResult};
 
 use super::Services;
-use crate::tools::message_text;
 use crate::tools::search::Action;
 use crate::tools::search::script::{Limits, Script};
 use crate::turn::deliver::Saving;
@@ -100,7 +99,7 @@ impl Services {
         if let Some(Err(error)) = self.inputs.own_workspace.as_deref().map(create_workspace) {
             return ready(open.answer(ToolResult::error(error.to_string()))).boxed();
         }
-        let (message, services, id) = (message_text(&call), Arc::clone(self), call.id.clone());
+        let (services, id) = (Arc::clone(self), call.id.clone());
         let record_start = async move {
             if services.record(|recorder| recorder.mark_running(&id)) != Some(true) {
                 return Err("the turn has ended".to_owned());
@@ -109,7 +108,8 @@ impl Services {
         };
         let answer = self.inputs.gateway.call(call, record_start.boxed());
         Box::pin(async move {
-            let answer = answer.await;
+            let mut answer = answer.await;
+            let message = answer.message.take();
             // The files count against the limit on memory until they are saved.
             let _memory = answer.memory.clone();
             let (shortened, whole) = match &script {

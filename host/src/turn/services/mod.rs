@@ -2,6 +2,7 @@
 //! attempt.
 
 mod calls;
+mod native;
 mod plan;
 
 use std::path::PathBuf;
@@ -17,11 +18,12 @@ use serde_json::Value;
 use tackroom_abi::{TACKROOM_GONE, TACKROOM_INVALID};
 use tackroom_plugin_api::bridge::{Reply, Service, TurnHost};
 use tackroom_plugin_api::{
-    Answers, ApprovalRequest, CancellationToken, Event, Failure, HistoryQuery, Question, ToolResult,
+    Answers, CancellationToken, Event, Failure, HistoryQuery, Question, ToolResult,
 };
 
 use super::control::Control;
 use super::deliver::{Delivery, Saving};
+use super::handle::Handle;
 use super::journal::{Journal, Sink};
 use super::recorder::{Caller, Recorded, Recorder};
 use crate::models::Prices;
@@ -46,6 +48,7 @@ pub(super) struct ServiceInputs {
     pub journal: Arc<dyn Journal>,
     pub gateway: Arc<Gateway>,
     pub asker: Option<Arc<dyn Asker>>,
+    pub handle: Arc<Handle>,
     pub secrets: Secrets,
     pub run: String,
     pub model: String,
@@ -54,6 +57,8 @@ pub(super) struct ServiceInputs {
     pub prices: Option<Prices>,
     pub offered: OfferedTools,
     pub native_tools: bool,
+    /// Whether each call of a native tool must pass the guards.
+    pub is_guarded: bool,
     /// The workspace, if it is the session's own and may not exist yet.
     pub own_workspace: Option<PathBuf>,
     pub media_folder: PathBuf,
@@ -146,29 +151,6 @@ impl Services {
             let files = recorder.end_call(id, result);
             (!files.is_empty()).then(|| self.delivery.save(files))
         })?
-    }
-
-    fn end_native_call(&self, given_id: &str, mut result: ToolResult) {
-        if matches!(self.inputs.secrets.scrub(&result.text), std::borrow::Cow::Owned(_)) {
-            tracing::warn!(target: "tools", "the model has seen a key in the result of a native tool. Replace the key; with `redact` enabled, only the host's tools run");
-        }
-        self.inputs.gateway.admit_native(&mut result);
-        if let Some(id) = self.record(|recorder| recorder.native_call(given_id)).flatten() {
-            self.end_call(&id, Some(&result));
-        }
-    }
-
-    fn request_approval(self: Arc<Self>, request: ApprovalRequest) -> BoxFuture<'static, Reply> {
-        self.record(|recorder| {
-            recorder.recorded.side_effects = true;
-            recorder.hold_native_call(&request, true);
-        });
-        let services = Arc::clone(&self);
-        self.while_running(async move {
-            let approval = services.inputs.gateway.approve(&request).await;
-            services.record(|recorder| recorder.hold_native_call(&request, !approval.approved));
-            Reply::json(&approval)
-        })
     }
 
     fn ask_user(self: Arc<Self>, Questions { questions }: Questions) -> BoxFuture<'static, Reply> {
@@ -274,12 +256,13 @@ impl TurnHost for Services {
             Event::Text { text }
             | Event::Reasoning { text }
             | Event::Plan { text }
+            | Event::Notice { text }
             | Event::Progress { text } => text.len(),
             // A result is cut to size, and then counts against the journal's own limit.
             Event::ToolEnd { .. } => 0,
             other => json::size(other),
         });
-        let ServiceInputs { journal, model, native_tools, prices, .. } = &self.inputs;
+        let ServiceInputs { journal, handle, model, native_tools, prices, .. } = &self.inputs;
         match event {
             Event::ToolStart(call) if !native_tools => {
                 self.record(|recorder| recorder.recorded.side_effects = true);
@@ -295,7 +278,7 @@ impl TurnHost for Services {
                 Event::MessageEnd => recorder.end_message(),
                 Event::Reasoning { text } => recorder.reasoning(&text),
                 Event::Plan { text } => recorder.plan(&text),
-                Event::Progress { text } => recorder.progress(&text),
+                Event::Progress { .. } | Event::Notice { .. } => handle.emit(event),
                 Event::ToolStart(call) => drop(recorder.start_call(&call, Caller::NativeTool)),
                 Event::Usage(tokens) => {
                     let cost = prices.as_ref().map(|prices| prices.cost(&tokens));
@@ -314,8 +297,8 @@ impl TurnHost for Services {
     }
 
     fn request(&self, service: Service, json: &str) -> BoxFuture<'static, Reply> {
-        use Service::{AskUser, CallTool, RequestApproval};
-        if matches!(service, CallTool | RequestApproval | AskUser) {
+        use Service::{AskUser, CallTool, CheckToolCall, RequestApproval};
+        if matches!(service, CallTool | CheckToolCall | RequestApproval | AskUser) {
             self.count_emitted(json.len());
         }
         let Some(me) = self.record(|_| self.me.upgrade()).flatten() else {
@@ -327,6 +310,10 @@ impl TurnHost for Services {
             Service::AskUser => me.serve(service, json, Self::ask_user),
             Service::ReadHistory => me.serve(service, json, Self::read_history),
             Service::SaveBinding => me.serve(service, json, Self::save_binding),
+            Service::CheckToolCall => me.serve(service, json, Self::check_tool_call),
+            Service::SideCompletion => me.serve(service, json, |me, request| {
+                me.while_running(me.inputs.handle.side_completion(request))
+            }),
             Service::NormalizeTools => me.serve(service, json, Self::normalize_tools),
             Service::LogToolDiagnostics => me.serve(service, json, Self::log_tool_diagnostics),
             Service::ResolveTranscriptPolicy => {

@@ -13,6 +13,7 @@ use serde::Serialize;
 
 pub use self::harnesses::HarnessState;
 pub use self::repair::Repairs;
+use super::Restriction;
 use crate::config::{ConfigError, KeyPath, Problem, key_path};
 use crate::host::Host;
 use crate::plugins::{PluginState, PluginStatus};
@@ -27,7 +28,7 @@ pub enum Severity {
     Error,
     /// Something does not do what it seems to.
     Warning,
-    /// Something is wrong with a part that is not in use.
+    /// Something is wrong with a part that is not in use, or is only worth knowing.
     Info,
 }
 
@@ -108,6 +109,7 @@ impl Host {
         let mut findings = settings(&setup);
         findings.extend(servers);
         findings.extend(setup.blocking(plugins).await);
+        findings.extend(self.restrictions().await.iter().map(|it| restricted(&setup, it)));
         findings.extend(routes::examine(&setup, &harnesses).await);
         findings.extend(store(self).await);
 
@@ -178,6 +180,14 @@ fn plugins(setup: &Setup) -> Vec<Finding> {
     let first =
         unavailable.iter().map(|first| plugin_unavailable(setup, &first.plugin, &first.cause));
     first.chain(missing).chain(not_loaded).collect()
+}
+
+fn restricted(setup: &Setup, restriction: &Restriction) -> Finding {
+    let id = &restriction.plugin;
+    let remedy =
+        format!("Nothing, unless you need those tools: then run `tackroom plugins disable {id}`");
+    Finding::new(Severity::Info, "native_tools_off", restriction, remedy)
+        .at_key(setup, &key_path!("plugins", "entries", id))
 }
 
 /// The finding for an enabled plugin that does not run, which makes turns fail.

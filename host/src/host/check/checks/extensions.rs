@@ -166,6 +166,7 @@ pub fn tool_calls(job: &'static Job) -> Step {
             run: "run".to_owned(),
             workspace: job.scratch.join("workspace"),
             args,
+            ..ToolInvocation::default()
         };
         let (what, json) = (format!("the tool {:?}", spec.name), to_json(&call, true).to_string());
         let call = subject.call(Function::Execute, index, &[&call.args.to_string(), &json]);
@@ -200,7 +201,7 @@ pub fn end_turns(subject: Subject) -> Step {
         messages: answered.messages[..1].to_vec(),
         ..answered.clone()
     };
-    each(0..subject.plugin.registrations.hooks, "it has no `agent_end` hook", |index| {
+    each(0..subject.plugin.registrations.end_hooks, "it has no `agent_end` hook", |index| {
         [to_json(&answered, false), to_json(&failed, true)].iter().try_for_each(|end| {
             let call = subject.call(Function::AgentEnd, index, &[&end.to_string()]);
             check_status("`agent_end`", call.wait("`agent_end`", CALL_LIMIT)?).map(drop)

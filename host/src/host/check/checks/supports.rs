@@ -41,7 +41,11 @@ fn candidates(subject: Subject) -> Step<Vec<ResolvedModel>> {
         for ready in references.iter().filter_map(|it| ReadyProvider::with_id(&it.provider)) {
             let provider = Provider::new(ready.id, ready.label);
             if registered.iter().all(|entry| entry.provider.id != ready.id) {
-                registered.push(ProviderEntry { plugin: String::new(), provider });
+                registered.push(ProviderEntry {
+                    plugin: String::new(),
+                    provider,
+                    list_models: None,
+                });
             }
         }
     }

@@ -17,7 +17,7 @@ use super::gate::GateGuard;
 use super::observer::Rule;
 use super::registering::{Opaque, report};
 use crate::plugins::abi::functions::{Function, LentArguments, Need};
-use crate::plugins::abi::link::{AttemptPeer, Request};
+use crate::plugins::abi::link::{Request, TurnPeer};
 
 /// A call stays here until its plugin completes it, even if the host has stopped listening, because
 /// the plugin may still read the arguments. A call that is never completed is never freed.
@@ -36,11 +36,12 @@ pub(super) struct OpenCall {
 
 struct Listener {
     reply: oneshot::Sender<Reply>,
-    attempt: Option<OpenAttempt>,
+    turn: Option<OpenTurn>,
 }
 
-struct OpenAttempt {
-    peer: AttemptPeer,
+/// A call's way to its turn.
+struct OpenTurn {
+    peer: TurnPeer,
     runtime: Handle,
     /// The open services, each with its completion's context. Cancelling the token withdraws a
     /// service.
@@ -50,8 +51,8 @@ struct OpenAttempt {
 impl OpenCall {
     pub(super) fn open(instance: &Arc<Instance>, request: Request) -> (Arc<Self>, PendingReply) {
         let (reply, receiver) = oneshot::channel();
-        let cancellation = request.attempt.as_ref().map(|peer| peer.cancel.clone());
-        let attempt = request.attempt.map(|peer| OpenAttempt {
+        let cancellation = request.peer.as_ref().and_then(|peer| peer.cancel.clone());
+        let turn = request.peer.map(|peer| OpenTurn {
             peer,
             runtime: Handle::current(),
             services: Vec::new(),
@@ -62,7 +63,7 @@ impl OpenCall {
             function: request.function,
             object: request.object,
             arguments: LentArguments::new(request.function, request.arguments),
-            listener: Mutex::new(Some(Listener { reply, attempt })),
+            listener: Mutex::new(Some(Listener { reply, turn })),
         });
         OPEN.lock().insert(call.id, Arc::clone(&call));
         let pending = PendingReply { id: call.id, receiver, cancellation };
@@ -130,7 +131,7 @@ impl OpenCall {
 
     fn stop_listening(&self) -> Option<oneshot::Sender<Reply>> {
         let listener = self.listener.lock().take()?;
-        let services = listener.attempt.into_iter().flat_map(|attempt| attempt.services);
+        let services = listener.turn.into_iter().flat_map(|turn| turn.services);
         services.for_each(|(_, service)| service.cancel());
         Some(listener.reply)
     }
@@ -138,16 +139,16 @@ impl OpenCall {
     pub(super) fn state(&self) -> Status {
         match &*self.listener.lock() {
             None => abi::TACKROOM_GONE,
-            Some(Listener { attempt: Some(open), .. }) if open.peer.cancel.is_cancelled() => {
+            Some(Listener { turn: Some(open), .. }) if open.peer.is_cancelled() => {
                 abi::TACKROOM_CANCELLED
             }
             Some(_) => abi::TACKROOM_OK,
         }
     }
 
-    /// Where the attempt's events go, while the call is an open attempt.
+    /// Where the call's events go, while it is open and belongs to a turn.
     pub(super) fn turn(&self) -> Option<Arc<dyn TurnHost>> {
-        Some(Arc::clone(&self.listener.lock().as_ref()?.attempt.as_ref()?.peer.host))
+        Some(Arc::clone(&self.listener.lock().as_ref()?.turn.as_ref()?.peer.host))
     }
 
     /// Starts a service. `answer` is completed exactly once, even if the service cannot start.
@@ -155,8 +156,7 @@ impl OpenCall {
         let withdrawn = CancellationToken::new();
         let (turn, runtime) = {
             let mut listener = self.listener.lock();
-            let Some(open) = listener.as_mut().and_then(|listener| listener.attempt.as_mut())
-            else {
+            let Some(open) = listener.as_mut().and_then(|listener| listener.turn.as_mut()) else {
                 // Dropping `answer` calls the plugin, so release the lock first.
                 drop(listener);
                 return;
@@ -187,7 +187,7 @@ impl OpenCall {
     }
 
     pub(super) fn withdraw(&self, ctx: *mut c_void) {
-        if let Some(Listener { attempt: Some(open), .. }) = &*self.listener.lock() {
+        if let Some(Listener { turn: Some(open), .. }) = &*self.listener.lock() {
             let named = open.services.iter().filter(|(owner, _)| *owner == ctx.addr());
             named.for_each(|(_, service)| service.cancel());
         }

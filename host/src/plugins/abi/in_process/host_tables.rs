@@ -13,6 +13,7 @@ use super::calls::{OpenCall, ServiceCompletion};
 use super::checked::{self, Malformed};
 use super::observer::Rule;
 use super::registering::{self, report};
+use crate::plugins::abi::functions::Reach;
 
 pub(super) unsafe extern "C" fn get_table(
     _host: *mut c_void,
@@ -31,6 +32,10 @@ pub(super) unsafe extern "C" fn get_table(
         .or(if_named(name, &ATTEMPT))
         .or(if_named(name, &PLAN))
         .or(if_named(name, &LOG))
+        .or(if_named(name, &registering::HOOKS))
+        .or(if_named(name, &registering::CATALOG))
+        .or(if_named(name, &TURN))
+        .or(if_named(name, &ATTEMPT_GUARD))
         .unwrap_or(ptr::null())
 }
 
@@ -75,6 +80,15 @@ static PLAN: abi::PlanTable = abi::PlanTable {
     classify_run_result: service!(classify_run_result, Service::ClassifyRunResult),
     observability: service!(observability, Service::Observability),
 };
+
+static TURN: abi::TurnTable = abi::TurnTable {
+    emit: emit_in_turn,
+    side_completion: service!(side_completion, Service::SideCompletion),
+    withdraw,
+};
+
+static ATTEMPT_GUARD: abi::AttemptGuardTable =
+    abi::AttemptGuardTable { check_tool_call: service!(check_tool_call, Service::CheckToolCall) };
 
 /// Keeps a panic in the host, or in an embedder's code, from unwinding into the plugin.
 fn catch_panic(work: impl FnOnce() -> Status) -> Status {
@@ -126,20 +140,23 @@ unsafe extern "C" fn state(host: *mut c_void, id: u64) -> Status {
     OpenCall::find(host, id).map_or(abi::TACKROOM_GONE, |call| call.state())
 }
 
-/// Runs `work` for an open attempt, and fails the attempt if it was given something malformed.
-fn in_attempt(
+/// Runs `work` for an open call that has this `reach`, and fails the call if it passed something
+/// malformed.
+fn in_call(
     host: *mut c_void,
     id: u64,
+    reach: Reach,
     function: &str,
     work: impl FnOnce(&OpenCall, &dyn TurnHost) -> Result<(), Malformed>,
 ) -> Status {
     catch_panic(|| {
         let Some(call) = OpenCall::find(host, id) else {
-            let whose = "an attempt that was over, or was another instance's";
+            let whose = "a call that was over, or was another instance's";
             report(host.addr(), Rule::InTime, format_args!("it called `{function}` for {whose}"));
             return abi::TACKROOM_GONE;
         };
-        let Some(turn) = call.turn() else { return abi::TACKROOM_GONE };
+        let turn = call.turn().filter(|_| call.function.rules().reach >= reach);
+        let Some(turn) = turn else { return abi::TACKROOM_GONE };
         match work(&call, &*turn) {
             Ok(()) => call.state(),
             Err(malformed) => {
@@ -151,15 +168,27 @@ fn in_attempt(
 }
 
 unsafe extern "C" fn emit_text(host: *mut c_void, id: u64, text: abi::Str) -> Status {
-    in_attempt(host, id, "emit_text", |_, turn| {
+    in_call(host, id, Reach::Attempt, "emit_text", |_, turn| {
         // SAFETY: the plugin lends `text` for this call.
         unsafe { checked::text(text) }.map(|text| turn.emit_text(text))
     })
 }
 
 unsafe extern "C" fn emit(host: *mut c_void, id: u64, json: abi::Str) -> Status {
-    in_attempt(host, id, "emit", |_, turn| {
-        // SAFETY: the plugin lends `json` for this call.
+    // SAFETY: the plugin lends `json` for this call.
+    unsafe { emit_with(Reach::Attempt, host, id, json) }
+}
+
+unsafe extern "C" fn emit_in_turn(host: *mut c_void, id: u64, json: abi::Str) -> Status {
+    // SAFETY: the plugin lends `json` for this call.
+    unsafe { emit_with(Reach::Turn, host, id, json) }
+}
+
+/// # Safety
+/// The plugin lends `json` for this call.
+unsafe fn emit_with(reach: Reach, host: *mut c_void, id: u64, json: abi::Str) -> Status {
+    in_call(host, id, reach, "emit", |_, turn| {
+        // SAFETY: the caller's promise.
         unsafe { checked::json(json) }.map(|event| turn.emit(event))
     })
 }
@@ -175,7 +204,8 @@ unsafe fn serve(
     completion: abi::Completion,
 ) {
     let mut answer = Some(ServiceCompletion::new(completion));
-    let status = in_attempt(host, id, function, |call, _| {
+    let reach = if service == Service::SideCompletion { Reach::Turn } else { Reach::Attempt };
+    let status = in_call(host, id, reach, function, |call, _| {
         // SAFETY: the caller's promise.
         let json = unsafe { checked::json_text(json) }?;
         serde_json::from_str::<IgnoredAny>(json)?;

@@ -96,7 +96,7 @@ impl Link for InProcessLink {
             return start_call(&self.0, request, permit);
         }
         let (instance, permit) = (Arc::clone(&self.0), Arc::clone(quota).acquire_owned());
-        let cancel = request.attempt.as_ref().map(|peer| peer.cancel.clone()).unwrap_or_default();
+        let cancel = request.peer.as_ref().and_then(|peer| peer.cancel.clone()).unwrap_or_default();
         Box::pin(async move {
             match cancel.run_until_cancelled(permit).await {
                 Some(Ok(permit)) => start_call(&instance, request, permit).await,

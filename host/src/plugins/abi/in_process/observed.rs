@@ -18,7 +18,7 @@ use super::calls::OpenCall;
 use super::observer::{Observer, Rule};
 use super::{InProcessLink, entry, loader, registering};
 use crate::plugins::abi::functions::{Arguments, Function, MAX_TEXTS, OwnedArguments};
-use crate::plugins::abi::link::{AttemptPeer, Request};
+use crate::plugins::abi::link::{Request, TurnPeer};
 use crate::plugins::abi::registrations::Registrations;
 use crate::plugins::abi::{Code, StartError};
 use crate::types::TimeLimits;
@@ -61,11 +61,11 @@ impl ObservedInstance {
         function: Function,
         object: usize,
         arguments: OwnedArguments,
-        attempt: Option<AttemptPeer>,
+        peer: Option<TurnPeer>,
     ) -> (u64, BoxFuture<'static, Reply>) {
-        let cancelled = attempt.as_ref().is_some_and(|peer| peer.cancel.is_cancelled());
+        let cancelled = peer.as_ref().is_some_and(TurnPeer::is_cancelled);
         let (original, lent) = (arguments.texts.clone(), Arc::new(arguments));
-        let request = Request { function, object, arguments: Box::new(Arc::clone(&lent)), attempt };
+        let request = Request { function, object, arguments: Box::new(Arc::clone(&lent)), peer };
         let (call, reply) = OpenCall::open(&self.link.0, request);
         let (id, instance) = (call.id, Arc::clone(&self.link.0));
         self.link.0.quotas.pool.spawn(move || {

@@ -86,6 +86,9 @@ pub(super) static TABLE: abi::RegistryTable = abi::RegistryTable {
     refuse,
 };
 
+pub(super) static HOOKS: abi::HooksTable = abi::HooksTable { register_guard, register_prompt_hook };
+pub(super) static CATALOG: abi::CatalogTable = abi::CatalogTable { register_model_list };
+
 fn register<T>(
     host: *mut c_void,
     function: &str,
@@ -161,8 +164,34 @@ unsafe extern "C" fn register_tool(
 
 unsafe extern "C" fn on_agent_end(host: *mut c_void, object: *mut c_void) -> Status {
     register(host, "on_agent_end", Ok(()), |pending, ()| {
-        pending.registrations.hooks += 1;
-        pending.objects[ObjectKind::Hook as usize].push(Opaque(object));
+        pending.registrations.end_hooks += 1;
+        pending.objects[ObjectKind::EndHook as usize].push(Opaque(object));
+    })
+}
+
+unsafe extern "C" fn register_guard(host: *mut c_void, object: *mut c_void) -> Status {
+    register(host, "register_guard", Ok(()), |pending, ()| {
+        pending.registrations.guards += 1;
+        pending.objects[ObjectKind::Guard as usize].push(Opaque(object));
+    })
+}
+
+unsafe extern "C" fn register_prompt_hook(host: *mut c_void, object: *mut c_void) -> Status {
+    register(host, "register_prompt_hook", Ok(()), |pending, ()| {
+        pending.registrations.prompt_hooks += 1;
+        pending.objects[ObjectKind::PromptHook as usize].push(Opaque(object));
+    })
+}
+
+unsafe extern "C" fn register_model_list(
+    host: *mut c_void,
+    object: *mut c_void,
+    provider: abi::Str,
+) -> Status {
+    // SAFETY: the plugin lends `provider` for this call.
+    register(host, "register_model_list", unsafe { checked::text(provider) }, |pending, id| {
+        pending.registrations.model_lists.push(id.to_owned());
+        pending.objects[ObjectKind::ModelList as usize].push(Opaque(object));
     })
 }
 

@@ -16,9 +16,9 @@ use tokio::sync::oneshot;
 
 use super::frame::{Frame, FrameError, Head, Kind};
 use super::{CONNECTION_LOST, StartRequest};
-use crate::plugins::abi::functions::{Arguments, Function, MAX_TEXTS, OwnedArguments};
+use crate::plugins::abi::functions::{Arguments, Function, MAX_TEXTS, OwnedArguments, Reach};
 use crate::plugins::abi::in_process::InProcessLink;
-use crate::plugins::abi::link::{AttemptPeer, Link, Request};
+use crate::plugins::abi::link::{Link, Request, TurnPeer};
 use crate::plugins::abi::registrations::Registrations;
 use crate::plugins::abi::{Code, StartError};
 use crate::system::platform;
@@ -177,10 +177,10 @@ impl Worker {
                 arguments: OwnedArguments { texts, media },
                 _lent: lent,
             }),
-            attempt: function
-                .rules()
-                .is_attempt
-                .then(|| AttemptPeer { host: Arc::new(Relay { worker: self, call }), cancel }),
+            peer: (function.rules().reach != Reach::Nothing).then(|| TurnPeer {
+                host: Arc::new(Relay { worker: self, call }),
+                cancel: Some(cancel),
+            }),
         };
         move || {
             let mut reply = link.call(request);
@@ -216,7 +216,7 @@ impl Arguments for TrackedArguments {
     }
 }
 
-/// Passes one attempt's events and requests on to the host.
+/// Passes one call's events and requests on to the host.
 struct Relay {
     worker: &'static Worker,
     call: u64,

@@ -71,16 +71,17 @@ struct State {
 
 struct Listener {
     reply: oneshot::Sender<Reply>,
-    attempt: Option<Arc<Attempt>>,
+    turn: Option<Arc<OpenTurn>>,
 }
 
-struct Attempt {
+/// A call's way to its turn.
+struct OpenTurn {
     host: Arc<dyn TurnHost>,
     runtime: Handle,
     services: Mutex<HashMap<u64, CancellationToken>>,
 }
 
-impl Drop for Attempt {
+impl Drop for OpenTurn {
     fn drop(&mut self) {
         self.services.get_mut().values().for_each(CancellationToken::cancel);
     }
@@ -160,10 +161,10 @@ impl Connection {
         request: Request,
         here: bool,
     ) -> impl Future<Output = Reply> + use<> {
-        let Request { function, object, arguments, attempt } = request;
-        let cancellation = attempt.as_ref().map(|peer| peer.cancel.clone());
-        let attempt = attempt.map(|peer| {
-            Arc::new(Attempt {
+        let Request { function, object, arguments, peer } = request;
+        let cancellation = peer.as_ref().and_then(|peer| peer.cancel.clone());
+        let turn = peer.map(|peer| {
+            Arc::new(OpenTurn {
                 host: peer.host,
                 runtime: Handle::current(),
                 services: Mutex::default(),
@@ -174,7 +175,7 @@ impl Connection {
             let state = &mut *self.state.lock();
             state.next_call += 1;
             if state.end.is_none() {
-                state.calls.insert(state.next_call, Some(Listener { reply, attempt }));
+                state.calls.insert(state.next_call, Some(Listener { reply, turn }));
                 state.listening += 1;
             }
             state.next_call
@@ -311,40 +312,39 @@ impl Connection {
                 listener.map(|listener| listener.reply.send(frame.into_reply(status)));
             }
             Kind::Text | Kind::Event | Kind::Request | Kind::Withdraw => {
-                let listening = |calls: &HashMap<_, Option<Listener>>| {
-                    calls.get(&call)?.as_ref()?.attempt.clone()
-                };
-                let attempt = listening(&self.state.lock().calls);
-                attempt.map_or(Ok(()), |attempt| self.handle_in_attempt(&attempt, &frame))?;
+                let listening =
+                    |calls: &HashMap<_, Option<Listener>>| calls.get(&call)?.as_ref()?.turn.clone();
+                let turn = listening(&self.state.lock().calls);
+                turn.map_or(Ok(()), |turn| self.handle_in_turn(&turn, &frame))?;
             }
             _ => return Err(FrameError::Malformed("a kind that only the host sends")),
         }
         Ok(())
     }
 
-    fn handle_in_attempt(&self, attempt: &Arc<Attempt>, frame: &Frame) -> Result<(), FrameError> {
+    fn handle_in_turn(&self, turn: &Arc<OpenTurn>, frame: &Frame) -> Result<(), FrameError> {
         let Head { kind, code, call, value: ticket } = frame.head;
         match kind {
-            Kind::Text => attempt.host.emit_text(frame.text()),
+            Kind::Text => turn.host.emit_text(frame.text()),
             Kind::Event => {
                 let event = serde_json::from_str(frame.text());
-                attempt.host.emit(event.map_err(|_| FrameError::Malformed("bad event"))?);
+                turn.host.emit(event.map_err(|_| FrameError::Malformed("bad event"))?);
             }
             Kind::Withdraw => {
-                attempt.services.lock().get(&ticket).inspect(|service| service.cancel());
+                turn.services.lock().get(&ticket).inspect(|service| service.cancel());
             }
             _ => {
                 let service = Service::ALL
                     .get(usize::from(code))
                     .ok_or(FrameError::Malformed("unknown service"))?;
-                let _runtime = attempt.runtime.enter();
-                let reply = attempt.host.request(*service, frame.text());
+                let _runtime = turn.runtime.enter();
+                let reply = turn.host.request(*service, frame.text());
                 let withdrawn = CancellationToken::new();
-                attempt.services.lock().insert(ticket, withdrawn.clone());
-                let (attempt, queue) = (Arc::downgrade(attempt), self.queue.clone());
+                turn.services.lock().insert(ticket, withdrawn.clone());
+                let (turn, queue) = (Arc::downgrade(turn), self.queue.clone());
                 tokio::spawn(async move {
                     let reply = withdrawn.run_until_cancelled(reply).await;
-                    attempt.upgrade().map(|attempt| attempt.services.lock().remove(&ticket));
+                    turn.upgrade().map(|turn| turn.services.lock().remove(&ticket));
                     if let Some(reply) = reply {
                         let head = Head {
                             kind: Kind::Answer,

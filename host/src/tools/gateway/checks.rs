@@ -1,0 +1,143 @@
+//! What a call must pass before it runs: the guards, and then the user's approval.
+
+use serde_json::Value;
+use tackroom_plugin_api::bridge::CallFacts;
+use tackroom_plugin_api::{Approval, ApprovalRequest, NativeCall, ToolCall, ToolCheck, ToolSpec};
+
+use super::Gateway;
+use crate::tools::approval::NeedsPerson;
+use crate::tools::files::{ApprovedChange, CallContext};
+use crate::tools::guards::{self, Passed};
+use crate::tools::kind::{DryRun, ParsedCall};
+use crate::tools::shorten::excerpt;
+use crate::types::registry::GuardedCall;
+use crate::types::{DenialReason, Rewrite};
+
+/// Who would run a call.
+#[derive(Clone, Copy)]
+pub(super) enum Runner {
+    Host,
+    Harness { can_rewrite: bool },
+}
+
+/// A call that the guards have let through.
+pub(super) struct Guarded {
+    pub call: ToolCall,
+    pub was_rewritten: bool,
+    /// Why a person must approve it, if a guard says so.
+    pub demand: Option<String>,
+}
+
+impl Gateway {
+    /// Shows the guards a call of a harness's own tool, and gets any approval that they demand.
+    pub async fn check_native(&self, NativeCall { call, can_rewrite }: NativeCall) -> ToolCheck {
+        let checked = async {
+            let Guarded { call, was_rewritten, demand } =
+                self.guard(call, Runner::Harness { can_rewrite }).await?;
+            if let Some(demand) = demand.as_deref() {
+                let request = self.approval_request(&call.name, &call.args, None, Some(demand));
+                self.require_approval(&request, Some(NeedsPerson::Guard(demand))).await?;
+            }
+            let (args, approved) = (was_rewritten.then_some(call.args), demand.is_some());
+            Ok(ToolCheck { allowed: true, args, approved, reason: String::new() })
+        };
+        checked.await.unwrap_or_else(|reason| ToolCheck { reason, ..ToolCheck::default() })
+    }
+
+    /// Asks the guards. The error is for the model.
+    pub(super) async fn guard(&self, call: ToolCall, runner: Runner) -> Result<Guarded, String> {
+        if self.guards.is_empty() {
+            return Ok(Guarded { call, was_rewritten: false, demand: None });
+        }
+        let ToolCall { id, name, args } = call;
+        let described = GuardedCall {
+            tool: name.clone(),
+            runtime: self.runtime.clone(),
+            session: self.session.clone(),
+            agent: self.agent.clone(),
+            run: self.run.clone(),
+            call_id: id.clone(),
+            turn: self.turn.clone(),
+            ..GuardedCall::default()
+        };
+        let workspace = self.workspace.root().to_string_lossy().into_owned().into();
+        let facts = match runner {
+            Runner::Host => CallFacts { workspace, native: false, can_rewrite: true },
+            Runner::Harness { can_rewrite } => CallFacts { workspace, native: true, can_rewrite },
+        };
+        let reviewed =
+            guards::review(&self.guards, described, args, facts, &self.secrets, self.limits.guard);
+        let Passed { args, rewritten_by: plugins, demands } =
+            reviewed.await.map_err(|why| self.deny(&name, &why))?;
+        let was_rewritten = !plugins.is_empty();
+        if was_rewritten {
+            let mut args = args.clone();
+            self.secrets.scrub_json(&mut args);
+            (self.record_rewrite)(Rewrite { id: id.clone(), name: name.clone(), plugins, args });
+        }
+        let demand = (!demands.is_empty()).then(|| demands.join("; "));
+        Ok(Guarded { call: ToolCall { id, name, args }, was_rewritten, demand })
+    }
+
+    /// Denies a call whose new arguments do not fit its tool. The model did not write them, so only
+    /// the log has the `problem`.
+    pub(super) fn deny_rewritten(&self, tool: &str, problem: &str) -> String {
+        let problem = excerpt(&self.secrets.scrub(problem), 500);
+        tracing::warn!(target: "tools", tool, "a guard wrote arguments that do not fit: {problem}");
+        self.deny(tool, "a guard replaced its arguments with ones that do not fit its schema")
+    }
+
+    fn deny(&self, tool: &str, why: &str) -> String {
+        self.approver.record_denial(tool, why, DenialReason::Guard);
+        format!("`{tool}` was denied: {why}.")
+    }
+
+    /// Gets the user's yes, and returns what the user was shown to be at stake.
+    pub(super) async fn seek_approval(
+        &self,
+        spec: &ToolSpec,
+        parsed: &ParsedCall,
+        args: &Value,
+        demand: Option<&str>,
+        context: &CallContext<'_>,
+    ) -> Result<Option<ApprovedChange>, String> {
+        // With nobody to ask, a dry run would only let the model probe files unseen.
+        let DryRun { summary, change } = if self.approver.can_ask() {
+            parsed.dry_run(context).await?
+        } else {
+            Default::default()
+        };
+        let request = self.approval_request(&spec.name, args, summary, demand);
+        let unconfined = parsed.unconfined().map(NeedsPerson::Unconfined);
+        self.require_approval(&request, unconfined.or(demand.map(NeedsPerson::Guard))).await?;
+        Ok(change)
+    }
+
+    /// Without a `summary`, the arguments describe the call. A guard's `demand` goes above that.
+    fn approval_request(
+        &self,
+        tool: &str,
+        args: &Value,
+        summary: Option<String>,
+        demand: Option<&str>,
+    ) -> ApprovalRequest {
+        // Keys go before the summary is cut short, which could leave a part of one.
+        let mut details = args.clone();
+        self.secrets.scrub_json(&mut details);
+        let mut summary =
+            summary.unwrap_or_else(|| format!("{tool} {}", excerpt(&details.to_string(), 2000)));
+        if let Some(demand) = demand {
+            summary.insert_str(0, &format!("[{demand}]\n"));
+        }
+        ApprovalRequest { tool: tool.to_owned(), summary, details }
+    }
+
+    async fn require_approval(
+        &self,
+        request: &ApprovalRequest,
+        needs_person: Option<NeedsPerson<'_>>,
+    ) -> Result<(), String> {
+        let Approval { approved, reason } = self.approver.approve(request, needs_person).await;
+        if approved { Ok(()) } else { Err(reason) }
+    }
+}
