@@ -9,7 +9,7 @@ use libloading::Library;
 
 use crate::checkout;
 use crate::measure::{Samples, report};
-use crate::middleware::{Filter, KIB};
+use crate::middleware::{BenchPlugin, KIB};
 
 type Plugin = *mut c_void;
 type New =
@@ -17,7 +17,8 @@ type New =
 type Call = unsafe extern "C" fn(Plugin, *const c_char, *const u8, u64) -> i32;
 
 pub fn run() {
-    let (extism, filter, text) = (Extism::load(), Filter::load("in-process"), "x".repeat(64 * KIB));
+    let (extism, filter, text) =
+        (Extism::load(), BenchPlugin::load("in-process"), "x".repeat(64 * KIB));
     assert_eq!(extism.call(c"transformed", &text), text.to_uppercase().as_bytes());
     for function in [c"unchanged", c"transformed"] {
         let name = function.to_str().unwrap();

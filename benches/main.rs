@@ -12,6 +12,7 @@ mod claude;
 mod codex;
 mod extism;
 mod first_token;
+mod guard;
 mod history;
 #[path = "../tests/e2e/support/http.rs"]
 #[allow(dead_code, reason = "tests and benchmarks each use a part")]
@@ -35,6 +36,7 @@ mod workers;
 const GROUPS: &[(&str, fn())] = &[
     ("one-shot", one_shot::run),
     ("middleware", middleware::run),
+    ("guard", guard::run),
     ("extism", extism::run),
     ("first-token", first_token::run),
     ("history", history::run),

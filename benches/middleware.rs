@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tackroom::api::{ToolResult, Verdict};
 use tackroom::internals::{Config, Home, Placement, Plugins, Registry, Scope, ToolOutput};
 use tokio::runtime::Runtime;
@@ -14,7 +14,7 @@ use crate::room::Room;
 pub const KIB: usize = 1024;
 
 pub fn run() {
-    let filter = Filter::load("in-process");
+    let filter = BenchPlugin::load("in-process");
     // A copy would make the time grow with the size.
     filter.pass("unchanged", 64).report("unchanged, 64 bytes");
     filter.pass("unchanged", 64 * KIB).report("unchanged, 64 KiB");
@@ -26,16 +26,19 @@ pub fn run() {
         .report("the same work as a direct Rust call");
 }
 
-/// The benchmark's middleware, loaded as the host loads any.
-pub struct Filter {
-    plugins: Plugins,
-    runtime: Runtime,
+/// The benchmark's plugin, loaded as the host loads any.
+pub struct BenchPlugin {
+    pub plugins: Plugins,
+    pub runtime: Runtime,
     _room: Room,
 }
 
-impl Filter {
+impl BenchPlugin {
     pub fn load(isolation: &str) -> Self {
-        let entry = json!({ "enabled": true, "isolation": isolation });
+        Self::with_entry(json!({ "enabled": true, "isolation": isolation }))
+    }
+
+    pub fn with_entry(entry: Value) -> Self {
         let room =
             Room::new(&["bench_plugin"], json!({ "plugins": { "entries": { "bench": entry } } }));
         let home = Home::new(room.home()).unwrap();
@@ -58,7 +61,7 @@ impl Filter {
     }
 }
 
-impl Drop for Filter {
+impl Drop for BenchPlugin {
     fn drop(&mut self) {
         self.plugins.shutdown();
     }

@@ -6,14 +6,14 @@ use std::os::unix::net::UnixStream;
 use serde_json::json;
 
 use crate::measure::{Samples, mebibytes, report};
-use crate::middleware::{Filter, KIB};
+use crate::middleware::{BenchPlugin, KIB};
 use crate::one_shot;
 use crate::processes::memory;
 use crate::room::Room;
 use crate::serve::{self, Server};
 
 pub fn run() {
-    let filter = Filter::load("worker");
+    let filter = BenchPlugin::load("worker");
     let unchanged = filter.pass("unchanged", 64 * KIB).report("unchanged, 64 KiB, in a worker");
     let transformed =
         filter.pass("transformed", 64 * KIB).report("transformed, 64 KiB, in a worker");

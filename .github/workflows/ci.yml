@@ -13,7 +13,10 @@ jobs:
   linux:
     runs-on: ubuntu-latest
     steps:
+      # Some tests build the first released host from the history.
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: mamba-org/setup-micromamba@v2
       # Ubuntu forbids the user namespaces that the sandbox's tests need.

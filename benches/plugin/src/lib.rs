@@ -1,4 +1,5 @@
-//! Middleware that does as little as it can, so that a benchmark measures the way to it.
+//! Middleware and guards that do as little as they can, so that a benchmark measures the way to
+//! them.
 
 use tackroom_plugin_api::*;
 
@@ -20,13 +21,24 @@ impl ToolResultMiddleware for Filter {
     }
 }
 
+struct Guard;
+
+#[async_trait]
+impl ToolGuard for Guard {
+    async fn before_tool_call(&self, _: &ToolCallEvent<'_>) -> Result<ToolDecision, Failure> {
+        Ok(ToolDecision::Pass)
+    }
+}
+
 define_plugin_entry! {
     register: |api| {
         api.register_agent_tool_result_middleware(Filter);
+        let guards = api.config::<serde_json::Value>()?["guards"].as_u64().unwrap_or(0);
+        (0..guards).for_each(|_| api.before_tool_call(Guard));
         Ok(())
     },
     id: "bench",
     name: "Benchmark middleware",
     description: "Puts the results of the tool `transformed` in capitals.",
-    middleware: &["*"],
+    requires: &["hooks/1"],
 }

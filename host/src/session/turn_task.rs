@@ -171,6 +171,7 @@ impl QueuedTurn {
         let journal =
             TurnJournal::new(Arc::clone(&runners.store), &lease, live, &turn.setup, opening);
         let (turn, registry) = (Arc::new(turn), Arc::clone(&models.first.registry));
+        let secrets = models.first.secrets.clone();
         let shared = Arc::clone(&journal) as Arc<dyn Journal>;
         let added = turn.before_prompt(&models.first, &shared).await;
         journal.settle_prompt(added.as_deref().ok());
@@ -184,7 +185,14 @@ impl QueuedTurn {
             let (store, id) = (Arc::clone(&runners.store), journal.turn_id());
             let record = move |usage| async move { Ok(store.add_usage(id, usage).await?) };
             let messages = journal.messages().await;
-            runners.hooks.fire(&registry.end_hooks, &turn, result.clone(), messages, record);
+            runners.hooks.fire(
+                &registry.end_hooks,
+                secrets,
+                &turn,
+                result.clone(),
+                messages,
+                record,
+            );
         }
         Ok(result)
     }

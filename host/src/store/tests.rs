@@ -198,6 +198,31 @@ for_each_store! {
         assert_eq!(stored_texts(store, "s", Extent::SinceReset).await, ["q", "hal", "again"]);
     }
 
+    async fn history_has_a_prompts_context_and_the_transcript_keeps_it_apart(store) {
+        let context = vec![tackroom_plugin_api::PromptContext { plugin: "p".into(), text: "c".into() }];
+        let read = tackroom_plugin_api::PromptContext::render(&context) + "more";
+        let more = MessageEntry::new(Origin::Steering, Message::new(Role::User, "more"));
+        let more = Entry::Message(MessageEntry { context, ..more });
+        Turn::begin(store, "s", "q").await.append([more, ended()]).await.unwrap();
+        assert_eq!(texts(&Turn::begin(store, "s", "again").await.history().await), ["q", &read]);
+        assert_eq!(stored_texts(store, "s", Extent::SinceReset).await, ["q", "more", "again"]);
+    }
+
+    async fn usage_is_added_to_an_ended_turn_while_another_holds_the_lease(store) {
+        let first = Turn::begin(store, "s", "q").await;
+        first.append([ended()]).await.unwrap();
+        let id = first.begun.turn;
+        drop(first);
+        let _second = Turn::begin(store, "s", "again").await;
+        let tokens = tackroom_plugin_api::Usage { input_tokens: 2, ..Default::default() };
+        for turn in [id, id, id + 1000] {
+            store.add_usage(turn, PricedUsage { tokens, cost: Some(0.25) }).await.unwrap();
+        }
+        let turns = store.journal(&key("s"), Extent::SinceReset).await.unwrap().unwrap().turns;
+        assert_eq!((turns[0].usage.unwrap().input_tokens, turns[0].cost), (4, Some(0.5)));
+        assert_eq!(turns[1].usage, None);
+    }
+
     async fn a_budget_keeps_the_newest_whole_turns_and_the_summary(store) {
         for n in 1..=3 {
             turn(store, "s", &format!("q{n}"), &format!("a{n}")).await;

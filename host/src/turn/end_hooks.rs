@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::context::TurnContext;
 use super::journal::Sink;
+use crate::secrets::Secrets;
 use crate::types::registry::HookEntry;
 use crate::types::{Entry, Error, PricedUsage, TurnEvent, TurnResult};
 
@@ -27,6 +28,7 @@ impl EndHooks {
     pub(crate) fn fire<F: Future<Output = Result<(), Error>> + Send>(
         &self,
         hooks: &[HookEntry<AgentEnd, ()>],
+        secrets: Secrets,
         turn: &Arc<TurnContext>,
         result: TurnResult,
         messages: Vec<Message>,
@@ -34,7 +36,6 @@ impl EndHooks {
     ) {
         let (model, sink) = (result.model.unwrap_or_default(), Arc::new(AfterTurn::default()));
         let deadline = Instant::now() + turn.setup.limits.hook;
-        let secrets = turn.setup.secrets(&turn.setup.catalog(&Default::default()));
         let handle = turn.handle(Arc::clone(&sink) as _, &model, secrets).until(deadline);
         let end = AgentEnd {
             session: turn.session.to_string(),

@@ -28,8 +28,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The host's time limits in a test, which a busy machine must not reach. A test that is about one
 /// of them shortens it, with `TACKROOM_TIME_LIMITS` in [`Room::set_env`].
-pub const LONG_LIMITS: &str =
-    "plugin_start=50,supports=50,diagnose=50,middleware=50,reset=50,other_host=50,worker_write=50";
+pub const LONG_LIMITS: &str = "plugin_start=50,supports=50,diagnose=50,middleware=50,guard=50,prompt_hook=50,\
+     reset=50,other_host=50,worker_write=50";
 
 /// The root of the checkout.
 pub fn checkout() -> &'static Path {
@@ -57,6 +57,8 @@ pub struct Room {
     pub scratch: tempfile::TempDir,
     pub home: PathBuf,
     pub workspace: PathBuf,
+    /// The command that is run.
+    pub program: PathBuf,
     env: Vec<(String, String)>,
 }
 
@@ -67,7 +69,8 @@ impl Room {
         let (home, workspace) = (root.join("home"), root.join("workspace"));
         fs::create_dir_all(home.join("plugins")).unwrap();
         fs::create_dir(&workspace).unwrap();
-        Self { scratch, home, workspace, env: Vec::new() }
+        let program = env!("CARGO_BIN_EXE_tackroom").into();
+        Self { scratch, home, workspace, program, env: Vec::new() }
     }
 
     /// A room with the script harness installed.
@@ -105,7 +108,7 @@ impl Room {
 
     /// The command, ready to run in the workspace.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tackroom"));
+        let mut command = Command::new(&self.program);
         command.args(arguments).current_dir(&self.workspace).env_clear();
         command.env("HOME", self.scratch.path()).env("TACKROOM_HOME", &self.home);
         command.env("OLLAMA_HOST", local::no_server());

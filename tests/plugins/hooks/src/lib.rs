@@ -25,6 +25,8 @@ struct Config {
     guards: Vec<Vec<Rule>>,
     prompt: Vec<Rule>,
     end: Vec<Rule>,
+    /// The globs of middleware that changes nothing.
+    middleware: Option<Vec<String>>,
     /// The live models of the provider `asking`. Without any, listing them fails.
     models: Vec<ProviderModel>,
 }
@@ -95,6 +97,9 @@ fn register(api: &mut PluginApi) -> Result<(), Failure> {
     api.before_prompt(move |event| before_prompt(Arc::clone(&shared), event));
     let shared = Arc::clone(&config);
     api.on_agent_end(move |end| agent_end(Arc::clone(&shared), end));
+    if let Some(globs) = config.middleware.clone() {
+        api.register_agent_tool_result_middleware(Watcher(globs));
+    }
     api.register_tool(Complete);
     for (id, asks) in [("asking", true), ("unasking", false)] {
         let models = vec![ProviderModel { id: "registered".into(), ..Default::default() }];
@@ -145,6 +150,19 @@ async fn agent_end(config: Arc<Config>, end: AgentEnd) -> Result<(), Failure> {
         _ => None,
     };
     config.note(json!({ "end": end.status, "title": title }))
+}
+
+struct Watcher(Vec<String>);
+
+#[async_trait]
+impl ToolResultMiddleware for Watcher {
+    fn tools(&self) -> Vec<String> {
+        self.0.clone()
+    }
+
+    async fn transform(&self, _: &ToolResultEvent<'_>) -> Result<Verdict, Failure> {
+        Ok(Verdict::Unchanged)
+    }
 }
 
 /// The tool `complete`, whose arguments are a request for a side completion.
