@@ -74,6 +74,9 @@ pub struct Attempt {
     pub history_cursor: u64,
     /// How many bytes at the start of the prompt are context from prompt hooks.
     pub context_bytes: usize,
+    /// Whether this is a [side completion](crate::Turn::side_completion) that a plugin has asked for.
+    /// It has no tools, and its session ends with it.
+    pub is_side_completion: bool,
 }
 
 impl Attempt {

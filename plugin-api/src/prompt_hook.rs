@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::TurnHandle;
+use crate::{Message, TurnHandle};
 
 /// A turn that is about to begin, as [`before_prompt`](crate::PluginApi::before_prompt) hooks get it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -13,6 +13,14 @@ pub struct PromptEvent {
     /// What the user said, with the host's keys masked and without other hooks' context.
     #[serde(skip)]
     pub prompt: String,
+    /// How many images came with the prompt.
+    pub image_count: usize,
+    /// The caller's own instructions, such as the system message of an API request.
+    pub instructions: String,
+    /// The earlier messages that the caller brings with this turn, without images. A chat client
+    /// sends a refused prompt again among these, so a hook that looks for some text must look here
+    /// too.
+    pub history: Vec<Message>,
     /// The session's key.
     pub session: String,
     /// The turn's id.

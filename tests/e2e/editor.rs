@@ -3,6 +3,7 @@
 mod acpx;
 mod client;
 mod content;
+mod hooks;
 mod mcp;
 mod permissions;
 mod protocol;

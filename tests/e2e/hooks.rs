@@ -20,7 +20,7 @@ fn hooks_in(room: &Room, mut config: Value) -> Value {
 }
 
 /// A room with the script harness and the plugin `hooks`.
-fn scripted(config: Value) -> Room {
+pub fn scripted(config: Value) -> Room {
     let room = Room::scripted();
     room.configure(json!({ "plugins": hooks_in(&room, config) }));
     room
@@ -33,7 +33,7 @@ fn with_model(api: Api, config: Value, replies: impl IntoIterator<Item = Reply>)
     rig.with_section("plugins", plugins)
 }
 
-fn rule(when: &str, then: impl Into<Value>) -> Value {
+pub fn rule(when: &str, then: impl Into<Value>) -> Value {
     json!({ "when": when, "then": then.into() })
 }
 
@@ -43,6 +43,6 @@ fn noted(room: &Room, key: &str) -> Vec<Value> {
 }
 
 /// The script harness's steps for one call.
-fn call(tool: &str, args: Value) -> Value {
+pub fn call(tool: &str, args: Value) -> Value {
     json!([{ "tool": tool, "args": args }])
 }

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::admit::same_id;
 use super::plugin::{Admitted, Plugin};
-use super::{ALWAYS, Manifest, Plugins, Scope};
+use super::{ALWAYS, Manifest, Plugins, Refusal, Scope};
 use crate::types::registry::runtime_id;
 use crate::types::{ErrorCode, into_error};
 
@@ -208,7 +208,8 @@ impl Plugins {
 
     /// The reason why turns on `runtime` must fail, if there is one. They must fail if a plugin
     /// with `enabled: true` is missing or refused, unless its manifest shows that it has no
-    /// middleware for that runtime.
+    /// middleware for that runtime and no hooks. A manifest shows nothing if the plugin contradicts
+    /// it, or if it requires a table that this host does not know.
     ///
     /// Pass `None` before a runtime is chosen, to get only a reason that holds for every runtime.
     /// Call this after getting the turn's registry. Otherwise it blocks while it starts the
@@ -224,7 +225,13 @@ impl Plugins {
         let may_filter = |plugin: &&Plugin| {
             plugin.manifest.as_ref().is_none_or(|manifest| {
                 let targets = |listed: &String| listed == "*" || Some(listed) == runtime.as_ref();
-                manifest.contracts.middleware.iter().any(targets)
+                let is_unreliable = matches!(
+                    plugin.refusal(),
+                    Some(Refusal::ManifestMismatch(_) | Refusal::MissingTable(_))
+                );
+                // A plugin that lists `providers` is only a harness.
+                is_unreliable && manifest.providers.is_none()
+                    || manifest.contracts.middleware.iter().any(targets)
             })
         };
         self.required_but_not_running().find_map(|id| {

@@ -52,8 +52,7 @@ fn add_defaults(root: &Value, schema: &Value, value: &mut Value, depth: usize) {
             for (key, property) in properties.as_object().into_iter().flatten() {
                 let target = referent(root, property);
                 let default = property.get("default").or(target.get("default"));
-                if let Some(default) = default.filter(|default| has_type(default, &target["type"]))
-                {
+                if let Some(default) = default.filter(|default| fits(default, target)) {
                     members.entry(key).or_insert_with(|| default.clone());
                 }
             }
@@ -75,8 +74,13 @@ fn referent<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
     pointer.and_then(|pointer| root.pointer(pointer)).unwrap_or(schema)
 }
 
-/// Whether `value` is of a type that the keyword `type` allows. A default need not be: authors write
-/// `null`, or a remark, to say that there is none.
+/// Whether a default has the `type` of its schema, and is in its `enum`. Not every default does:
+/// authors write `null`, or a remark, to say that there is none.
+fn fits(default: &Value, schema: &Value) -> bool {
+    has_type(default, &schema["type"])
+        && schema["enum"].as_array().is_none_or(|choices| choices.contains(default))
+}
+
 fn has_type(value: &Value, types: &Value) -> bool {
     match types {
         Value::Array(types) => types.iter().any(|one| has_type(value, one)),

@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use tackroom_plugin_api::{History, HistoryQuery, Message, PromptContext, TurnStatus, async_trait};
+use tackroom_plugin_api::{History, HistoryQuery, Message, TurnStatus, async_trait};
 use tokio::runtime::Handle;
 
 use super::cleanup::Cleaner;
@@ -120,15 +120,9 @@ impl TurnJournal {
         })
     }
 
-    /// Completes the opening with what the prompt hooks added. If they did not let the prompt
-    /// through, no model will ever read it.
-    pub(super) fn settle_prompt(&self, added: Option<&[PromptContext]>) {
-        for entry in &mut self.state.lock().opening.entries {
-            if let Entry::Message(prompt @ MessageEntry { origin: Origin::Prompt, .. }) = entry {
-                prompt.hidden |= added.is_none();
-                prompt.context = added.unwrap_or_default().to_vec();
-            }
-        }
+    /// Gives access to the opening, which is not stored until the first attempt starts.
+    pub(super) fn with_opening<T>(&self, work: impl FnOnce(&mut Opening) -> T) -> T {
+        work(&mut self.state.lock().opening)
     }
 
     /// The turn's id in the store, once it has begun.
@@ -179,7 +173,8 @@ impl TurnJournal {
         Ok(result)
     }
 
-    /// The turn's messages as stored, from the prompt on, without provider state.
+    /// The turn's messages as stored, from the prompt on, without provider state. A prompt that
+    /// was refused is left out, because a hook might pass it on to a model.
     pub(super) async fn messages(&self) -> Vec<Message> {
         let entries =
             self.store.entries(self.turn_id(), 0, Reader::Runner).await.unwrap_or_else(|error| {
@@ -187,6 +182,7 @@ impl TurnJournal {
                 Vec::new()
             });
         let messages = entries.into_iter().filter_map(|stored| match stored.numbered.entry {
+            Entry::Message(MessageEntry { origin: Origin::Prompt, hidden: true, .. }) => None,
             Entry::Message(MessageEntry { origin, message, .. }) if origin != Origin::Context => {
                 Some(Message { provider_state: None, ..message })
             }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use jiff::Timestamp;
-use tackroom_plugin_api::{Message, Role, ToolCall};
+use tackroom_plugin_api::{Message, PromptContext, Role, ToolCall};
 
 use crate::store::{Lease, NewTurn, Reader, Store};
 use crate::turn::setup::Route;
@@ -28,6 +28,49 @@ pub(super) struct Opening {
     pub entries: Vec<Entry>,
 }
 
+impl Opening {
+    /// The earlier messages that the caller has brought, without images.
+    pub(super) fn callers_history(&self) -> Vec<Message> {
+        let text_only = |entry: &Entry| match entry {
+            Entry::Message(MessageEntry { origin: Origin::Context, message, .. }) => {
+                Some(Message { images: Vec::new(), ..message.clone() })
+            }
+            _ => None,
+        };
+        self.entries.iter().filter(|entry| !is_note(entry)).filter_map(text_only).collect()
+    }
+
+    /// Adds the prompt hooks' context. If they did not let the turn through, no model will read
+    /// anything that the caller has brought.
+    pub(super) fn settle(&mut self, added: Option<&[PromptContext]>) {
+        for entry in self.entries.iter_mut().filter(|entry| !is_note(entry)) {
+            match (entry, added) {
+                (Entry::Message(message), None) => message.hidden = true,
+                (Entry::Message(prompt), Some(added)) if prompt.origin == Origin::Prompt => {
+                    prompt.context = added.to_vec();
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Whether the session takes the history that the request brings. One that has had only refused
+/// turns still counts as new.
+pub(super) async fn takes_history(
+    store: &dyn Store,
+    turn: &TurnContext,
+    route: &Route,
+    stored: Option<&SessionInfo>,
+) -> Result<bool, Error> {
+    let Some(session) = stored.filter(|_| turn.request.history_only_if_new) else {
+        return Ok(true);
+    };
+    Ok(turn.has_prompt_hooks(route)
+        && session.generation == 0
+        && store.first_message(&session.key, 1).await?.is_none())
+}
+
 /// This takes the history out of the turn's request.
 pub(super) fn opening(
     turn: &mut TurnContext,
@@ -35,9 +78,6 @@ pub(super) fn opening(
     stored: Option<&SessionInfo>,
 ) -> Opening {
     let mut context = mem::take(&mut turn.request.history);
-    if turn.request.history_only_if_new && stored.is_some() {
-        context.clear();
-    }
     let workspace = turn.workspace.to_string_lossy().into_owned();
     let previous = stored.filter(|session| session.turns > 0).and_then(|it| it.workspace.clone());
     let moved = previous.filter(|previous| *previous != workspace).map(|from| {

@@ -167,14 +167,21 @@ impl QueuedTurn {
 
         let models = turn.control.despite_shutdown(turn.select(stored, target)).await??;
         opening::close_unfinished_turn(&*runners.store, &lease).await?;
+        if !opening::takes_history(&*runners.store, &turn, &models.first, stored).await? {
+            turn.request.history.clear();
+        }
         let opening = opening::opening(&mut turn, &models.first, stored);
         let journal =
             TurnJournal::new(Arc::clone(&runners.store), &lease, live, &turn.setup, opening);
         let (turn, registry) = (Arc::new(turn), Arc::clone(&models.first.registry));
         let secrets = models.first.secrets.clone();
         let shared = Arc::clone(&journal) as Arc<dyn Journal>;
-        let added = turn.before_prompt(&models.first, &shared).await;
-        journal.settle_prompt(added.as_deref().ok());
+        let mut added = Ok(Vec::new());
+        if turn.has_prompt_hooks(&models.first) {
+            let history = journal.with_opening(|opening| opening.callers_history());
+            added = turn.before_prompt(&models.first, history, &shared).await;
+            journal.with_opening(|opening| opening.settle(added.as_deref().ok()));
+        }
         let verdict = match added {
             Ok(added) => turn.try_models(models, &added, &shared, target).await,
             Err(refusal) => Err(refusal),

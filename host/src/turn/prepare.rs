@@ -154,6 +154,7 @@ impl TurnContext {
             binding: start.binding,
             history_cursor: start.history_cursor,
             context_bytes: inputs.context_bytes,
+            is_side_completion: self.task == Task::SideCompletion,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tackroom_plugin_api::{PromptContext, PromptDecision, PromptEvent, TurnHandle};
+use tackroom_plugin_api::{Message, PromptContext, PromptDecision, PromptEvent, TurnHandle};
 
 use super::context::TurnContext;
 use super::journal::Journal;
@@ -17,17 +17,19 @@ const MAX_CONTEXT_BYTES: usize = 1 << 20;
 const MAX_REASON_BYTES: usize = 4096;
 
 impl TurnContext {
-    /// Asks each hook in turn, and gives what they added. A hook that fails ends the turn, because
-    /// it might have refused it.
+    pub(crate) fn has_prompt_hooks(&self, route: &Route) -> bool {
+        self.task == Task::Answer && !route.registry.prompt_hooks.is_empty()
+    }
+
+    /// Asks each hook in turn, and gives what they added. `history` is what the caller has brought.
+    /// A hook that fails ends the turn, because it might have refused it.
     pub(crate) async fn before_prompt(
         self: &Arc<Self>,
         route: &Route,
+        history: Vec<Message>,
         journal: &Arc<dyn Journal>,
     ) -> Result<Vec<PromptContext>, Error> {
-        if self.task != Task::Answer || route.registry.prompt_hooks.is_empty() {
-            return Ok(Vec::new());
-        }
-        let added = self.control.unless_stopped(self.ask_hooks(route, journal)).await;
+        let added = self.control.unless_stopped(self.ask_hooks(route, history, journal)).await;
         self.side_completions.finish().await;
         added?
     }
@@ -35,13 +37,18 @@ impl TurnContext {
     async fn ask_hooks(
         self: &Arc<Self>,
         route: &Route,
+        history: Vec<Message>,
         journal: &Arc<dyn Journal>,
     ) -> Result<Vec<PromptContext>, Error> {
         let (secrets, limit) = (&route.secrets, self.setup.limits.prompt_hook);
         let model = route.model.reference.to_string();
         let handle = self.handle(Arc::clone(journal) as _, &model, secrets.clone());
+        let instructions = self.request.instructions.as_deref().unwrap_or_default();
         let event = PromptEvent {
             prompt: secrets.scrub(&self.request.prompt).into_owned(),
+            image_count: self.request.images.len(),
+            instructions: secrets.scrub(instructions).into_owned(),
+            history,
             session: self.session.to_string(),
             run: self.run.clone(),
             agent: self.agent.id.clone(),

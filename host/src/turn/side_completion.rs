@@ -22,7 +22,7 @@ use super::prepare::AttemptInputs;
 use super::resolve::TurnInputs;
 use super::setup::Route;
 use crate::tools::mcp::McpTools;
-use crate::types::registry::{BUILTIN, HarnessEntry, Registry};
+use crate::types::registry::{HarnessEntry, Registry};
 use crate::types::{
     AttemptEnd, Entry, Error, ErrorCode, PricedUsage, SessionKey, Task, TurnEvent, TurnRequest,
 };
@@ -34,17 +34,28 @@ const MAX_CONCURRENT: usize = 8;
 pub(crate) struct SideCompletions {
     slots: Semaphore,
     running: TaskTracker,
+    /// Stops those that have been started so far.
+    stop: Mutex<CancellationToken>,
 }
 
 impl Default for SideCompletions {
     fn default() -> Self {
-        Self { slots: Semaphore::new(MAX_CONCURRENT), running: TaskTracker::new() }
+        Self {
+            slots: Semaphore::new(MAX_CONCURRENT),
+            running: TaskTracker::new(),
+            stop: Mutex::default(),
+        }
     }
 }
 
 impl SideCompletions {
-    /// Waits until those that were withdrawn have reported their usage and removed their threads.
+    /// Stops those that still run, and waits until they have reported their usage and removed their
+    /// threads. A plugin that blocks its thread may never withdraw its request.
     pub(super) async fn finish(&self) {
+        if self.running.is_empty() {
+            return;
+        }
+        std::mem::take(&mut *self.stop.lock()).cancel();
         self.running.close();
         self.running.wait().await;
     }
@@ -58,7 +69,7 @@ impl TurnContext {
         parent: Arc<dyn Sink>,
         deadline: Instant,
     ) -> impl Future<Output = Result<SideCompletion, Failure>> + Send + 'static {
-        let withdrawn = CancellationToken::new();
+        let withdrawn = self.side_completions.stop.lock().child_token();
         let (guard, running) =
             (withdrawn.clone().drop_guard(), self.side_completions.running.clone());
         let task = running.spawn(async move {
@@ -156,12 +167,8 @@ impl TurnContext {
         })
     }
 
-    /// The built-in runtime makes the call if it can reach the model without a login, because it
-    /// needs no program and sends nothing but the prompt.
+    /// The route without any tool, guard or middleware.
     async fn side_route(&self, mut route: Route) -> Route {
-        if route.model.endpoint.base_url.is_some() && !route.needs_login() {
-            route.selection.harness = BUILTIN.to_owned();
-        }
         route.restriction = Some("a side completion has no tools".to_owned());
         let Registry { harnesses, providers, .. } = Arc::unwrap_or_clone(route.registry);
         route.registry = Arc::new(Registry { harnesses, providers, ..Registry::default() });

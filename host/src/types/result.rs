@@ -88,7 +88,7 @@ pub struct AttemptRecord {
     pub message: Option<String>,
 }
 
-/// A call that went on with other arguments than the model gave it.
+/// A call whose arguments a guard replaced. It may still have been denied after that.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Rewrite {
@@ -98,7 +98,7 @@ pub struct Rewrite {
     pub name: String,
     /// The plugins whose guards rewrote the arguments, in order.
     pub plugins: Vec<String>,
-    /// The arguments that it went on with.
+    /// The new arguments.
     pub args: Value,
 }
 

@@ -82,8 +82,10 @@ pub struct BeforeToolCallTable {
 #[derive(Debug, Clone, Copy, StableAbi)]
 pub struct BeforePromptTable {
     /// Starts a call that sees a turn before any model does. `json` is `{"session", "run", "agent",
-    /// "model", "harness", "workspace"}`. TACKROOM_UNCHANGED lets the turn go on. TACKROOM_OK
-    /// carries one of these as its JSON:
+    /// "model", "harness", "workspace", "imageCount", "instructions", "history"}`. The last two are
+    /// what the caller brings beside the prompt, as a client of the OpenAI API does.
+    ///
+    /// TACKROOM_UNCHANGED lets the turn go on. TACKROOM_OK carries one of these as its JSON:
     ///
     /// - `{"decision": "add"}`: the model gets the payload's text before the prompt.
     /// - `{"decision": "refuse"}`: the turn fails. The payload's text tells the user why.

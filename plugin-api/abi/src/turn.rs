@@ -48,7 +48,8 @@ pub struct TurnTable {
 pub struct AttemptGuardTable {
     /// Shows the guards a call of the harness's own tool, `{"id", "name", "args", "canRewrite"}`,
     /// before it runs. `id` is that of its `tool_start` event, which may come before or after.
-    /// `canRewrite` says that the harness can run the tool with other arguments.
+    /// `canRewrite` says that the harness can run the tool with other arguments. A call without
+    /// a `name` or without `args` is not allowed.
     ///
     /// The payload's JSON is `{"allowed", "reason", "args", "approved"}`; any other status is a no.
     /// If `args` is there, the tool must run with those. `approved` says that a person has just

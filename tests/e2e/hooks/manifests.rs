@@ -49,6 +49,18 @@ fn hooks_must_be_declared_in_the_way_that_makes_the_released_host_fail_closed() 
 }
 
 #[test]
+fn an_enabled_guard_fails_closed_whatever_its_manifest_gets_wrong() {
+    let room = Room::scripted();
+    room.entry("x", json!({ "enabled": true }));
+    for requires in [json!([]), json!(["hooks/1"]), json!(["hooks/2"])] {
+        informer(&room, "x.so", json!({ "requires": requires }), &["-DGUARDS"]);
+        room.prompt("script", "hi").fails_with("plugin_unavailable");
+    }
+    informer(&room, "x.so", json!({ "requires": ["teleport/1"], "providers": ["x"] }), &[]);
+    assert_eq!(room.prompt("script", "hi").text(), "hi");
+}
+
+#[test]
 fn a_plugin_is_told_the_folder_that_holds_its_files() {
     let room = Room::new();
     informer(&room, "x/x.so", json!({}), &[]);
@@ -65,6 +77,7 @@ fn a_plugin_gets_its_schemas_defaults_where_the_operator_gives_no_value() {
         "properties": {
             "port": { "type": "integer", "default": 80 },
             "name": { "type": "string", "default": null },
+            "mode": { "enum": ["fast", "safe"], "default": "whichever fits" },
             "retry": { "$ref": "#/$defs/retry", "default": {} },
             "peers": { "type": "array", "items": { "$ref": "#/$defs/retry" } },
         },

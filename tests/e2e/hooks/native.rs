@@ -44,6 +44,13 @@ fn a_harness_learns_that_a_person_has_approved_what_a_guard_asked_about() {
 }
 
 #[test]
+fn a_call_that_gives_the_guards_nothing_to_look_at_is_denied() {
+    let call = json!({ "id": "1", "tool": "cat", "arguments": ["forbidden"] });
+    let check = crate::frozen_abi::c_steward().prompt("steward", &call.to_string()).text();
+    assert!(check.contains(r#""allowed":false"#) && check.contains("no `name`"), "{check}");
+}
+
+#[test]
 fn a_harness_that_runs_a_denied_call_fails_its_turn() {
     let ran =
         guarded_by(json!({ "deny": "" })).prompt("asking", &shell(json!({ "disobeys": true })));

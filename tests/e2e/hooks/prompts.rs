@@ -49,9 +49,23 @@ fn a_refused_prompt_is_recorded_and_no_model_ever_reads_it() {
     assert_eq!(session["turns"][0]["error"]["code"], "prompt_refused");
     assert_eq!(session["messages"][0]["partial"], true);
     assert_eq!(noted(&rig.room, "end")[0]["end"], "failed");
+    assert_eq!(noted(&rig.room, "end")[0]["messages"], 0);
+}
 
-    let response = rig.room.serve(&[]).complete(server::completion("acme/m", "salary"));
-    assert!(response.fails(403, "prompt_refused").contains("no payroll data"));
+#[test]
+fn a_hook_sees_the_history_that_a_client_brings_and_a_refusal_keeps_that_from_models_too() {
+    let rules = json!({ "prompt": [rule("salary", json!({ "deny": "no payroll data" }))] });
+    let rig = with_model(Api::Chat, rules, [Reply::text("Hello.")]);
+    let server = rig.room.serve(&[]);
+    let ask = |earlier| {
+        let messages = [earlier, "why not?"].map(|text| json!({ "role": "user", "content": text }));
+        let body = json!({ "model": "acme/m", "messages": messages }).to_string();
+        let headers = ["x-tackroom-session: s"];
+        server.connect().call(server::COMPLETIONS, &headers, &body)
+    };
+    assert!(ask("my salary is 3").fails(403, "prompt_refused").contains("no payroll data"));
+    ask("my name is Kim").is(200);
+    assert!(rig.last().mentions("Kim") && !rig.last().mentions("salary"));
 }
 
 #[test]
@@ -79,7 +93,8 @@ fn a_hook_runs_once_for_a_turn_and_its_context_reaches_the_fallback() {
     assert_eq!(result["text"], with_context("A", "hi"));
     let event = json!({
         "session": "s", "run": result["run"], "agent": "main", "model": "script/busy",
-        "harness": "script", "workspace": room.workspace,
+        "harness": "script", "workspace": room.workspace, "imageCount": 0, "instructions": "",
+        "history": [],
     });
     assert_eq!(noted(&room, "prompt"), [json!({ "prompt": "hi", "event": event })]);
 }

@@ -36,6 +36,7 @@ fn a_tool_gets_one_model_call_without_tools_history_or_hooks_and_the_turn_pays()
         let side = &rig.server.requests()[1];
         assert_eq!(side.conversation(), ["user: Name it"]);
         assert!(side.mentions("One word.") && side.mentions("77") && !side.mentions("Be brief."));
+        assert!(!side.mentions("workspace"));
         assert_eq!(side.body.get("tools"), None);
         assert!(rig.last().conversation().contains(&"result: Saddle from acme/m".to_owned()));
         assert_eq!([noted(&rig.room, "prompt").len(), noted(&rig.room, "end").len()], [1, 1]);
@@ -71,7 +72,7 @@ fn a_harness_can_ask_another_model() {
 }
 
 #[test]
-fn a_model_that_only_a_harness_can_reach_runs_there_restricted_and_its_thread_is_deleted() {
+fn a_harness_runs_it_restricted_and_its_thread_is_deleted() {
     let room = scripted(json!({}));
     let steps = call("complete", json!({ "prompt": "echo", "model": "asking/any" }));
     let result = room.play(steps, &[]).ok().json();
@@ -112,4 +113,15 @@ fn cancelling_the_turn_stops_a_side_completion_and_stores_no_prompt_for_later_mo
     running.signal(rustix::process::Signal::INT);
     running.wait().exits(130);
     assert_eq!(rig.goes_on(), ["user: next"]);
+}
+
+#[test]
+fn a_guard_that_blocks_on_a_stalled_model_does_not_hold_the_turn() {
+    let guards =
+        json!([[rule("", json!({ "completeBlocking": { "prompt": "x", "model": "acme/m" } }))]]);
+    let mut rig = with_model(Api::Chat, json!({ "guards": guards }), [Reply::text("").hang()]);
+    rig.room.install(&built("script"));
+    rig.room.set_env("TACKROOM_TIME_LIMITS", "guard=1");
+    let steps = call("read", json!({ "path": "a.txt" })).to_string();
+    assert!(rig.room.prompt("script", &steps).text().contains("did not answer within 1s"));
 }

@@ -67,6 +67,9 @@ pub(super) fn request(
 /// The diff of a call that writes one whole file, if the summary tells all of it.
 fn diffs_of_write(call: &acp::ToolCall, summary: &str) -> Option<Vec<acp::Diff>> {
     let ([file], text) = (&call.locations[..], calls::written_text(call)?) else { return None };
+    // A guard's reason for asking comes first, on a line in brackets.
+    let after_reason = summary.strip_prefix('[').and_then(|rest| rest.split_once("]\n"));
+    let summary = after_reason.map_or(summary, |(_, rest)| rest);
     if summary.starts_with("create ") {
         return Some(vec![acp::Diff::new(&file.path, text)]);
     }

@@ -8,6 +8,7 @@ use super::calls;
 use super::editor::Editor;
 use super::messages::{self, Author, Messages};
 use super::session::Session;
+use crate::Rewrite;
 use crate::sessions::{Transcript, TurnState};
 use crate::types::SILENT_REPLY;
 
@@ -17,8 +18,9 @@ const NO_RESULT: &str = "The turn was interrupted, so the outcome of this call i
 pub(super) async fn replay(editor: &Editor, session: &Session, transcript: Transcript) {
     let mut stored = transcript.messages.into_iter().peekable();
     for turn in transcript.turns {
+        let (run, rewrites) = (&turn.run, &turn.rewrites);
         let mut replay =
-            TurnReplay { session, run: &turn.run, messages: Messages::default(), open: Vec::new() };
+            TurnReplay { session, run, rewrites, messages: Messages::default(), open: Vec::new() };
         while let Some(next) = stored.next_if(|next| next.turn <= turn.id) {
             for update in replay.updates(next.message) {
                 editor.update(&session.key, update).await;
@@ -37,6 +39,7 @@ pub(super) async fn replay(editor: &Editor, session: &Session, transcript: Trans
 struct TurnReplay<'a> {
     session: &'a Session,
     run: &'a str,
+    rewrites: &'a [Rewrite],
     messages: Messages,
     /// The calls whose results have not come.
     open: Vec<acp::ToolCall>,
@@ -63,7 +66,9 @@ impl TurnReplay<'_> {
         updates.extend(images.iter().map(|it| self.messages.chunk(author, messages::image(it))));
         for call in tool_calls {
             let id = calls::call_id(self.run, &call.id);
-            let call = calls::describe(id, &call.name, &call.args, &self.session.cwd);
+            let rewrite = self.rewrites.iter().find(|rewrite| rewrite.id == call.id);
+            let args = rewrite.map_or(&call.args, |rewrite| &rewrite.args);
+            let call = calls::describe(id, &call.name, args, &self.session.cwd);
             updates.push(SessionUpdate::ToolCall(call.clone()));
             self.open.push(call);
         }

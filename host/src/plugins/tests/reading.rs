@@ -47,7 +47,7 @@ fn each_bad_file_is_refused_with_its_own_reason_and_the_good_one_works() {
     ];
     assert_eq!(rows(&plugins), expected);
     assert_eq!(harnesses(&plugins.registry(Scope::All)), ["good/a"]);
-    assert!(reason(&plugins, "newer").contains("built for ABI 2.1, and this host has ABI 1.0"));
+    assert!(reason(&plugins, "newer").contains("built for ABI 2.1, and this host has ABI 1.1"));
     assert!(reason(&plugins, "pointer.so").contains("const char *"));
     assert!(reason(&plugins, "entryless").contains("tackroom_entry_b"));
     for id in ["named", "newer", "picky", "unversioned"] {

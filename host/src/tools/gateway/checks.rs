@@ -32,6 +32,11 @@ impl Gateway {
     /// Shows the guards a call of a harness's own tool, and gets any approval that they demand.
     pub async fn check_native(&self, NativeCall { call, can_rewrite }: NativeCall) -> ToolCheck {
         let checked = async {
+            if call.name.is_empty() || call.args.is_null() {
+                return Err(
+                    self.deny(&call.name, "its harness gave the guards no `name` or no `args`")
+                );
+            }
             let Guarded { call, was_rewritten, demand } =
                 self.guard(call, Runner::Harness { can_rewrite }).await?;
             if let Some(demand) = demand.as_deref() {

@@ -50,6 +50,8 @@ enum Action {
     Notice(String),
     /// The answer is a guard's reason to deny, or a prompt hook's context.
     Complete(CompletionRequest),
+    /// Asks, and keeps its thread until the answer comes.
+    CompleteBlocking(CompletionRequest),
     Fail,
     Panic,
     /// Keeps its thread.
@@ -74,6 +76,12 @@ async fn follow(rules: &[Rule], text: &str, turn: &TurnHandle) -> Result<Option<
             Action::Notice(text) => turn.notice(text),
             Action::Complete(request) => {
                 return Ok(Some(Action::Context(turn.side_completion(request).await?.text)));
+            }
+            Action::CompleteBlocking(request) => {
+                let (answer, runtime) =
+                    (turn.side_completion(request), tokio::runtime::Handle::current());
+                let waiting = std::thread::spawn(move || runtime.block_on(answer));
+                waiting.join().map_err(|panic| Failure::from_panic(&*panic))??;
             }
             Action::Fail => return Err(Failure::harness("the rule book is lost")),
             Action::Panic => panic!("the rule book is on fire"),
@@ -137,7 +145,9 @@ impl ToolGuard for Guard {
 
 async fn before_prompt(config: Arc<Config>, event: PromptEvent) -> Result<PromptDecision, Failure> {
     config.note(json!({ "prompt": event.prompt, "event": event }))?;
-    Ok(match follow(&config.prompt, &event.prompt, &event.turn).await? {
+    let earlier = event.history.iter().map(|message| &*message.text);
+    let all_text: String = earlier.chain([&*event.prompt]).collect();
+    Ok(match follow(&config.prompt, &all_text, &event.turn).await? {
         Some(Action::Context(text)) => PromptDecision::AddContext(text),
         Some(Action::Deny(reason)) => PromptDecision::Refuse(reason),
         _ => PromptDecision::Pass,
@@ -149,7 +159,7 @@ async fn agent_end(config: Arc<Config>, end: AgentEnd) -> Result<(), Failure> {
         Some(Action::Context(text)) => Some(text),
         _ => None,
     };
-    config.note(json!({ "end": end.status, "title": title }))
+    config.note(json!({ "end": end.status, "title": title, "messages": end.messages.len() }))
 }
 
 struct Watcher(Vec<String>);
