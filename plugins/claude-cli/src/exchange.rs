@@ -36,7 +36,7 @@ pub struct Exchange<'a> {
     turn: &'a Turn,
     cancel: CancellationToken,
     idle: IdleTimer,
-    requests: Requests<'a>,
+    requests: Requests,
     stream: Stream<'a>,
     steering: Option<SteeringInbox>,
     /// The ids of the steering messages that the model has not been given yet, oldest first.

@@ -31,6 +31,7 @@ impl AgentHarness for Claude {
     fn info(&self) -> HarnessInfo {
         HarnessInfo {
             native_tools: NativeTools::Switchable,
+            asks_before_tools: true,
             can_compact: true,
             can_steer: true,
             reports_steering: true,

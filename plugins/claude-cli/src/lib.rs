@@ -11,6 +11,7 @@ mod launch;
 mod login;
 mod messages;
 mod native_tools;
+mod permission;
 mod process;
 mod program;
 mod requests;

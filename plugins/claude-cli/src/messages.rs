@@ -298,6 +298,9 @@ pub enum Request {
     CanUseTool {
         tool_name: String,
         input: Value,
+        /// Only a guarded turn depends on this.
+        #[serde(default)]
+        tool_use_id: String,
     },
     #[serde(other)]
     Unknown,

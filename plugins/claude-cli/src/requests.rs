@@ -2,36 +2,35 @@
 
 use std::collections::HashMap;
 use std::future::ready;
+use std::sync::Arc;
 
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tackroom_plugin_api::agent::{McpOptions, McpServer};
-use tackroom_plugin_api::files::FileRules;
 use tackroom_plugin_api::process::IdleTimer;
 use tackroom_plugin_api::tokio::task::{AbortHandle, JoinSet};
-use tackroom_plugin_api::{Attempt, Failure, FailureKind, Turn};
+use tackroom_plugin_api::{Attempt, Failure, FailureKind, ToolCall, Turn};
 
 use crate::messages::{Hook, Request};
-use crate::native_tools::{self, Verdict};
+use crate::native_tools;
+use crate::permission::Permissions;
 
 type Answer = BoxFuture<'static, Result<Value, Failure>>;
 
-pub struct Requests<'a> {
-    turn: &'a Turn,
+pub struct Requests {
     mcp: McpServer,
-    rules: FileRules,
-    native_tools: Vec<&'static str>,
+    permissions: Arc<Permissions>,
     idle: IdleTimer,
     /// Each task gives the response to send, if there is one.
     tasks: JoinSet<Option<Value>>,
     tasks_by_request: HashMap<String, AbortHandle>,
 }
 
-impl<'a> Requests<'a> {
+impl Requests {
     pub fn new(
         attempt: &Attempt,
-        turn: &'a Turn,
+        turn: &Turn,
         native_tools: Vec<&'static str>,
         idle: IdleTimer,
     ) -> Self {
@@ -42,10 +41,8 @@ impl<'a> Requests<'a> {
             call_id_key: Some("claudecode/toolUseId".to_owned()),
         };
         Self {
-            turn,
             mcp: McpServer::new(attempt, turn, options),
-            rules: FileRules::of(attempt),
-            native_tools,
+            permissions: Arc::new(Permissions::new(attempt, turn, native_tools)),
             idle,
             tasks: JoinSet::new(),
             tasks_by_request: HashMap::new(),
@@ -73,9 +70,13 @@ impl<'a> Requests<'a> {
     pub fn serve(&mut self, id: String, request: Request, label: &str) {
         let answer = match request {
             Request::McpMessage { message } => self.call_mcp(&message),
-            Request::CanUseTool { tool_name, input } => self.permit(tool_name, input),
+            Request::CanUseTool { tool_name: name, input: args, tool_use_id } => {
+                let (permissions, call) =
+                    (Arc::clone(&self.permissions), ToolCall { id: tool_use_id, name, args });
+                Box::pin(async move { permissions.decide(call).await })
+            }
             Request::HookCallback { input: Hook::PreToolUse { tool_name, tool_input } } => {
-                at_once(self.before_tool(&tool_name, &tool_input))
+                at_once(self.permissions.before_tool(&tool_name, &tool_input))
             }
             Request::HookCallback { input: Hook::PostToolUse { tool_response } } => {
                 at_once(self.after_search(tool_response))
@@ -110,74 +111,12 @@ impl<'a> Requests<'a> {
         )
     }
 
-    fn judge(&self, tool: &str, input: &Value) -> Verdict {
-        if tool.starts_with(McpServer::TOOL_PREFIX) {
-            // The host applies its own policy when the call arrives.
-            Verdict::Allow
-        } else if self.native_tools.contains(&tool) {
-            native_tools::judge(&self.rules, tool, input)
-        } else {
-            Verdict::Deny(format!("`{tool}` is off in this turn."))
-        }
-    }
-
-    /// A hook must answer quickly. Its answer `ask` leads to `can_use_tool`, which may wait for
-    /// the user.
-    fn before_tool(&self, tool: &str, input: &Value) -> Value {
-        let (decision, reason) = match self.judge(tool, input) {
-            Verdict::Allow => ("allow", String::new()),
-            Verdict::Approve(_) | Verdict::Ask(_) => ("ask", String::new()),
-            Verdict::Deny(reason) => ("deny", reason),
-        };
-        json!({ "hookSpecificOutput": {
-            "hookEventName": "PreToolUse",
-            "permissionDecision": decision,
-            "permissionDecisionReason": reason,
-        } })
-    }
-
     fn after_search(&self, result: Value) -> Value {
-        match native_tools::without_keys(&self.rules, result) {
+        match native_tools::without_keys(&self.permissions.rules, result) {
             None => json!({}),
             Some(result) => json!({
                 "hookSpecificOutput": { "hookEventName": "PostToolUse", "updatedToolOutput": result },
             }),
-        }
-    }
-
-    fn permit(&self, tool: String, mut input: Value) -> Answer {
-        let allow = |input| json!({ "behavior": "allow", "updatedInput": input });
-        let deny = |reason: &str| json!({ "behavior": "deny", "message": reason });
-        match self.judge(&tool, &input) {
-            Verdict::Allow => at_once(allow(input)),
-            Verdict::Deny(reason) => at_once(deny(&reason)),
-            Verdict::Approve(request) => {
-                let (approval, rules) = (self.turn.request_approval(&request), self.rules.clone());
-                Box::pin(async move {
-                    let approval = approval.await?;
-                    // The path is checked again, because a link may have changed meanwhile.
-                    Ok(match native_tools::judge(&rules, &tool, &input) {
-                        Verdict::Deny(reason) => deny(&reason),
-                        _ if approval.approved => allow(input),
-                        _ => deny(&approval.reason),
-                    })
-                })
-            }
-            Verdict::Ask(questions) => {
-                let answers = self.turn.ask_user(&questions);
-                Box::pin(async move {
-                    let mut answers = answers.await?;
-                    let given = questions.into_iter().filter_map(|asked| {
-                        Some((asked.question, Value::from(answers.remove(&asked.id)??)))
-                    });
-                    let given: Map<_, _> = given.collect();
-                    if given.is_empty() {
-                        return Ok(deny("Nobody answered. Go on by your own judgement."));
-                    }
-                    input["answers"] = given.into();
-                    Ok(allow(input))
-                })
-            }
         }
     }
 }

@@ -55,13 +55,18 @@ impl NativeSession {
 
     /// Removes all that Claude Code keeps under the session's id. It succeeds if nothing is left.
     pub async fn delete(&self) -> Result<(), Failure> {
-        let session = self.clone();
+        let (session, projects) = (self.clone(), self.folder.join("projects"));
         let remove = move || {
-            session.files().iter().try_for_each(|path| {
+            session.files().iter().try_for_each(|path| -> io::Result<()> {
                 match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
                     removed => removed,
-                }
+                }?;
+                // Each workspace has a folder here, and each side completion has a new workspace.
+                // Removing the folder fails while it holds another session.
+                let project = path.parent().filter(|it| it.parent() == Some(&projects));
+                project.inspect(|folder| drop(fs::remove_dir(folder)));
+                Ok(())
             })
         };
         let removed = tokio::task::spawn_blocking(remove).await.map_err(io::Error::other)?;
