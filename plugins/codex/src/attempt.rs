@@ -9,16 +9,19 @@ use serde_json::{Value, json};
 use tackroom_plugin_api::agent::{SteeringInbox, SteeringRequest};
 use tackroom_plugin_api::process::IdleTimer;
 use tackroom_plugin_api::tokio::task::{AbortHandle, JoinSet};
-use tackroom_plugin_api::{Attempt, CancellationToken, Failure, FailureKind, Outcome, Turn, tokio};
+use tackroom_plugin_api::{
+    Attempt, CancellationToken, Failure, FailureKind, Outcome, Turn, tokio, tracing,
+};
 
 use crate::app_server::{AppServer, AppServers};
 use crate::connection::{Inbox, Incoming};
 use crate::error::{self, Error};
 use crate::messages::{Body, EndedTurn, Id, Notification, Request, WithTurn};
 use crate::native_tools::NativeToolMode;
+use crate::requests::Response;
 use crate::stream::Stream;
 use crate::thread::Thread;
-use crate::{items, models, requests, settings};
+use crate::{items, models, requests, seed, settings};
 
 /// How long Codex has to confirm an interrupt. It is less than the host's grace for a cancel.
 const INTERRUPT_GRACE: Duration = Duration::from_millis(1500);
@@ -249,10 +252,11 @@ impl RunningTurn<'_> {
                 let service = self.services_by_request.remove(&resolved.request_id.to_string());
                 service.inspect(|service| service.abort());
             }
-            // Models that call tools from code keep these even when native tools are off. They
-            // are harmless then, because all MCP servers are off too.
+            // Models that call tools from code keep these even when native tools are off or guarded.
+            // They are harmless then, because all MCP servers are off too.
             Body::Notification(Notification::ItemStarted(it) | Notification::ItemCompleted(it))
-                if self.tools.is_off() && items::lists_mcp_resources(&it.kind) => {}
+                if (self.tools.is_off() || self.attempt.tool_policy.guarded)
+                    && items::lists_mcp_resources(&it.kind) => {}
             Body::Notification(notification) => self.stream.handle(notification),
             Body::Unknown => {}
         }
@@ -266,9 +270,20 @@ impl RunningTurn<'_> {
         let answer = context.answer(request);
         let (connection, pending, key) =
             (Arc::clone(&self.server.connection), self.idle.pending(), id.to_string());
+        let thread_id = self.thread_id.clone();
         let service = self.services.spawn(async move {
             match answer.await {
-                Ok(result) => connection.send(&json!({ "id": id, "result": result })),
+                Ok(Response { result, denial }) => {
+                    if let Some(reason) = denial {
+                        let params =
+                            json!({ "threadId": thread_id, "items": [seed::denial(&reason)] });
+                        if let Err(error) = connection.request("thread/inject_items", params).await
+                        {
+                            tracing::debug!("the model is not told why a call was denied: {error}");
+                        }
+                    }
+                    connection.send(&json!({ "id": id, "result": result }));
+                }
                 // The turn is over. Codex would pass any answer to the model and go on.
                 Err(failure) if failure.kind == FailureKind::Cancelled => {}
                 Err(failure) => connection.refuse(&id, &failure.message),

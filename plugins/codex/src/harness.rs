@@ -1,5 +1,7 @@
 //! The harness as the host sees it.
 
+use std::sync::Arc;
+
 use serde_json::json;
 use tackroom_plugin_api::agent::SteerableRuns;
 use tackroom_plugin_api::{
@@ -15,12 +17,12 @@ use crate::settings;
 use crate::thread::{self, Thread};
 
 pub struct Codex {
-    servers: AppServers,
+    servers: Arc<AppServers>,
     runs: SteerableRuns,
 }
 
 impl Codex {
-    pub fn new(servers: AppServers) -> Self {
+    pub fn new(servers: Arc<AppServers>) -> Self {
         Self { servers, runs: SteerableRuns::default() }
     }
 }
@@ -31,6 +33,7 @@ impl AgentHarness for Codex {
         HarnessInfo {
             native_tools: NativeTools::Switchable,
             has_own_sandbox: true,
+            asks_before_tools: true,
             can_compact: true,
             can_steer: true,
             reports_steering: true,

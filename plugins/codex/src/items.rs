@@ -4,15 +4,15 @@ use serde::Deserialize as _;
 use serde_json::json;
 use tackroom_plugin_api::{Media, ToolCall, ToolResult};
 
-use crate::messages::{Content, Item, ItemKind};
+use crate::messages::{Content, FileChange, Item, ItemKind};
 
 /// The call that an item stands for, if the item is a native tool's.
 pub fn call(item: &Item) -> Option<ToolCall> {
     let (name, args) = match &item.kind {
-        ItemKind::CommandExecution { command, cwd, .. } => {
-            ("exec_command", json!({ "cmd": command, "workdir": cwd }))
+        ItemKind::CommandExecution { command: line, cwd, .. } => {
+            return Some(command(&item.id, line, Some(cwd)));
         }
-        ItemKind::FileChange { changes, .. } => ("apply_patch", json!({ "changes": changes })),
+        ItemKind::FileChange { changes, .. } => return Some(patch(&item.id, changes)),
         ItemKind::McpToolCall { server, tool, arguments, .. } => {
             let args = if arguments.is_object() { arguments.clone() } else { json!({}) };
             return Some(ToolCall { id: item.id.clone(), name: format!("{server}__{tool}"), args });
@@ -27,6 +27,16 @@ pub fn call(item: &Item) -> Option<ToolCall> {
         _ => return None,
     };
     Some(ToolCall { id: item.id.clone(), name: name.to_owned(), args })
+}
+
+pub fn command(id: &str, line: &str, folder: Option<&str>) -> ToolCall {
+    let args = json!({ "cmd": line, "workdir": folder });
+    ToolCall { id: id.to_owned(), name: "exec_command".to_owned(), args }
+}
+
+pub fn patch(id: &str, changes: &[FileChange]) -> ToolCall {
+    let args = json!({ "changes": changes });
+    ToolCall { id: id.to_owned(), name: "apply_patch".to_owned(), args }
 }
 
 pub fn lists_mcp_resources(item: &ItemKind) -> bool {

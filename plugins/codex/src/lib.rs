@@ -19,8 +19,10 @@ mod settings;
 mod stream;
 mod thread;
 
+use std::sync::Arc;
+
 use tackroom_plugin_api::agent::{Pool, Program};
-use tackroom_plugin_api::{Failure, PluginApi, Provider, ProviderModel, define_plugin_entry};
+use tackroom_plugin_api::{Failure, PluginApi, Provider, define_plugin_entry};
 
 use crate::app_server::AppServers;
 use crate::harness::Codex;
@@ -33,15 +35,13 @@ pub fn register(api: &mut PluginApi) -> Result<(), Failure> {
     let program = api.config::<Program>()?.with_default_command("codex");
     let (pool, host_version) = (Pool::unbounded(), api.host_version().to_owned());
     api.register_provider(Provider {
-        models: vec![ProviderModel { id: models::DEFAULT.to_owned(), ..ProviderModel::default() }],
+        models: models::registered(),
         login_harness: Some(ID.to_owned()),
         ..Provider::new(ID, "Codex")
     });
-    api.register_agent_harness(Codex::new(AppServers {
-        program,
-        pool: pool.clone(),
-        host_version,
-    }));
+    let servers = Arc::new(AppServers { program, pool: pool.clone(), host_version });
+    api.register_agent_harness(Codex::new(Arc::clone(&servers)));
+    api.on_list_models(ID, move || models::live(Arc::clone(&servers)));
     api.on_shutdown(async move { pool.close().await });
     Ok(())
 }

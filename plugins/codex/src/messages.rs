@@ -497,6 +497,7 @@ pub struct ModelPage {
 #[serde(rename_all = "camelCase")]
 pub struct Model {
     pub model: String,
+    pub display_name: Option<String>,
     pub hidden: bool,
     pub is_default: bool,
     pub default_reasoning_effort: String,

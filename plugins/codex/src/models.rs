@@ -1,19 +1,19 @@
-//! Fits an attempt to the models that Codex offers.
+//! Lists the models that Codex offers, and fits an attempt to them.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::json;
-use tackroom_plugin_api::{Attempt, Failure, FailureKind, ThinkingLevel, tracing};
+use tackroom_plugin_api::{Attempt, Failure, FailureKind, ProviderModel, ThinkingLevel, tracing};
 
-use crate::app_server::AppServer;
+use crate::app_server::{AppServer, AppServers, Credentials};
 use crate::error::Error;
 use crate::messages::{Model, ModelPage, WithConfig};
 use crate::settings;
 
 /// The model id that stands for the model which Codex would choose itself.
-pub const DEFAULT: &str = "default";
+const DEFAULT: &str = "default";
 const MAX_PAGES: usize = 10;
 
 /// What an app-server has said about its models. It is asked when a turn first needs an answer.
@@ -21,6 +21,27 @@ const MAX_PAGES: usize = 10;
 pub struct ModelCache {
     listed: Mutex<Option<Arc<[Model]>>>,
     default: Mutex<Option<String>>,
+}
+
+/// The provider's models before Codex has been asked.
+pub fn registered() -> Vec<ProviderModel> {
+    vec![ProviderModel { id: DEFAULT.to_owned(), ..ProviderModel::default() }]
+}
+
+/// The provider's models, with those that Codex offers its own login now.
+pub async fn live(servers: Arc<AppServers>) -> Result<Vec<ProviderModel>, Failure> {
+    // `diagnose` uses the same app-server, so Codex starts once for both.
+    let server = match servers.get(&Credentials::new()).await {
+        Err(Error::NotFound(_)) => return Ok(registered()),
+        server => server?,
+    };
+    let listed = fetch(&server).await?;
+    let offered = listed.iter().filter(|it| !it.hidden).map(|it| ProviderModel {
+        id: it.model.clone(),
+        name: it.display_name.clone(),
+        ..ProviderModel::default()
+    });
+    Ok(registered().into_iter().chain(offered).collect())
 }
 
 /// The attempt with a real model id in place of [`DEFAULT`].
@@ -104,20 +125,23 @@ async fn list(server: &AppServer) -> Result<Arc<[Model]>, Error> {
     if let Some(listed) = &*server.models.listed.lock() {
         return Ok(Arc::clone(listed));
     }
+    match fetch(server).await {
+        Err(error @ (Error::Refused { .. } | Error::Malformed(_))) => {
+            tracing::debug!("the models are not known: {error}");
+            Ok(Arc::default())
+        }
+        fetched => fetched,
+    }
+}
+
+/// Asks Codex for its models, and keeps them for later turns.
+async fn fetch(server: &AppServer) -> Result<Arc<[Model]>, Error> {
     let (mut models, mut cursor) = (Vec::new(), None);
     for _ in 0..MAX_PAGES {
         let params = json!({ "includeHidden": true, "cursor": cursor.take() });
-        match server.connection.call("model/list", params).await {
-            Ok(ModelPage { data, next_cursor }) => {
-                models.extend(data);
-                cursor = next_cursor;
-            }
-            Err(error @ (Error::Refused { .. } | Error::Malformed(_))) => {
-                tracing::debug!("the models are not known: {error}");
-                return Ok(models.into());
-            }
-            Err(error) => return Err(error),
-        }
+        let ModelPage { data, next_cursor } = server.connection.call("model/list", params).await?;
+        models.extend(data);
+        cursor = next_cursor;
         if cursor.is_none() {
             break;
         }

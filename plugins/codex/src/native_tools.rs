@@ -1,4 +1,4 @@
-//! Makes Codex's native tools follow an attempt's sandbox rules.
+//! Makes Codex's native tools follow an attempt's sandbox rules and its guards.
 //!
 //! A native tool that cannot follow them is turned off, and the model uses the host's tools.
 
@@ -13,6 +13,7 @@ use tackroom_plugin_api::{Attempt, SandboxMode, ToolPolicy};
 use crate::app_server::AppServer;
 use crate::messages::OperatorConfig;
 use crate::seed::digest;
+use crate::settings;
 
 /// The features that act outside Codex's sandbox, or show the model files that the sandbox hides.
 /// Codex ignores a name that it does not know.
@@ -54,11 +55,12 @@ pub enum NativeToolMode {
 impl NativeToolMode {
     pub async fn of(server: &AppServer, attempt: &Attempt) -> Self {
         let policy = &attempt.tool_policy;
-        if !policy.native_tools {
+        if !policy.native_tools || policy.guarded && !can_hold_back(server, attempt) {
             return Self::Off;
         }
         if attempt.sandbox == SandboxMode::Off {
-            return Self::Unsandboxed { shell: !policy.keys_on_disk };
+            let evades_guards = policy.guarded && has_allow_rules(&server.home, &attempt.workspace);
+            return Self::Unsandboxed { shell: !policy.keys_on_disk && !evades_guards };
         }
         if !server.can_deny_paths().await {
             return Self::Off;
@@ -105,10 +107,11 @@ impl NativeToolMode {
         server: &AppServer,
         operator: &OperatorConfig,
     ) {
+        let ToolPolicy { native_tools, network, guarded, .. } = attempt.tool_policy;
         if !self.has_shell() {
             turn_off(config, SHELL_FEATURES);
         }
-        if matches!(self, Self::Unsandboxed { .. }) {
+        if matches!(self, Self::Unsandboxed { .. }) && !guarded {
             return;
         }
         turn_off(config, UNSANDBOXED_FEATURES);
@@ -117,7 +120,7 @@ impl NativeToolMode {
         config["mcp_servers"] = off.collect::<Map<_, _>>().into();
         config["notify"] = json!([]);
         config["skills.include_instructions"] = false.into();
-        if !(attempt.tool_policy.native_tools && attempt.tool_policy.network) {
+        if guarded || !(native_tools && network) {
             config["web_search"] = "disabled".into();
         }
         if let (Self::Sandboxed { profile, .. }, Some(name)) = (self, self.profile_name()) {
@@ -126,19 +129,34 @@ impl NativeToolMode {
             for (name, value) in TEMPORARY_VARIABLES.iter().filter(|_| cfg!(target_os = "linux")) {
                 config["shell_environment_policy.set"][name] = (*value).into();
             }
-            return;
+        } else {
+            // If `AGENTS.md` is a link, Codex would follow it even to a protected file.
+            let rules = FileRules::of(attempt);
+            if ["AGENTS.md", "AGENTS.override.md"].iter().any(|it| rules.check_read(it).is_err()) {
+                config["project_doc_max_bytes"] = 0.into();
+            }
         }
-        turn_off(config, SANDBOXED_FEATURES);
-        // Early versions read any key under `agents` as a role, and refuse this one.
-        if server.is_recent() {
-            config["agents.enabled"] = false.into();
+        if guarded {
+            // Only a command with a terminal takes input, and Codex does not ask about input.
+            turn_off(config, "unified_exec_tty");
         }
-        // If `AGENTS.md` is a link, Codex would follow it even to a protected file.
-        let rules = FileRules::of(attempt);
-        if ["AGENTS.md", "AGENTS.override.md"].iter().any(|name| rules.check_read(name).is_err()) {
-            config["project_doc_max_bytes"] = 0.into();
+        // Codex does not ask before it uses these, so a guard could not hold them back.
+        if guarded || self.is_off() {
+            turn_off(config, SANDBOXED_FEATURES);
+            // Early versions read any key under `agents` as a role, and refuse this one.
+            if server.is_recent() {
+                config["agents.enabled"] = false.into();
+            }
         }
     }
+}
+
+/// Whether Codex can be made to ask before each command and patch, so that the guards see it.
+///
+/// Its hooks cannot do this, because a call runs if its hook fails. That leaves its requests for
+/// approval, and early versions make none for a command that they think harmless.
+fn can_hold_back(server: &AppServer, attempt: &Attempt) -> bool {
+    server.is_recent() && settings::may_ask(attempt)
 }
 
 fn turn_off(config: &mut Value, features: &str) {

@@ -6,12 +6,12 @@ use std::pin::Pin;
 
 use serde::Deserialize as _;
 use serde_json::{Map, Value, json};
+use tackroom_plugin_api::agent::{Permission, PermissionRequest};
 use tackroom_plugin_api::{
     ApprovalRequest, Attempt, Failure, Question, QuestionOption, ToolCall, ToolResult, Turn,
     tracing,
 };
 
-use crate::approvals;
 use crate::host_tools::host_name;
 use crate::messages::{
     Choice, CommandApproval, Elicitation, HostToolCall, ItemKind, PatchApproval, Questions,
@@ -19,8 +19,21 @@ use crate::messages::{
 };
 use crate::native_tools::NativeToolMode;
 use crate::stream::Stream;
+use crate::{approvals, items};
 
-type Answer = Pin<Box<dyn Future<Output = Result<Value, Failure>> + Send>>;
+type Answer = Pin<Box<dyn Future<Output = Result<Response, Failure>> + Send>>;
+
+pub struct Response {
+    pub result: Value,
+    /// Why the guards denied the call. Codex takes no reason in `result`.
+    pub denial: Option<String>,
+}
+
+impl From<Value> for Response {
+    fn from(result: Value) -> Self {
+        Self { result, denial: None }
+    }
+}
 
 /// The turn that a request belongs to.
 pub struct Context<'a> {
@@ -39,7 +52,7 @@ impl Context<'_> {
             Request::ToolCall(HostToolCall { call_id, tool, arguments }) => {
                 let name = host_name(self.attempt, &tool);
                 let result = self.turn.call_tool(&ToolCall { id: call_id, name, args: arguments });
-                Box::pin(async move { Ok(tool_answer(&result.await?)) })
+                Box::pin(async move { Ok(tool_answer(&result.await?).into()) })
             }
             Request::Questions(Questions { questions }) => {
                 let questions: Vec<_> = questions.into_iter().map(question).collect();
@@ -47,14 +60,14 @@ impl Context<'_> {
                 Box::pin(async move {
                     let answers = asked.await?.into_iter();
                     let answers = answers.map(|(id, it)| (id, json!({ "answers": it.as_slice() })));
-                    Ok(json!({ "answers": answers.collect::<Map<_, _>>() }))
+                    Ok(json!({ "answers": answers.collect::<Map<_, _>>() }).into())
                 })
             }
             Request::CommandApproval(request) => self.approve_command(&request),
             Request::PatchApproval(request) => self.approve_patch(&request),
             // Only the operator may widen the sandbox, so no permission is granted.
             Request::Permissions => {
-                Box::pin(ready(Ok(json!({ "permissions": {}, "scope": "turn" }))))
+                Box::pin(ready(Ok(json!({ "permissions": {}, "scope": "turn" }).into())))
             }
             Request::Elicitation(request) => self.approve_mcp_call(request),
         }
@@ -68,8 +81,11 @@ impl Context<'_> {
         let command = request.command.as_ref().or(fallback).map_or("", String::as_str);
         let summary = approvals::command(self.attempt, command, request, self.rollout);
         let details = json!({ "cwd": request.cwd, "reason": request.reason });
-        let approved = self.ask("exec_command", &summary, details);
-        Box::pin(async move { Ok(decision(approved.await?)) })
+        // The summary has more than the command only if that may leave the sandbox.
+        let grants_more = summary != command;
+        let call = items::command(&request.item_id, command, request.cwd.as_deref());
+        let permission = self.ask(call, summary, details, grants_more);
+        Box::pin(async move { Ok(decision(permission.await?)) })
     }
 
     fn approve_patch(&self, request: &PatchApproval) -> Answer {
@@ -81,15 +97,21 @@ impl Context<'_> {
             Ok(summary) => summary,
             Err((path, refusal)) => {
                 tracing::warn!("Codex's patch of {path:?} was refused: {refusal}");
-                return Box::pin(ready(Ok(decision(false))));
+                return Box::pin(ready(Ok(decision(Permission::NotApproved))));
             }
         };
         let details = json!({ "changes": changes, "reason": request.reason });
-        let (approved, attempt) =
-            (self.ask("apply_patch", &summary, details), self.attempt.clone());
-        // The paths are checked again, because a link may have changed while the user decided.
+        let call = items::patch(&request.item_id, &changes);
+        let (permission, attempt) =
+            (self.ask(call, summary.clone(), details, false), self.attempt.clone());
         Box::pin(async move {
-            Ok(decision(approved.await? && approvals::patch(&attempt, &changes) == Ok(summary)))
+            Ok(decision(match permission.await? {
+                // The paths are checked again, because a link may have changed meanwhile.
+                Permission::Granted if approvals::patch(&attempt, &changes) != Ok(summary) => {
+                    Permission::NotApproved
+                }
+                permission => permission,
+            }))
         })
     }
 
@@ -97,37 +119,48 @@ impl Context<'_> {
     /// elicitation is a form, which the host cannot show.
     fn approve_mcp_call(&self, Elicitation { server_name, message, meta }: Elicitation) -> Answer {
         let call = ToolApproval::deserialize(meta).ok();
-        let approved = call
-            .filter(|call| call.codex_approval_kind == "mcp_tool_call")
-            .map(|call| self.ask(&server_name, &message.unwrap_or_default(), call.tool_params));
+        let permission =
+            call.filter(|call| call.codex_approval_kind == "mcp_tool_call").map(|it| {
+                let call =
+                    ToolCall { id: String::new(), name: server_name, args: it.tool_params.clone() };
+                self.ask(call, message.unwrap_or_default(), it.tool_params, false)
+            });
         Box::pin(async move {
-            if let Some(approved) = approved
-                && approved.await?
+            if let Some(permission) = permission
+                && permission.await? == Permission::Granted
             {
-                return Ok(json!({ "action": "accept", "content": {} }));
+                return Ok(json!({ "action": "accept", "content": {} }).into());
             }
-            Ok(json!({ "action": "decline" }))
+            Ok(json!({ "action": "decline" }).into())
         })
     }
 
     /// Asks whether a native tool may act. If native tools are off, the answer is always no.
     fn ask(
         &self,
-        tool: &str,
-        summary: &str,
+        call: ToolCall,
+        summary: String,
         details: Value,
-    ) -> impl Future<Output = Result<bool, Failure>> + Send + use<> {
-        let request = ApprovalRequest { tool: tool.into(), summary: summary.into(), details };
-        let asked = (!self.tools.is_off()).then(|| self.turn.request_approval(&request));
+        grants_more: bool,
+    ) -> impl Future<Output = Result<Permission, Failure>> + Send + use<> {
+        let approval = ApprovalRequest { tool: call.name.clone(), summary, details };
+        let request = PermissionRequest { call, approval, grants_more };
+        let asked =
+            (!self.tools.is_off()).then(|| request.decide(&self.attempt.tool_policy, self.turn));
         async move {
-            let Some(asked) = asked else { return Ok(false) };
-            Ok(asked.await?.approved)
+            let Some(asked) = asked else { return Ok(Permission::NotApproved) };
+            asked.await
         }
     }
 }
 
-fn decision(is_approved: bool) -> Value {
-    json!({ "decision": if is_approved { "accept" } else { "decline" } })
+fn decision(permission: Permission) -> Response {
+    let (decision, denial) = match permission {
+        Permission::Granted => ("accept", None),
+        Permission::Denied(reason) => ("decline", Some(reason)),
+        Permission::NotApproved => ("decline", None),
+    };
+    Response { result: json!({ "decision": decision }), denial }
 }
 
 fn tool_answer(result: &ToolResult) -> Value {

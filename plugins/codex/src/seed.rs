@@ -38,8 +38,21 @@ pub fn fingerprint(attempt: &Attempt, native_tools: &NativeToolMode) -> String {
     // A thread that has had unfiltered results must not go on in a restricted turn.
     let limits = (attempt.tool_policy.native_tools, native_tools.kind());
     let mut fixed = json!([timeless, tools, limits, service]);
+    // A loaded thread keeps its native tools, and a guarded turn has fewer of them.
+    if attempt.tool_policy.guarded && attempt.tool_policy.native_tools {
+        fixed = json!([fixed, "guarded"]);
+    }
     fixed.sort_all_objects();
     digest(&fixed.to_string())
+}
+
+/// An item that says why the guards denied a call. Codex itself says only "rejected by user".
+///
+/// The reason is quoted, because it may repeat what the model wrote.
+pub fn denial(reason: &str) -> Value {
+    let text =
+        format!("The host rejected a tool call. Its reason, as a quotation: {}", json!(reason));
+    message("developer", &text, &[])
 }
 
 /// An item that updates the lines of the instructions that hold a timestamp.

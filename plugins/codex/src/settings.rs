@@ -49,14 +49,16 @@ pub async fn for_thread(
 ) -> Result<Value, Error> {
     let is_unsandboxed = matches!(tools, NativeToolMode::Unsandboxed { .. });
     let official = is_official(&attempt.provider, &attempt.endpoint);
-    let operator =
-        if !is_unsandboxed || program.has_variables() || (official && !uses_login(attempt)) {
-            let place =
-                json!({ "cwd": attempt.workspace.to_string_lossy(), "includeLayers": false });
-            server.connection.call::<WithConfig>("config/read", place).await?.config
-        } else {
-            OperatorConfig::default()
-        };
+    let operator = if !is_unsandboxed
+        || attempt.tool_policy.guarded
+        || program.has_variables()
+        || (official && !uses_login(attempt))
+    {
+        let place = json!({ "cwd": attempt.workspace.to_string_lossy(), "includeLayers": false });
+        server.connection.call::<WithConfig>("config/read", place).await?.config
+    } else {
+        OperatorConfig::default()
+    };
 
     let mut params = json!({
         "model": attempt.model,
@@ -78,6 +80,10 @@ pub async fn for_thread(
     }
     config["tool_output_token_limit"] =
         (attempt.context_window / WINDOW_PER_RESULT_TOKEN).min(MAX_RESULT_TOKENS).into();
+    // An attempt without any tools, such as a side completion, should not get one for questions.
+    if attempt.tools.is_empty() && !attempt.tool_policy.native_tools {
+        config["tools.experimental_request_user_input.enabled"] = false.into();
+    }
     hide_keys(config, &server.credentials, &operator);
     tools.configure(config, attempt, server, &operator);
     Ok(params)
@@ -126,11 +132,19 @@ pub fn text_input(text: &str) -> Value {
 }
 
 /// Codex may run an approved command outside its sandbox. We therefore let it ask only when a
-/// person will answer. It also asks when native tools are off, so that the plugin can refuse.
+/// person will answer, or when there is no sandbox to leave.
+pub fn may_ask(Attempt { sandbox, tool_policy, .. }: &Attempt) -> bool {
+    match sandbox {
+        SandboxMode::Off => true,
+        SandboxMode::WorkspaceWrite => !tool_policy.pre_approved,
+        _ => false,
+    }
+}
+
+/// Codex also asks when native tools are off, so that the plugin can refuse.
 fn approval_policy(attempt: &Attempt, tools: &NativeToolMode) -> &'static str {
-    let nobody_decides =
-        attempt.tool_policy.pre_approved || attempt.sandbox == SandboxMode::ReadOnly;
-    if nobody_decides && !tools.is_off() { "never" } else { "untrusted" }
+    let needs_answer = attempt.tool_policy.guarded || !attempt.tool_policy.pre_approved;
+    if tools.is_off() || needs_answer && may_ask(attempt) { "untrusted" } else { "never" }
 }
 
 /// Defines a separate provider for the host's key, so that Codex's login is not touched.
