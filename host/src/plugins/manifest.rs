@@ -71,10 +71,12 @@ pub struct AcpProgram {
     pub args: Vec<String>,
     /// `always` if the program has tools of its own, and otherwise `none`.
     pub native_tools: String,
+    /// Whether it asks permission before every call of its own tools, so that guards see them.
+    pub asks_before_tools: bool,
 }
 
 impl AcpProgram {
-    const KEYS: [&str; 3] = ["command", "args", "nativeTools"];
+    const KEYS: [&str; 4] = ["command", "args", "nativeTools", "asksBeforeTools"];
 
     fn parse(manifest: &Value) -> Result<Self, Refusal> {
         if let Some(key) = Self::KEYS.iter().find(|key| manifest.get(key).is_some()) {
@@ -89,8 +91,8 @@ impl AcpProgram {
         };
         if let Some(key) = members.keys().find(|key| !Self::KEYS.contains(&key.as_str())) {
             return Err(bad(format!(
-                "`acp` has the unknown key {key:.80?}; its keys are `command`, `args` and \
-                 `nativeTools`"
+                "`acp` has the unknown key {key:.80?}; its keys are `command`, `args`, \
+                 `nativeTools` and `asksBeforeTools`"
             )));
         }
         let command = acp["command"].as_str().filter(|command| !command.trim().is_empty());
@@ -111,8 +113,17 @@ impl AcpProgram {
                  tools, or \"always\" if it has tools of its own",
             ));
         };
+        let asks_before_tools = field(acp, "asksBeforeTools")
+            .map_err(|_| bad("`acp.asksBeforeTools` must be true or false"))?
+            .unwrap_or_default();
+        if asks_before_tools && native_tools == "none" {
+            return Err(bad(
+                "`acp.asksBeforeTools` is only for a program whose `nativeTools` is \"always\". \
+                 Guards already see every call of any other program, so remove it",
+            ));
+        }
         let (command, native_tools) = (command.to_owned(), native_tools.to_owned());
-        Ok(Self { command, args, native_tools })
+        Ok(Self { command, args, native_tools, asks_before_tools })
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Agent {
     pub program: Program,
     pub args: Vec<String>,
     pub native_tools: NativeTools,
+    /// Whether it is declared to ask permission before each call of its own tools.
+    pub asks_before_tools: bool,
     /// The folder of the plugin that brought it, in which its program runs.
     pub plugin_folder: Option<PathBuf>,
     /// The variables that tell such a program about its plugin.

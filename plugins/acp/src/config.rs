@@ -28,6 +28,8 @@ struct Entry {
     command: Option<String>,
     args: Option<Vec<String>>,
     native_tools: Option<NativeTools>,
+    #[serde(default)]
+    asks_before_tools: bool,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +62,11 @@ enum Invalid {
          off. To run it with them, add it under another id"
     )]
     AlwaysWithProfile(String),
+    #[error(
+        "`agents.{0}.asksBeforeTools` is only for an agent whose `nativeTools` is \"always\". Guards \
+         already see every call of any other agent, so remove it"
+    )]
+    AsksWithoutTools(String),
 }
 
 pub fn agents(api: &PluginApi) -> Result<Vec<Agent>, Failure> {
@@ -90,7 +97,7 @@ pub fn agents(api: &PluginApi) -> Result<Vec<Agent>, Failure> {
 }
 
 fn of_entry(id: String, entry: &Value, data: PathBuf, host: HostFacts) -> Result<Agent, Failure> {
-    let Entry { command, args, native_tools } = Entry::deserialize(entry)?;
+    let Entry { command, args, native_tools, asks_before_tools } = Entry::deserialize(entry)?;
     let profile = Profile::of(&id)?;
     let native_tools = match (&profile.command, command, native_tools) {
         (Some(_), _, Some(NativeTools::Always)) => Err(Invalid::AlwaysWithProfile(id.clone())),
@@ -98,13 +105,18 @@ fn of_entry(id: String, entry: &Value, data: PathBuf, host: HostFacts) -> Result
         (None, None, _) => Err(Invalid::NoCommand(id.clone())),
         (None, _, stated) => stated.ok_or_else(|| Invalid::NoNativeTools(id.clone())),
     };
+    let native_tools = native_tools.map_err(Failure::harness)?;
+    if asks_before_tools && native_tools != NativeTools::Always {
+        return Err(Failure::harness(Invalid::AsksWithoutTools(id)));
+    }
     let key = format!("`plugins.entries.acp.config.agents.{id}.command`");
     let default_command = profile.command.as_deref().unwrap_or_default();
     Ok(Agent {
         label: profile.label.clone().unwrap_or_else(|| id.clone()),
         program: Program::deserialize(entry)?.with_default_command(default_command),
         args: args.unwrap_or_default(),
-        native_tools: native_tools.map_err(Failure::harness)?,
+        native_tools,
+        asks_before_tools,
         plugin_folder: None,
         plugin_env: BTreeMap::new(),
         install_hint: match &profile.install {
@@ -138,6 +150,7 @@ fn of_plugin(plugin: ManifestPlugin, data: &Path, host: HostFacts) -> Result<Age
         program: Program::default().with_default_command(&text(&command)),
         args: acp.args.into_iter().flatten().map(absolute).collect(),
         native_tools: acp.native_tools.unwrap_or(NativeTools::Always),
+        asks_before_tools: acp.asks_before_tools,
         plugin_env: [
             ("TACKROOM_PLUGIN_CONFIG", config.to_string()),
             ("TACKROOM_PLUGIN_DIR", text(&folder)),

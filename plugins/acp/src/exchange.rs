@@ -188,7 +188,7 @@ impl<'a> Exchange<'a> {
             Incoming::Request { id, method, params } if method == "session/request_permission" => {
                 let request = parse(&method, &params)?;
                 let asked = self.stream.calls.ask(&params["toolCall"])?;
-                let decision = permission::decide(self.context.turn, request, asked);
+                let decision = permission::decide(self.context, request, asked);
                 let (key, pending) = (id.clone(), self.process.connection.idle.pending());
                 let task = self.decisions.spawn(async move {
                     let _pending = pending;

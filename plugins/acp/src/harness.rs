@@ -23,6 +23,7 @@ impl AgentHarness for Harness {
     fn info(&self) -> HarnessInfo {
         HarnessInfo {
             native_tools: self.agent.native_tools,
+            asks_before_tools: self.agent.asks_before_tools,
             ignores_workspace: self.agent.has_profile(),
             ..HarnessInfo::new(&self.agent.id, &self.agent.label)
         }

@@ -1,15 +1,17 @@
 //! Answers an agent's permission requests.
 
 use serde_json::json;
-use tackroom_plugin_api::{ApprovalRequest, Turn};
+use tackroom_plugin_api::agent::{Permission, PermissionRequest};
+use tackroom_plugin_api::{ApprovalRequest, ToolCall};
 
 use crate::acp::PermissionOptionKind::{self, AllowOnce, RejectAlways, RejectOnce};
 use crate::acp::{self, RequestPermissionOutcome as Outcome};
+use crate::attempt::Context;
 use crate::calls::{self, Asked};
 
 pub struct Decision {
     pub outcome: Outcome,
-    /// The action, if the user refused it.
+    /// The action, if a guard or the user refused it.
     pub denied: Option<String>,
 }
 
@@ -19,18 +21,19 @@ impl Decision {
     }
 }
 
-/// Asks the user, unless the call is harmless. It never chooses `allow_always`, because the agent
-/// would then stop asking.
+/// Asks the guards and the user, unless the call is harmless. It never chooses `allow_always`,
+/// because the agent would then stop asking.
 pub fn decide(
-    turn: &Turn,
+    Context { attempt, turn, .. }: &Context,
     request: acp::RequestPermissionRequest,
     asked: Asked,
 ) -> impl Future<Output = Decision> + use<> {
     let question = match asked {
         Asked::Harmless => None,
         Asked::Native(tool, call) => {
-            let approval = turn.request_approval(&describe(tool, &call));
-            Some((call.title, approval))
+            let (approval, guarded) = (describe(tool.clone(), &call), for_guards(tool, &call));
+            let asking = PermissionRequest { call: guarded, approval, grants_more: false };
+            Some((call.title, asking.decide(&attempt.tool_policy, turn)))
         }
     };
     async move {
@@ -42,14 +45,24 @@ pub fn decide(
         };
         let denied = match question {
             None => None,
-            Some((title, approval)) => match approval.await {
-                Ok(approval) => (!approval.approved).then_some(title),
+            Some((title, permission)) => match permission.await {
+                Ok(permission) => (permission != Permission::Granted).then_some(title),
                 Err(_) => return Decision::cancelled(),
             },
         };
         let kinds: &[_] = if denied.is_some() { &[RejectOnce, RejectAlways] } else { &[AllowOnce] };
         Decision { outcome: choose(kinds), denied }
     }
+}
+
+/// Some agents report no input. The guards then get all else that describes the call.
+fn for_guards(name: String, call: &acp::ToolCall) -> ToolCall {
+    let acp::ToolCall { tool_call_id, raw_input, title, locations, content, .. } = call;
+    let input = raw_input.clone().filter(|it| it.as_object().is_some_and(|it| !it.is_empty()));
+    let args = input.unwrap_or_else(|| {
+        json!({ "title": title, "input": raw_input, "locations": locations, "content": content })
+    });
+    ToolCall { id: tool_call_id.to_string(), name, args }
 }
 
 /// The title is the agent's own account, so the user also sees the input and any diff.
