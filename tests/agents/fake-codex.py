@@ -150,6 +150,13 @@ class Turn:
         self.end(f"Early, in order, {self.ask('future/request')['error']['code']}")
 
 
+def model_page(cursor: str | None) -> Json:
+    usual = {"isDefault": False, "defaultReasoningEffort": "low", "supportedReasoningEfforts": []}
+    names = ["last"] if cursor else ["first", "hidden"]
+    models = [{"model": name, "hidden": name == "hidden", **usual} for name in names]
+    return {"data": models, "nextCursor": None if cursor else "more"}
+
+
 def main() -> None:
     note(os.getpid())
     if os.environ.get("FAKE_START") == "exit":
@@ -172,6 +179,9 @@ def main() -> None:
                 time.sleep(0.01)
             write(encode({"id": message["id"], "result": {}}))
             steering_taken.set()
+        elif method == "model/list":
+            page = model_page(message["params"].get("cursor"))
+            write(encode({"id": message["id"], "result": page}))
         elif "id" in message and os.environ.get("FAKE_START") != "silence":
             if method == "turn/interrupt":
                 interrupted.set()

@@ -1,7 +1,8 @@
-//! The bundled plugin `acp`, and one story that every bundled agent must get through.
+//! The bundled plugin `acp`, and the stories that every bundled agent must get through.
 
 mod custom;
 mod faults;
+mod hooks;
 mod profiles;
 mod rig;
 mod story;

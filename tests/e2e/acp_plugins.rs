@@ -8,6 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::check::{assert_passes, check, ids};
+use crate::support::agent_hooks::hooks_entry;
 use crate::support::server::with;
 use crate::support::*;
 
@@ -126,6 +127,20 @@ fn it_is_not_even_copied_for_another_provider_until_a_policy_names_it() {
     room.configure(json!({ "models": { "providers": { "acme": acme } } }));
     assert_eq!(room.prompt("acme", "hi").ok().json()["harness"], "notes");
     assert_eq!(glob::glob(&copies).unwrap().count(), 1);
+}
+
+#[test]
+fn a_program_with_its_own_tools_runs_under_a_guard_only_if_its_manifest_says_that_it_asks() {
+    let acp =
+        |asks| json!({ "command": "./agent.py", "nativeTools": "always", "asksBeforeTools": asks });
+    let (room, folder) = room_with(json!({ "acp": acp(false) }));
+    room.configure(json!({
+        "agents": { "defaults": { "sandbox": { "mode": "off" } } },
+        "plugins": { "entries": { "hooks": hooks_entry(&room, json!({ "guards": [[]] })) } },
+    }));
+    room.prompt("notes", "hi").fails_with("harness_unsupported");
+    write_plugin(folder, json!({ "acp": acp(true) }));
+    assert_eq!(room.prompt("notes", "hi").text(), "hi");
 }
 
 #[test]

@@ -23,11 +23,11 @@ fn fake(idle_seconds: u64, mut env: Value) -> Room {
     room
 }
 
-fn patient() -> Room {
+pub fn patient() -> Room {
     fake(PATIENCE.as_secs(), json!({}))
 }
 
-fn pids(room: &Room) -> Vec<String> {
+pub fn pids(room: &Room) -> Vec<String> {
     room.read("pids").unwrap_or_default().lines().map(str::to_owned).collect()
 }
 

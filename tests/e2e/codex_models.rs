@@ -5,6 +5,7 @@ use std::fs;
 use tackroom::api::testing::TestHost;
 use tackroom::api::{Event, FailureKind};
 
+use crate::codex_faults::{patient, pids};
 use crate::support::codex::*;
 use crate::support::model::Reply;
 use crate::support::*;
@@ -71,6 +72,37 @@ fn the_refusal_of_a_model_lists_those_on_offer() {
         assert!(refusal("codex/gpt-5.5", "The 'gpt-5.5' model is retired.").contains(offered));
         assert!(!refusal("codex/gpt-5.5", "A bad image.").contains(offered));
     }
+}
+
+/// The provider's models, as `tackroom models` lists them without a warning.
+fn listed(room: &Room) -> Vec<Value> {
+    let ran = room.tackroom(&["models", "--all", "--json"]).ok();
+    assert_eq!(ran.stderr, "");
+    let mut models = ran.json()["models"].as_array().cloned().unwrap();
+    models.retain(|it| it["model"].as_str().unwrap().starts_with("codex/"));
+    models
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
+fn the_models_on_offer_are_listed_beside_the_default() {
+    for (version, offered, name) in
+        [(NEWEST, "codex/gpt-6.3-astra", "GPT-6.3-Astra"), (OLDEST, "codex/gpt-5.5", "GPT-5.5")]
+    {
+        let models = listed(&logged_in(version, ""));
+        let find = |id: &str| models.iter().find(|it| it["model"] == id);
+        assert!(find("codex/default").is_some(), "{models:?}");
+        assert_eq!(find(offered).unwrap()["name"], name);
+    }
+}
+
+#[test]
+fn the_list_has_every_page_and_no_hidden_model_and_starts_codex_once() {
+    let ids = |room: &Room| Vec::from_iter(listed(room).iter().map(|it| it["model"].clone()));
+    assert_eq!(ids(&Room::new()), ["codex/default"]);
+    let room = patient();
+    assert_eq!(ids(&room), ["codex/default", "codex/first", "codex/last"]);
+    assert_eq!(pids(&room).len(), 2, "one app-server, and the child that it leaves");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use super::rig::*;
 use crate::claude::png;
+use crate::support::agent_hooks::{guarded_calls, hooks_entry};
 use crate::support::*;
 
 fn texts(prompt: &Value) -> Vec<&str> {
@@ -121,6 +122,47 @@ fn an_agent_with_its_own_tools_runs_only_without_a_sandbox_and_its_calls_are_rec
 
 #[test]
 #[ignore = "needs scripts/install-acp"]
+fn an_agent_with_its_own_tools_runs_under_a_guard_only_if_it_asks_before_each_call() {
+    let mut rig = Rig::fake("mine", "always");
+    rig.set("agents/defaults/sandbox/mode", json!("off"));
+    let rules = json!([
+        { "when": "forbidden", "then": { "deny": "no" } },
+        { "when": "swapped", "then": { "rewrite": { "command": "true" } } },
+        { "when": "sensitive", "then": { "ask": "look" } },
+    ]);
+    rig.set("plugins/entries/hooks", hooks_entry(&rig, json!({ "guards": [rules] })));
+    assert!(rig.say("Hi", &[]).fails_with("harness_unsupported").contains("`hooks`"));
+
+    rig.set_agent("asksBeforeTools", json!(true));
+    let run = |id: &str| json!(["ask", { "toolCallId": id, "title": "shell", "rawInput": { "command": id } }]);
+    let edit = json!({ "toolCallId": "1", "title": "Fix it", "kind": "edit", "locations": [{ "path": "/forbidden" }] });
+    let steps = json!([
+        run("forbidden"),
+        run("swapped"),
+        run("sensitive"),
+        ["ask", edit],
+        run("ls"),
+        ["tool", "ls", "completed"],
+    ]);
+    let result = rig.say(steps, &["--yes"]).json();
+    assert_eq!(
+        result["text"].as_str().unwrap().replace('\n', ""),
+        "reject_once".repeat(4) + "allow_once",
+        "{result}"
+    );
+    assert!(result["error"].is_null(), "{result}");
+    let seen = guarded_calls(&rig);
+    assert_eq!([&seen[0]["tool"], &seen[0]["args"]["command"]], ["shell", "forbidden"]);
+    assert!(seen.iter().all(|it| it["native"] == true && it["canRewrite"] == false), "{seen:?}");
+    assert_eq!(rig.say(json!([run("ls")]), &[]).unapproved(), "reject_once");
+
+    let unasked = json!([["tool", "ls", "pending"], ["tool", "ls", "completed"]]);
+    let message = rig.say(unasked, &["--yes"]).fails_with("harness_failure");
+    assert!(message.contains("the guards had not allowed"), "{message}");
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
 fn an_agent_that_states_none_and_uses_a_tool_of_its_own_fails_the_turn() {
     let rig = Rig::fake("mine", "none");
     for steps in [
@@ -153,6 +195,7 @@ fn an_entry_that_is_incomplete_is_refused_with_what_to_add() {
         ("mine", json!({ "command": "x" }), "needs `nativeTools`"),
         ("mine", json!({ "nativeTools": "none" }), "needs a `command`"),
         ("opencode", json!({ "nativeTools": "always" }), "under another id"),
+        ("opencode", json!({ "asksBeforeTools": true }), "is only for an agent"),
     ] {
         let room = Room::new();
         room.entry("acp", json!({ "config": { "agents": { id: entry } } }));

@@ -39,6 +39,22 @@ pub const CLAUDE: Agent = Agent {
     ..acp("claude-cli", "", MCP)
 };
 
+/// Makes a test of `$story` for each bundled agent.
+macro_rules! on_every_agent {
+    ($story:ident) => {
+        on_every_agent!($story, on_codex: CODEX, on_claude_code: CLAUDE, on_opencode: OPENCODE);
+        on_every_agent!($story, on_gemini_cli: GEMINI, on_qwen_code: QWEN, on_kimi_code: KIMI);
+    };
+    ($story:ident, $($name:ident: $agent:expr),+) => {$(
+        #[test]
+        #[ignore = "needs scripts/install-agents and scripts/install-acp"]
+        fn $name() {
+            $story($agent);
+        }
+    )+};
+}
+pub(super) use on_every_agent;
+
 /// The provider `local` runs on the agent, and `plain` on the built-in runtime.
 pub struct Rig {
     pub room: Room,

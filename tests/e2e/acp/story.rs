@@ -7,17 +7,7 @@ use crate::support::model::Reply;
 use crate::support::server::Server;
 use crate::support::*;
 
-macro_rules! stories {
-    ($($name:ident: $agent:expr),+) => {$(
-        #[test]
-        #[ignore = "needs scripts/install-agents and scripts/install-acp"]
-        fn $name() {
-            story($agent);
-        }
-    )+};
-}
-stories!(on_codex: CODEX, on_claude_code: CLAUDE, on_opencode: OPENCODE, on_gemini_cli: GEMINI);
-stories!(on_qwen_code: QWEN, on_kimi_code: KIMI);
+on_every_agent!(story);
 
 struct Story {
     server: Server,

@@ -35,6 +35,8 @@ fn a_wrong_manifest_is_refused_with_what_to_change() {
         (acp(json!({ "args": ["app/__pycache__/agent.pyc"] })), "is never copied"),
         (acp(json!({ "nativeTools": null })), "`acp.nativeTools` must be"),
         (acp(json!({ "nativeTools": "optional" })), "`acp.nativeTools` must be"),
+        (acp(json!({ "asksBeforeTools": "yes" })), "must be true or false"),
+        (acp(json!({ "asksBeforeTools": true })), "is only for a program"),
         (acp(json!({ "env": {} })), "unknown key \"env\""),
     ];
     let utf16 = "{}".encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -1,6 +1,7 @@
 //! A scratch installation of Tackroom, and the means to drive it.
 
 pub mod acp;
+pub mod agent_hooks;
 pub mod agents;
 pub mod codex;
 mod fixtures;
