@@ -59,3 +59,51 @@ fn finds(pattern: &Regex, value: &Value) -> bool {
         _ => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tackroom_plugin_api::testing::TestHost;
+
+    use super::*;
+
+    fn host(config: Value) -> Result<TestHost, Failure> {
+        Ok(TestHost::with_config(register, config)?.tool("exec", |_| ToolResult::text("ran")))
+    }
+
+    #[tokio::test]
+    async fn a_call_that_matches_is_denied_even_if_the_user_would_approve() -> Result<(), Failure> {
+        let host = host(json!({ "deny": [r"rm\s+-rf"] }))?.approving();
+        assert_eq!(host.call_tool("exec", json!({ "command": "ls" })).await.text, "ran");
+        for args in [json!({ "command": "rm -rf x" }), json!({ "steps": [{ "run": "rm\t-rf" }] })] {
+            let result = host.call_tool("exec", args).await;
+            assert!(result.is_error && result.text.contains(r"match `rm\s+-rf`"), "{result:?}");
+        }
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_harnesss_own_tools_are_guarded_too() -> Result<(), Failure> {
+        let host = host(json!({ "deny": ["^sudo "] }))?;
+        for (command, allowed) in [("sudo ls", false), ("man sudo ", true)] {
+            let call = ToolCall::new("Bash", json!({ "command": command }));
+            let check = host.check_tool_call(&NativeCall { call, ..Default::default() }).await;
+            assert_eq!(check.allowed, allowed, "{command}");
+        }
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn the_context_is_added_if_there_is_any() -> Result<(), Failure> {
+        let added = host(json!({ "context": "Be brief." }))?.before_prompt("Hi").await?;
+        assert_eq!(added, ["Be brief."]);
+        assert!(host(json!({}))?.before_prompt("Hi").await?.is_empty());
+        Ok(())
+    }
+
+    #[test]
+    fn a_bad_pattern_refuses_the_plugin() {
+        let failure = host(json!({ "deny": ["("] })).err().unwrap();
+        assert!(failure.message.starts_with(r#""(" in `deny`"#), "{failure}");
+    }
+}

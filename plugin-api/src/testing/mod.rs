@@ -28,57 +28,64 @@
 //! # Ok(()) }
 //! ```
 //!
-//! It keeps one session in memory, and runs everything on the test's own tokio runtime. It has
-//! none of the real host's policies: no schema is checked, tools need no approval, every runtime
-//! gets the middleware, history is plain text and never cut, tools are normalised to themselves,
-//! a binding is kept however its attempt ended, and only a bare `NO_REPLY` is silent.
-//! `tackroom plugins check` tries the built library.
+//! It keeps one session in memory, and runs everything on the test's own tokio runtime. It follows
+//! the real host's rules for guards, prompt hooks, steering and native tools. It has none of the
+//! other policies: no schema is checked, nothing has a time limit, tools need approval only if a
+//! guard demands it, every runtime gets the middleware, history is plain text and never cut, tools
+//! are normalised to themselves, a binding is kept however its attempt ended, and only a bare
+//! `NO_REPLY` is silent. `tackroom plugins check` tries the built library.
 
+mod guards;
+mod handle;
 mod recorder;
+mod session;
 #[cfg(test)]
 mod tests;
 mod tools;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    AgentEnd, AgentHarness, Answers, ApprovalRequest, Attempt, Binding, CancellationToken, Event,
-    Failure, Message, ModelQuery, Outcome, PluginApi, PluginInfo, Question, Reset, Role, Support,
-    ToolCall, ToolPolicy, ToolResult, Turn,
+    AgentEnd, AgentHarness, Answers, ApprovalRequest, Attempt, Binding, CancellationToken,
+    CompletionRequest, Diagnosis, Event, Failure, Message, ModelQuery, NativeCall, NativeTools,
+    Outcome, PluginApi, PluginInfo, PromptContext, PromptDecision, PromptEvent, ProviderModel,
+    Question, Reset, Role, Support, ToolCall, ToolCheck, ToolGuard, ToolPolicy, ToolResult, Turn,
 };
-use recorder::Recorder;
-use tools::Tools;
+use handle::Handle;
+use recorder::{Recorded, Recorder};
+use session::Session;
+use tools::{Caller, Tools, caught};
 
 const SESSION: &str = "test";
+/// What context from a hook is labelled with. The test host does not read the plugin's manifest.
+const PLUGIN: &str = "test";
+/// The model and the harness of a call that the test makes outside an attempt.
+const ANY_MODEL: &str = "test/any";
+const ANY_HARNESS: &str = "builtin";
 
 /// One instance of a plugin, with a user, tools and a session that the test decides on.
 pub struct TestHost {
     api: PluginApi,
     tools: Tools,
+    handle: Handle,
     approves: bool,
     is_named: bool,
+    is_restricted: bool,
     answers: Answers,
     session: Arc<Mutex<Session>>,
+    /// The attempts that are running, by [`Attempt::run`].
+    running: Mutex<HashMap<String, Weak<Recorder>>>,
 }
 
-#[derive(Default)]
-struct Session {
-    messages: Vec<Message>,
-    binding: Option<Binding>,
-    /// The last message's id. It outlives a reset, because ids are never used again.
-    last_id: u64,
-    runs: u64,
-}
-
-impl Session {
-    fn push(&mut self, message: Message) {
-        self.last_id += 1;
-        self.messages.push(Message { id: self.last_id, ..message });
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Task {
+    Answer,
+    Compact,
 }
 
 /// What a harness did in one attempt.
@@ -93,10 +100,34 @@ pub struct Run {
     pub events: Vec<Event>,
     /// The host tools that it called.
     pub tool_calls: Vec<ToolCall>,
-    /// The approvals that it asked for.
+    /// The calls of its own tools that it showed the guards.
+    pub checks: Vec<NativeCall>,
+    /// The approvals that it or a guard asked for.
     pub approvals: Vec<ApprovalRequest>,
     /// The questions that it put to the user.
     pub questions: Vec<Question>,
+    /// The steering texts that its model got, which the session now holds.
+    pub steering: Vec<String>,
+    /// The steering texts that it accepted and never reported as consumed. The real host would
+    /// deliver them again.
+    pub unconsumed_steering: Vec<String>,
+}
+
+impl Run {
+    /// A run in which nothing happened but its end.
+    fn ended(outcome: Result<Outcome, Failure>) -> Self {
+        Self {
+            outcome,
+            text: String::new(),
+            events: Vec::new(),
+            tool_calls: Vec::new(),
+            checks: Vec::new(),
+            approvals: Vec::new(),
+            questions: Vec::new(),
+            steering: Vec::new(),
+            unconsumed_steering: Vec::new(),
+        }
+    }
 }
 
 impl TestHost {
@@ -124,8 +155,19 @@ impl TestHost {
         let mut api = PluginApi::new(info);
         register(&mut api)?;
         let tools = Tools::of(&api);
-        let (answers, session) = Default::default();
-        Ok(Self { api, tools, approves: false, is_named: false, answers, session })
+        let (handle, answers, session, running) = Default::default();
+        let (approves, is_named, is_restricted) = (false, false, false);
+        Ok(Self {
+            api,
+            tools,
+            handle,
+            approves,
+            is_named,
+            is_restricted,
+            answers,
+            session,
+            running,
+        })
     }
 
     /// Offers a host tool, whose result `answer` makes from the arguments.
@@ -138,7 +180,36 @@ impl TestHost {
         self
     }
 
-    /// Says yes to every request for approval. Without this, each is denied.
+    /// Adds a guard after the plugin's own, as another plugin would. Turns are then guarded, so a
+    /// harness that does not declare `asks_before_tools` must turn its own tools off.
+    pub fn guard(mut self, guard: impl ToolGuard) -> Self {
+        self.tools.guards.push(Arc::new(guard));
+        self
+    }
+
+    /// Adds this text to each turn, as another plugin's prompt hook would.
+    pub fn context(mut self, text: &str) -> Self {
+        let added = PromptDecision::AddContext(text.to_owned());
+        self.api.before_prompt(move |_| std::future::ready(Ok(added.clone())));
+        self
+    }
+
+    /// Makes every turn restricted. An attempt then fails if it reports a tool of its own.
+    pub fn restricted(mut self) -> Self {
+        self.is_restricted = true;
+        self
+    }
+
+    /// Answers side completions with the text that `answer` makes. Without this, each fails.
+    pub fn completing(
+        mut self,
+        answer: impl Fn(&CompletionRequest) -> Result<String, Failure> + Send + Sync + 'static,
+    ) -> Self {
+        self.handle.answer = Some(Arc::new(answer));
+        self
+    }
+
+    /// Says yes to every request for approval, a guard's too. Without this, each is denied.
     pub fn approving(mut self) -> Self {
         self.approves = true;
         self
@@ -165,6 +236,21 @@ impl TestHost {
     /// What the harness last saved for the session.
     pub fn binding(&self) -> Option<Binding> {
         self.session.lock().binding.clone()
+    }
+
+    /// The session's messages, with those that a summary stands for.
+    pub fn messages(&self) -> Vec<Message> {
+        self.session.lock().messages.clone()
+    }
+
+    /// Every notice so far, from harnesses, tools and hooks.
+    pub fn notices(&self) -> Vec<String> {
+        self.handle.notices.lock().clone()
+    }
+
+    /// Every side completion that has been asked for.
+    pub fn completion_requests(&self) -> Vec<CompletionRequest> {
+        self.handle.requests.lock().clone()
     }
 
     /// The answer about `provider/model`: the winning claim, or else a refusal.
@@ -196,7 +282,8 @@ impl TestHost {
             context_window: 128_000,
             tools: self.tools.specs(),
             tool_policy: ToolPolicy {
-                native_tools: true,
+                native_tools: !self.is_restricted,
+                guarded: !self.tools.guards.is_empty(),
                 pre_approved: self.approves,
                 ..ToolPolicy::default()
             },
@@ -207,56 +294,79 @@ impl TestHost {
         }
     }
 
-    /// Runs an attempt that `cancel` can stop, and keeps what happened even if it fails.
+    /// Runs the prompt hooks and then an attempt that `cancel` can stop. It keeps what happened even
+    /// if the attempt fails.
     pub async fn run_attempt(&self, attempt: &Attempt, cancel: CancellationToken) -> Run {
-        let harness = self.select(attempt).await.and_then(|selected| match selected {
-            (Support::Claim { .. }, harness) => Ok(harness),
-            (Support::Decline { reason }, _) => {
-                Err(Failure::harness(format_args!("the harness declines the model: {reason}")))
-            }
-        });
-        let id = harness.as_ref().map(|harness| harness.info().id).unwrap_or_default();
-        let recorder = Arc::new(Recorder::new(self, attempt, id));
-        let turn = Turn::new(recorder.clone(), cancel);
-        let outcome = turn.drive(async { harness?.run_attempt(attempt, &turn).await }).await;
-        let (run, saved) = recorder.finish(outcome);
+        let run = self.perform(Task::Answer, attempt.clone(), cancel).await;
+        run.unwrap_or_else(|failure| Run::ended(Err(failure)))
+    }
 
-        let mut session = self.session.lock();
-        session.push(Message::new(Role::User, &attempt.prompt));
-        if !run.text.is_empty() {
-            session.push(Message::new(Role::Assistant, &run.text));
-        }
-        if let Some(data) = saved {
-            session.binding =
-                (!data.is_null()).then_some(Binding { data, cursor: session.last_id });
-        }
-        run
+    /// Has the harness of `provider/model` compact the session. `advice` says what to keep. A
+    /// summary then stands for the older messages whenever the history is read.
+    pub async fn compact(&self, model: &str, advice: &str) -> Result<Run, Failure> {
+        let attempt = self.attempt(model, advice);
+        let run = self.perform(Task::Compact, attempt, CancellationToken::new()).await?;
+        run.outcome.clone().map(|_| run)
     }
 
     /// Steers the running attempt whose [`Attempt::run`] is `run`. It fails if no harness accepts.
     pub async fn steer(&self, run: &str, text: &str) -> Result<(), Failure> {
+        let recorder = self.running.lock().get(run).and_then(Weak::upgrade);
+        let settle = recorder.map(|recorder| recorder.offer_steering(text));
         let mut outcome = Err(Failure::harness("the plugin has no harness that can be steered"));
         for harness in self.api.harnesses.iter().filter(|harness| harness.info().can_steer) {
-            outcome = harness.steer(run, text).await;
+            outcome = caught(harness.steer(run, text)).await;
             if outcome.is_ok() {
                 break;
             }
         }
+        if let Some(settle) = settle {
+            settle(outcome.is_ok());
+        }
         outcome
     }
 
-    /// Calls one of the plugin's tools, or one from [`tool`](Self::tool), as a harness would.
-    /// The result has passed the plugin's middleware; if that fails, it is an error result.
+    /// Asks the harness with this id about its program, as `tackroom doctor` does.
+    pub async fn diagnose(&self, harness: &str) -> Result<Diagnosis, Failure> {
+        let found = self.api.harnesses.iter().find(|it| it.info().id.eq_ignore_ascii_case(harness));
+        let missing = || Failure::harness(format_args!("the plugin has no harness {harness:?}"));
+        caught(found.ok_or_else(missing)?.diagnose()).await
+    }
+
+    /// Asks for a provider's live model list, as `tackroom models` does.
+    pub async fn list_models(&self, provider: &str) -> Result<Vec<ProviderModel>, Failure> {
+        let found = self.api.model_lists.iter().find(|(id, _)| id.eq_ignore_ascii_case(provider));
+        let missing = || Failure::harness(format_args!("{provider:?} has no live model list"));
+        let (_, list) = found.ok_or_else(missing)?;
+        caught(async { list(()).await }).await
+    }
+
+    /// Calls one of the plugin's tools, or one from [`tool`](Self::tool), as a harness would. The
+    /// call passes the guards, and its result the middleware. A denial or a failure of either is an
+    /// error result.
     pub async fn call_tool(&self, name: &str, args: Value) -> ToolResult {
-        let attempt = self.attempt("test/any", "");
-        self.tools.call(&ToolCall::new(name, args), &attempt, "builtin").await
+        let caller = self.caller(self.attempt(ANY_MODEL, ""), ANY_HARNESS);
+        self.tools.call(&ToolCall::new(name, args), &caller).await
+    }
+
+    /// Shows the guards a call of a harness's own tool, as that harness would.
+    pub async fn check_tool_call(&self, call: &NativeCall) -> ToolCheck {
+        let caller = self.caller(self.attempt(ANY_MODEL, ""), ANY_HARNESS);
+        self.tools.check_native(call, &caller).await
+    }
+
+    /// Shows the prompt hooks a prompt, and returns the texts that they add. It fails if a hook
+    /// fails or refuses the turn. The plugin needs no harness for this.
+    pub async fn before_prompt(&self, prompt: &str) -> Result<Vec<String>, Failure> {
+        let added = self.ask_prompt_hooks(&self.attempt(ANY_MODEL, prompt), ANY_HARNESS).await?;
+        Ok(added.into_iter().map(|context| context.text).collect())
     }
 
     /// Resets the session, and tells each harness.
     pub async fn reset(&self) -> Result<(), Failure> {
         let binding = {
             let mut session = self.session.lock();
-            session.messages.clear();
+            (session.messages, session.summary) = Default::default();
             session.binding.take().unwrap_or_default().data
         };
         let reset = Reset { session: SESSION.to_owned(), binding, delete: false };
@@ -268,8 +378,9 @@ impl TestHost {
 
     /// Gives a finished turn to each of the plugin's hooks.
     pub async fn agent_end(&self, end: &AgentEnd) -> Result<(), Failure> {
+        let turn = self.handle.on(&end.model).turn();
         for hook in &self.api.end_hooks {
-            hook(end.clone()).await?;
+            hook(AgentEnd { turn: turn.clone(), ..end.clone() }).await?;
         }
         Ok(())
     }
@@ -277,6 +388,119 @@ impl TestHost {
     /// Runs the plugin's shutdown work, and drops what it registered.
     pub async fn shutdown(self) {
         futures_util::future::join_all(self.api.shutdown).await;
+    }
+
+    /// Fails if the harness does not get the attempt.
+    async fn perform(
+        &self,
+        task: Task,
+        mut attempt: Attempt,
+        cancel: CancellationToken,
+    ) -> Result<Run, Failure> {
+        let harness = self.prepare(task, &mut attempt).await?;
+        let stop = cancel.child_token();
+        let recorder = Arc::new(Recorder::new(self, &attempt, &harness.info(), stop.clone()));
+        self.running.lock().insert(attempt.run.clone(), Arc::downgrade(&recorder));
+        let turn = Turn::new(recorder.clone(), stop);
+        let work = match task {
+            Task::Answer => harness.run_attempt(&attempt, &turn),
+            Task::Compact => harness.compact(&attempt, &turn),
+        };
+        let outcome = turn.drive(work).await;
+        self.running.lock().remove(&attempt.run);
+        // A harness may finish before its `steer` has returned, which the test may be waiting for.
+        tokio::task::yield_now().await;
+        let Recorded { run, messages, saved_binding } = recorder.finish(outcome);
+
+        let mut session = self.session.lock();
+        if task == Task::Answer {
+            session.push(Message::new(Role::User, &attempt.prompt));
+            messages.into_iter().for_each(|message| session.push(message));
+        }
+        for event in &run.events {
+            if let Event::Compaction { summary: Some(summary), through } = event {
+                session.summary = Some((summary.clone(), *through));
+            }
+        }
+        if let Some(data) = saved_binding {
+            session.binding =
+                (!data.is_null()).then_some(Binding { data, cursor: session.last_id });
+        }
+        Ok(run)
+    }
+
+    /// Selects the harness, and fits the attempt to it and to the prompt hooks.
+    async fn prepare(
+        &self,
+        task: Task,
+        attempt: &mut Attempt,
+    ) -> Result<&dyn AgentHarness, Failure> {
+        let (support, harness) = self.select(attempt).await?;
+        if let Support::Decline { reason } = support {
+            return Err(Failure::harness(format_args!("the harness declines the model: {reason}")));
+        }
+        let (info, policy) = (harness.info(), &mut attempt.tool_policy);
+        policy.native_tools &= !policy.guarded || info.asks_before_tools;
+        if !policy.native_tools && info.native_tools == NativeTools::Always {
+            return Err(Failure::harness(
+                "the turn is restricted, and the harness cannot turn its own tools off",
+            ));
+        }
+        match task {
+            Task::Answer => {
+                let added = PromptContext::render(&self.ask_prompt_hooks(attempt, &info.id).await?);
+                attempt.prompt.insert_str(0, &added);
+                attempt.context_bytes += added.len();
+            }
+            Task::Compact if info.can_compact => {}
+            Task::Compact => {
+                return Err(Failure::harness("the harness does not declare `can_compact`"));
+            }
+        }
+        Ok(harness)
+    }
+
+    async fn ask_prompt_hooks(
+        &self,
+        attempt: &Attempt,
+        harness: &str,
+    ) -> Result<Vec<PromptContext>, Failure> {
+        let model = format!("{}/{}", attempt.provider, attempt.model);
+        let event = PromptEvent {
+            prompt: attempt.user_prompt().to_owned(),
+            session: attempt.session.clone(),
+            run: attempt.run.clone(),
+            agent: attempt.agent.clone(),
+            harness: harness.to_owned(),
+            workspace: attempt.workspace.clone(),
+            turn: self.handle.on(&model).turn(),
+            model,
+        };
+        let mut added = Vec::new();
+        for hook in &self.api.prompt_hooks {
+            match caught(async { hook(event.clone()).await }).await? {
+                PromptDecision::Refuse(reason) => {
+                    return Err(Failure::harness(format_args!(
+                        "a hook refused the turn: {reason}"
+                    )));
+                }
+                PromptDecision::AddContext(text) if !text.trim().is_empty() => {
+                    added.push(PromptContext { plugin: PLUGIN.to_owned(), text });
+                }
+                PromptDecision::AddContext(_) | PromptDecision::Pass => {}
+            }
+        }
+        Ok(added)
+    }
+
+    fn caller(&self, attempt: Attempt, runtime: &str) -> Caller {
+        Caller {
+            handle: self.handle.on(format!("{}/{}", attempt.provider, attempt.model)),
+            attempt,
+            runtime: runtime.to_owned(),
+            approves: self.approves,
+            approvals: Mutex::default(),
+        }
     }
 
     /// The highest priority wins, then the smallest id.

@@ -1,5 +1,6 @@
 //! The test host's side of one attempt: it records events and answers services.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::FutureExt as _;
@@ -7,76 +8,165 @@ use futures_util::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 use serde_json::{Value, from_value, json};
 
-use super::tools::Tools;
-use super::{Run, Session, TestHost};
+use super::session::Session;
+use super::tools::{Caller, Tools};
+use super::{Run, TestHost};
 use crate::bridge::{Reply, Service, TurnHost};
 use crate::{
-    Answers, Approval, Attempt, Classification, Event, Failure, FailureKind, History, HistoryQuery,
-    Observability, Outcome, Question, TerminalState, ToolCall, TranscriptPolicy,
-    classify_terminal_outcome,
+    Answers, Attempt, CancellationToken, Classification, Event, Failure, FailureKind, HarnessInfo,
+    Message, NativeCall, Observability, Outcome, Question, Role, TerminalState, ToolCall,
+    TranscriptPolicy, classify_terminal_outcome,
 };
 
 pub(super) struct Recorder {
-    attempt: Attempt,
-    harness: String,
+    caller: Arc<Caller>,
+    reports_steering: bool,
     tools: Tools,
-    approves: bool,
     answers: Answers,
     session: Arc<Mutex<Session>>,
-    record: Mutex<Record>,
+    /// Stops the harness when it breaks a rule.
+    stop: CancellationToken,
+    record: Arc<Mutex<Record>>,
+}
+
+/// What an attempt leaves behind.
+pub(super) struct Recorded {
+    pub run: Run,
+    /// The reply and the steering, in the order in which they happened.
+    pub messages: Vec<Message>,
+    pub saved_binding: Option<Value>,
 }
 
 struct Record {
     run: Run,
     /// The reply's current message, which is not yet part of `run.text`.
     draft: String,
+    messages: Vec<Message>,
+    /// The text that `steer` is deciding on. The model may get it before `steer` has returned.
+    offered_steering: Option<String>,
+    /// The names of the native calls that have started and not ended, by id.
+    native_calls: HashMap<String, String>,
+    /// The ids of the native calls that the guards have allowed.
+    allowed: HashSet<String>,
     saved: Option<Value>,
+    /// The first rule that the harness broke.
+    fault: Option<Failure>,
     over: bool,
 }
 
 impl Record {
     fn end_message(&mut self) {
-        if !self.draft.is_empty() && !self.run.text.is_empty() {
-            self.run.text.push_str("\n\n");
+        let draft = std::mem::take(&mut self.draft);
+        if draft.is_empty() {
+            return;
         }
-        self.run.text.push_str(&std::mem::take(&mut self.draft));
+        let append = |text: &mut String| {
+            text.extend([if text.is_empty() { "" } else { "\n\n" }, &draft]);
+        };
+        append(&mut self.run.text);
+        match self.messages.last_mut().filter(|last| last.role == Role::Assistant) {
+            Some(reply) => append(&mut reply.text),
+            None => self.messages.push(Message::new(Role::Assistant, &draft)),
+        }
+    }
+
+    fn store_steering(&mut self, text: String) {
+        self.messages.push(Message::new(Role::User, &text));
+        self.run.steering.push(text);
+    }
+
+    fn consume_steering(&mut self) {
+        let accepted = &mut self.run.unconsumed_steering;
+        let next = (!accepted.is_empty()).then(|| accepted.remove(0));
+        if let Some(text) = next.or_else(|| self.offered_steering.take()) {
+            self.end_message();
+            self.store_steering(text);
+        }
     }
 }
 
 impl Recorder {
-    pub(super) fn new(host: &TestHost, attempt: &Attempt, harness: String) -> Self {
-        let run = Run {
-            outcome: Ok(Outcome::Completed),
-            text: String::new(),
-            events: Vec::new(),
-            tool_calls: Vec::new(),
-            approvals: Vec::new(),
-            questions: Vec::new(),
+    pub(super) fn new(
+        host: &TestHost,
+        attempt: &Attempt,
+        harness: &HarnessInfo,
+        stop: CancellationToken,
+    ) -> Self {
+        let record = Record {
+            run: Run::ended(Ok(Outcome::Completed)),
+            draft: String::new(),
+            messages: Vec::new(),
+            offered_steering: None,
+            native_calls: HashMap::new(),
+            allowed: HashSet::new(),
+            saved: None,
+            fault: None,
+            over: false,
         };
         Self {
-            attempt: attempt.clone(),
-            harness,
+            caller: Arc::new(host.caller(attempt.clone(), &harness.id)),
+            reports_steering: harness.reports_steering,
             tools: host.tools.clone(),
-            approves: host.approves,
             answers: host.answers.clone(),
             session: Arc::clone(&host.session),
-            record: Mutex::new(Record { run, draft: String::new(), saved: None, over: false }),
+            stop,
+            record: Arc::new(Mutex::new(record)),
         }
     }
 
-    /// Ends the attempt, and gives what it did with the binding that it saved, if any.
-    pub(super) fn finish(&self, outcome: Result<Outcome, Failure>) -> (Run, Option<Value>) {
+    pub(super) fn finish(&self, outcome: Result<Outcome, Failure>) -> Recorded {
         let mut record = self.record.lock();
         record.over = true;
         record.end_message();
-        (Run { outcome, ..record.run.clone() }, record.saved.take())
+        let outcome = record.fault.take().map_or(outcome, Err);
+        let approvals = self.caller.approvals.lock().clone();
+        Recorded {
+            run: Run { outcome, approvals, ..record.run.clone() },
+            messages: std::mem::take(&mut record.messages),
+            saved_binding: record.saved.take(),
+        }
+    }
+
+    /// Notes a steering text, and returns what must be told whether the harness accepted it.
+    pub(super) fn offer_steering(&self, text: &str) -> impl FnOnce(bool) + use<> {
+        self.record.lock().offered_steering = Some(text.to_owned());
+        let (record, reports_steering) = (Arc::clone(&self.record), self.reports_steering);
+        move |accepted| {
+            let mut record = record.lock();
+            match record.offered_steering.take().filter(|_| accepted) {
+                Some(text) if reports_steering => record.run.unconsumed_steering.push(text),
+                Some(text) => record.store_steering(text),
+                None => {}
+            }
+        }
+    }
+
+    /// Says which rule about native tools the event breaks, if any.
+    fn follow_native_calls(&self, record: &mut Record, event: &Event) -> Option<String> {
+        let policy = &self.caller.attempt.tool_policy;
+        match event {
+            Event::ToolStart(ToolCall { id, name, .. }) => {
+                record.native_calls.insert(id.clone(), name.clone());
+                (!policy.native_tools).then(|| {
+                    format!("it ran its own tool {name:?} in a turn whose native tools must be off")
+                })
+            }
+            Event::ToolEnd { id, result } => {
+                let was_allowed = record.allowed.remove(id);
+                let name = record.native_calls.remove(id)?;
+                (policy.guarded && !was_allowed && !result.is_error).then(|| {
+                    format!("it ran its own tool {name:?}, which the guards had not allowed")
+                })
+            }
+            _ => None,
+        }
     }
 
     fn serve(&self, service: Service, json: &str) -> Result<BoxFuture<'static, Reply>, Failure> {
         let argument: Value = serde_json::from_str(json)?;
-        let Attempt { provider, model, .. } = &self.attempt;
+        let Attempt { provider, model, .. } = &self.caller.attempt;
         let mut record = self.record.lock();
-        if record.over {
+        if record.over || record.fault.is_some() {
             return Err(Failure::cancelled());
         }
         let answer = match service {
@@ -84,22 +174,26 @@ impl Recorder {
                 let call: ToolCall = from_value(argument)?;
                 record.end_message();
                 record.run.tool_calls.push(call.clone());
-                let (tools, attempt) = (self.tools.clone(), self.attempt.clone());
-                let harness = self.harness.clone();
-                // A service starts when it is requested, not when it is awaited, and dropping
-                // the set withdraws it.
-                let mut task = tokio::task::JoinSet::new();
-                task.spawn(async move { Reply::from(tools.call(&call, &attempt, &harness).await) });
-                return Ok(Box::pin(async move {
-                    let ended = task.join_next().await.and_then(Result::ok);
-                    ended.unwrap_or_else(|| Failure::harness("the test host's tool broke").into())
+                let (tools, caller) = (self.tools.clone(), Arc::clone(&self.caller));
+                return Ok(start(async move { tools.call(&call, &caller).await.into() }));
+            }
+            Service::CheckToolCall => {
+                let native: NativeCall = from_value(argument)?;
+                record.allowed.remove(&native.call.id);
+                record.run.checks.push(native.clone());
+                let (tools, caller) = (self.tools.clone(), Arc::clone(&self.caller));
+                let record = Arc::clone(&self.record);
+                return Ok(start(async move {
+                    let check = tools.check_native(&native, &caller).await;
+                    record.lock().allowed.extend(check.allowed.then_some(native.call.id));
+                    Reply::json(&check)
                 }));
             }
-            Service::RequestApproval => {
-                record.run.approvals.push(from_value(argument)?);
-                let reason = if self.approves { "" } else { "the user said no" };
-                json!(Approval { approved: self.approves, reason: reason.to_owned() })
+            Service::SideCompletion => {
+                drop(record);
+                return Ok(self.caller.handle.request(service, json));
             }
+            Service::RequestApproval => json!(self.caller.approve(from_value(argument)?)),
             Service::AskUser => {
                 let questions: Vec<Question> = from_value(argument["questions"].clone())?;
                 let answer = |id: &String| (id.clone(), self.answers.get(id).cloned().flatten());
@@ -107,18 +201,11 @@ impl Recorder {
                 record.run.questions.extend(questions);
                 json!(answers)
             }
-            Service::ReadHistory => {
-                let query: HistoryQuery = from_value(argument)?;
-                let mut messages = self.session.lock().messages.clone();
-                messages.retain(|message| message.id > query.after);
-                json!(History { messages, ..History::default() })
-            }
+            Service::ReadHistory => json!(self.session.lock().history(&from_value(argument)?)),
             Service::SaveBinding => {
                 record.saved = Some(argument);
                 json!({})
             }
-            Service::CheckToolCall => json!({ "allowed": true }),
-            Service::SideCompletion => return Err(Failure::harness("the test host has no model")),
             Service::NormalizeTools => argument,
             Service::LogToolDiagnostics => json!({}),
             Service::ResolveTranscriptPolicy => json!(TranscriptPolicy {
@@ -131,12 +218,15 @@ impl Recorder {
                 let token = argument["text"].as_str().is_some_and(|text| text.trim() == "NO_REPLY");
                 json!({ "silent": token && argument["hasMedia"] != true })
             }
-            Service::ClassifyRunResult => json!(classify(&from_value(argument)?, &record.run)),
+            Service::ClassifyRunResult => {
+                let has_asked = !self.caller.approvals.lock().is_empty();
+                json!(classify(&from_value(argument)?, &record.run, has_asked))
+            }
             Service::Observability => json!(Observability {
                 resolved_ref: format!("{provider}/{model}"),
                 provider: provider.clone(),
                 model: model.clone(),
-                harness: self.harness.clone(),
+                harness: self.caller.runtime.clone(),
             }),
         };
         Ok(ready(Reply::json(&answer)).boxed())
@@ -146,7 +236,13 @@ impl Recorder {
 impl TurnHost for Recorder {
     fn emit(&self, event: Event) {
         let mut record = self.record.lock();
+        if let Some(rule) = self.follow_native_calls(&mut record, &event) {
+            record.fault.get_or_insert_with(|| Failure::harness(rule));
+            self.stop.cancel();
+        }
         match &event {
+            Event::Notice { .. } => self.caller.handle.emit(event.clone()),
+            Event::SteeringConsumed => record.consume_steering(),
             Event::Text { text } => record.draft.push_str(text),
             Event::Supersede => record.draft.clear(),
             Event::MessageEnd | Event::ToolStart(_) | Event::CallsNotRun { .. } => {
@@ -166,10 +262,21 @@ impl TurnHost for Recorder {
     }
 }
 
-fn classify(end: &TerminalState, run: &Run) -> Classification {
+/// A service starts when it is requested, not when it is awaited. Dropping the future withdraws it.
+fn start(service: impl Future<Output = Reply> + Send + 'static) -> BoxFuture<'static, Reply> {
+    let mut task = tokio::task::JoinSet::new();
+    task.spawn(service);
+    Box::pin(async move {
+        let ended = task.join_next().await.and_then(Result::ok);
+        ended.unwrap_or_else(|| Failure::harness("the test host's service broke").into())
+    })
+}
+
+fn classify(end: &TerminalState, run: &Run, has_asked: bool) -> Classification {
     use FailureKind::{Billing, ModelTimeout, Overloaded, RateLimit};
     let acted = !run.tool_calls.is_empty()
-        || !run.approvals.is_empty()
+        || has_asked
+        || !run.checks.is_empty()
         || run.events.iter().any(|event| matches!(event, Event::Text { .. } | Event::ToolStart(_)));
     let class = classify_terminal_outcome(end);
     let passing = matches!(end.failure, Some(RateLimit | Overloaded | Billing | ModelTimeout));

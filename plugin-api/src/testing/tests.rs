@@ -1,3 +1,6 @@
+mod abilities;
+mod hooks;
+
 use super::*;
 use crate::*;
 
@@ -15,7 +18,7 @@ impl AgentHarness for Puppet {
     }
 
     async fn run_attempt(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
-        match attempt.prompt.as_str() {
+        match attempt.user_prompt() {
             "retry" => {
                 turn.emit_text("one");
                 turn.emit(Event::MessageEnd);

@@ -1,27 +1,54 @@
-//! The test host's tools, and the middleware that their results pass.
+//! The test host's tools, with the guards before them and the middleware after them.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt as _;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::guards::{self, Runner};
+use super::handle::Handle;
 use crate::bridge::tool_result_json;
 use crate::{
-    Attempt, Failure, PluginApi, Tool, ToolCall, ToolInvocation, ToolResult, ToolResultEvent,
-    ToolResultMiddleware, ToolSpec, Verdict,
+    Approval, ApprovalRequest, Attempt, Failure, NativeCall, PluginApi, Tool, ToolCall, ToolCheck,
+    ToolGuard, ToolInvocation, ToolResult, ToolResultEvent, ToolResultMiddleware, ToolSpec,
+    Verdict,
 };
+
+/// The attempt that calls a tool, and its user.
+pub(super) struct Caller {
+    pub attempt: Attempt,
+    /// The harness's id.
+    pub runtime: String,
+    pub handle: Handle,
+    pub approves: bool,
+    pub approvals: Mutex<Vec<ApprovalRequest>>,
+}
+
+impl Caller {
+    pub(super) fn approve(&self, request: ApprovalRequest) -> Approval {
+        self.approvals.lock().push(request);
+        let reason = if self.approves { "" } else { "the user said no" };
+        Approval { approved: self.approves, reason: reason.to_owned() }
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Tools {
+    pub guards: Vec<Arc<dyn ToolGuard>>,
     tools: Vec<Arc<dyn Tool>>,
     middleware: Vec<Arc<dyn ToolResultMiddleware>>,
 }
 
 impl Tools {
     pub(super) fn of(api: &PluginApi) -> Self {
-        Self { tools: api.tools.clone(), middleware: api.middleware.clone() }
+        Self {
+            guards: api.guards.clone(),
+            tools: api.tools.clone(),
+            middleware: api.middleware.clone(),
+        }
     }
 
     pub(super) fn stub(
@@ -37,22 +64,27 @@ impl Tools {
         self.tools.iter().map(|tool| tool.spec()).collect()
     }
 
-    pub(super) async fn call(
-        &self,
-        call: &ToolCall,
-        attempt: &Attempt,
-        runtime: &str,
-    ) -> ToolResult {
+    pub(super) async fn check_native(&self, native: &NativeCall, caller: &Caller) -> ToolCheck {
+        let runner = Runner::Harness { can_rewrite: native.can_rewrite };
+        guards::check(&self.guards, &native.call, runner, caller).await
+    }
+
+    pub(super) async fn call(&self, call: &ToolCall, caller: &Caller) -> ToolResult {
+        let Caller { attempt, runtime, handle, .. } = caller;
         let Some(tool) = self.tools.iter().find(|tool| tool.spec().name == call.name) else {
             return ToolResult::error(format!("there is no tool {:?}", call.name));
         };
+        let check = guards::check(&self.guards, call, Runner::Host, caller).await;
+        if !check.allowed {
+            return ToolResult::error(check.reason);
+        }
         let invocation = ToolInvocation {
-            args: call.args.clone(),
+            args: check.args.unwrap_or_else(|| call.args.clone()),
             call_id: call.id.clone(),
             session: attempt.session.clone(),
             run: attempt.run.clone(),
             workspace: attempt.workspace.clone(),
-            turn: Default::default(),
+            turn: handle.turn(),
         };
         let executed = caught(tool.execute(&invocation)).await;
         let mut result = executed.unwrap_or_else(|failure| ToolResult::error(failure.message));
@@ -67,7 +99,7 @@ impl Tools {
                 session: &attempt.session,
                 run: &attempt.run,
                 call_id: &call.id,
-                args_json: &call.args.to_string(),
+                args_json: &invocation.args.to_string(),
                 text: &result.text,
                 result_json: &tool_result_json(result.is_error, &result.details),
                 media: result.media.iter().map(|media| (&*media.mime, &*media.data)).collect(),
@@ -83,7 +115,9 @@ impl Tools {
     }
 }
 
-async fn caught<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub(super) async fn caught<T>(
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     let ended = AssertUnwindSafe(work).catch_unwind().await;
     ended.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic)))
 }
