@@ -168,8 +168,17 @@ impl HostBuilder {
         self.own.harnesses.push(HarnessEntry { plugin, info, providers: None, harness });
         let Self { config, plugin_dirs, linked, placement, own, secrets, limits, .. } = self;
         let store = self.store.unwrap_or_else(|| Arc::new(SqliteStore::new(home.clone())));
-        let options =
-            HostOptions { home, config, plugin_dirs, linked, placement, own, secrets, limits };
+        let options = HostOptions {
+            home,
+            config,
+            plugin_dirs,
+            linked,
+            placement,
+            own,
+            secrets,
+            limits,
+            masker: Default::default(),
+        };
         let runners = Runners::new(store, CurrentSetup::new(options.first()?), self.queue_limits);
         Ok(Host(Arc::new(Shared {
             runners,

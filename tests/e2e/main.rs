@@ -69,5 +69,6 @@ mod support;
 mod surface;
 mod surface_rig;
 mod tools;
+mod trace;
 mod vendor_sdks;
 mod workers;

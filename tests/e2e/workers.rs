@@ -1,5 +1,6 @@
 //! Plugins that crash or hang, in workers and in the probe.
 
+mod output;
 mod signals;
 mod threads;
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::{self, Config, ConfigError, Loaded};
 use crate::host::Host;
-use crate::plugins::abi::threads;
+use crate::plugins::abi::{Masker, threads};
 use crate::plugins::{Bundled, Placement, Plugins};
 use crate::system::home::Home;
 use crate::tools::mcp::Servers;
@@ -50,6 +50,7 @@ pub(crate) struct HostOptions {
     pub(crate) own: Registry,
     pub(crate) secrets: Vec<String>,
     pub(crate) limits: TimeLimits,
+    pub(crate) masker: Masker,
 }
 
 #[derive(Default)]
@@ -104,9 +105,13 @@ impl HostOptions {
     }
 
     fn plugins(&self, loaded: &Loaded) -> Plugins {
-        let Self { home, plugin_dirs, linked, own, placement, .. } = self;
+        let Self { home, plugin_dirs, linked, own, placement, masker, secrets, .. } = self;
+        let configured = loaded.secrets().values.iter().map(|value| value.expose());
+        masker.add(configured.chain(secrets.iter().map(String::as_str)));
+        masker.add_providers(own.providers.iter().map(|entry| &entry.provider));
         Plugins::open(&loaded.config.plugins, home, plugin_dirs, linked, own.clone())
             .placed(placement.clone())
+            .masked_by(masker.clone())
     }
 }
 

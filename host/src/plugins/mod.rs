@@ -106,6 +106,7 @@ pub struct Plugins {
     copies: Copies,
     watched: Arc<WatchedFolders>,
     placement: Placement,
+    masker: abi::Masker,
     instances: Instances,
     hung: Mutex<Vec<recovery::Hung>>,
     all: Cached,
@@ -139,6 +140,7 @@ impl Plugins {
             copies: Copies::new(home.plugin_cache()),
             watched: Arc::default(),
             placement: Placement::default(),
+            masker: abi::Masker::default(),
             all: Cached::new(),
             instances: Instances::default(),
             hung: Mutex::default(),
@@ -152,6 +154,12 @@ impl Plugins {
     #[must_use]
     pub fn placed(self, placement: Placement) -> Self {
         Self { placement, ..self }
+    }
+
+    /// Gives the plugins the secrets that must stay out of the trace and of a crash's error.
+    #[must_use]
+    pub(crate) fn masked_by(self, masker: abi::Masker) -> Self {
+        Self { masker, ..self }
     }
 
     /// The `tackroom` program, if the host has been told where it is.

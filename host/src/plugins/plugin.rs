@@ -217,8 +217,8 @@ impl Admitted {
         let relay = relay::program(plugins.worker_program());
         let (config, relay) = (&config, relay.as_deref());
         let plugin_dir = copy.as_ref().and_then(|copy| copy.file.parent());
-        let launch =
-            Launch { plugin, code, config, data_dir: &data_dir, plugin_dir, relay, limits };
+        let (data_dir, masker) = (&data_dir, &plugins.masker);
+        let launch = Launch { plugin, code, config, data_dir, plugin_dir, relay, limits, masker };
         let (instance, mut registry) = start_code(plugins, launch, copy.as_ref(), isolated)?;
         check_registrations(&self.manifest, &registry)?;
         for harness in &mut registry.harnesses {

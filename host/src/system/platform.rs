@@ -30,6 +30,21 @@ pub(crate) fn take_stdout() -> io::Result<File> {
     Ok(original.into())
 }
 
+/// Makes C's `printf` write at once. On a pipe it would collect text in a buffer, which is lost
+/// when the process crashes or calls [`exit_now`]. Call it before anything is printed.
+#[allow(unsafe_code)]
+pub(crate) fn unbuffer_c_stdout() {
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    {
+        unsafe extern "C" {
+            #[cfg_attr(target_os = "macos", link_name = "__stdoutp")]
+            static stdout: *mut libc::FILE;
+        }
+        // SAFETY: the C runtime has set `stdout` before `main`, and this mode needs no buffer.
+        unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0) };
+    }
+}
+
 /// Returns standard input as a file that children do not inherit, and leaves the process's own
 /// with nothing to read.
 #[cfg(unix)]

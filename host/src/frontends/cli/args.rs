@@ -24,7 +24,7 @@ const ENVIRONMENT: &str = "\
 Environment:
   TACKROOM_ISOLATION  Where installed plugins run unless configured: `worker` or `in-process`
   TACKROOM_HOME       Holds tackroom.json, plugins/ and the sessions [default: ~/.tackroom]
-  TACKROOM_LOG        Filters the log on standard error, such as `debug` or `agents/harness=debug`
+  TACKROOM_LOG        Filters the log on standard error, such as `debug` or `abi=trace`
   TACKROOM_TOKEN      What `serve` wants as the bearer token [default: generated into a file]
 
 Exit status: 0 success, 1 failure, 2 bad usage or configuration,

@@ -43,13 +43,16 @@ pub enum StartError {
     },
     /// The plugin crashed its worker.
     #[error(
-        "while it was {when}, its worker process {how}; this is for the plugin's author to fix"
+        "while it was {when}, its worker process {how}; this is for the plugin's author to fix{output}"
     )]
     Crashed {
         /// What the plugin was doing.
         when: Phase,
         /// What became of the process.
         how: String,
+        /// A clause that quotes what it printed last, or nothing.
+        #[serde(default)]
+        output: String,
     },
     /// Its constructors, its entry or its `shutdown` did not return in time.
     #[error("it did not finish {when} within {} seconds; it is tried again after a pause", limit.as_secs_f64())]

@@ -7,8 +7,10 @@ mod functions;
 mod in_process;
 mod link;
 mod log;
+mod masker;
 mod registrations;
 pub mod threads;
+mod trace;
 pub mod worker;
 
 use std::path::Path;
@@ -24,6 +26,7 @@ pub use in_process::is_loaded;
 pub use in_process::observed::{ObservedInstance, load_only};
 pub use in_process::observer::{Observer, Rule};
 pub use link::TurnPeer;
+pub use masker::Masker;
 pub use worker::Probe;
 
 use crate::system::signals;
@@ -67,6 +70,8 @@ pub struct Launch<'a> {
     pub relay: Option<&'a Path>,
     /// How long the host waits for the plugin and its worker.
     pub limits: &'a TimeLimits,
+    /// Masks what the host quotes of the plugin.
+    pub masker: &'a Masker,
 }
 
 /// A started plugin. It shuts down once this value and all its registrations have been dropped.
@@ -104,17 +109,21 @@ impl Launch<'_> {
         ) -> (Arc<dyn link::Link>, Registrations) {
             (Arc::new(link), registrations)
         }
-        let (link, registrations) = match worker {
-            Some(program) => {
-                shared(worker::WorkerLink::start(program, self.start_request(), *self.limits)?)
-            }
-            None => shared(in_process::InProcessLink::start(
-                self.plugin,
-                self.code,
-                &self.info(),
-                self.limits.plugin_shutdown,
-            )?),
+        self.masker.add_config(self.config);
+        let entry = || {
+            let (link, registrations) = match worker {
+                Some(program) => shared(worker::WorkerLink::start(self.worker(program))?),
+                None => shared(in_process::InProcessLink::start(
+                    self.plugin,
+                    self.code,
+                    &self.info(),
+                    self.limits.plugin_shutdown,
+                )?),
+            };
+            self.masker.add_providers(&registrations.providers);
+            Ok((link, registrations))
         };
+        let (link, registrations) = trace::start(self.plugin, self.config, self.masker, entry)?;
         // A plugin in this process may have told the system to discard exit statuses.
         signals::keep_exit_statuses();
         let registry = registrations.into_registry(self.plugin, &link)?;
@@ -123,12 +132,11 @@ impl Launch<'_> {
 
     /// Makes a probe, which tries the plugin in a temporary worker.
     pub fn probe(self, worker: &Path) -> Probe {
+        self.masker.add_config(self.config);
+        let mut options = self.worker(worker);
         // A probe logs nothing, so that the plugin's start-up messages appear only once.
-        Probe::new(
-            worker,
-            worker::StartRequest { log_level: 0, ..self.start_request() },
-            *self.limits,
-        )
+        options.start_request.log_level = 0;
+        Probe::new(options)
     }
 
     fn info(self) -> PluginInfo {
@@ -138,6 +146,15 @@ impl Launch<'_> {
             plugin_dir: self.plugin_dir.map(|it| it.to_string_lossy().into_owned().into()),
             host_version: env!("CARGO_PKG_VERSION").to_owned(),
             relay_program: self.relay.map(Path::to_owned),
+        }
+    }
+
+    fn worker(self, program: &Path) -> worker::WorkerOptions {
+        worker::WorkerOptions {
+            program: program.to_owned(),
+            start_request: self.start_request(),
+            limits: *self.limits,
+            masker: self.masker.clone(),
         }
     }
 

@@ -28,6 +28,7 @@ use crate::system::platform;
 pub fn serve(bundled: fn(&str) -> Option<&'static LinkedPlugin>) -> std::io::Result<()> {
     let [input, output] =
         [platform::take_stdin()?, platform::take_stdout()?].map(platform::with_high_descriptor);
+    platform::unbuffer_c_stdout();
     let mut input = BufReader::new(input);
     let start_request: StartRequest =
         serde_json::from_str(Frame::read(&mut input).map_err(std::io::Error::other)?.text())?;

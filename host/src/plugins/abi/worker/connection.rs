@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufReader};
-use std::path::Path;
 use std::process::Child;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
@@ -13,12 +12,14 @@ use tackroom_plugin_api::{CancellationToken, Failure};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::StartRequest;
+use super::WorkerOptions;
 use super::frame::{Frame, FrameError, Head, Kind};
+use super::output::Output;
 use super::process::{self, Cause, End, Reader, Socket, Writer};
 use crate::plugins::abi::error::Phase;
-use crate::plugins::abi::functions::Arguments;
+use crate::plugins::abi::functions::{Arguments, ObjectKind};
 use crate::plugins::abi::link::Request;
+use crate::plugins::abi::masker::{Masker, secret_questions};
 use crate::plugins::abi::registrations::Registrations;
 use crate::plugins::abi::{StartError, log};
 use crate::types::TimeLimits;
@@ -29,6 +30,8 @@ pub(super) const EXIT_GRACE: Duration = Duration::from_secs(3);
 pub(super) struct Connection {
     plugin: String,
     limits: TimeLimits,
+    masker: Masker,
+    output: Arc<Output>,
     /// `None` once the reading thread has taken it to reap it.
     child: Mutex<Option<Child>>,
     socket: Socket,
@@ -62,6 +65,9 @@ struct State {
     stopped: bool,
     /// Whether the connection has ended. The process may still be there.
     closed: bool,
+    /// Whether it has been given text that the masker cannot recognise and that no error may quote:
+    /// a secret answer, a call that a guard may deny, or a tool's output before middleware.
+    has_private_text: bool,
     /// Why the host killed the worker, if it did.
     killed_for: Option<End>,
     end: Option<End>,
@@ -89,20 +95,21 @@ impl Drop for OpenTurn {
 
 impl Connection {
     /// Starts a worker and blocks until its plugin has registered.
-    pub(super) fn start(
-        program: &Path,
-        start_request: &StartRequest,
-        limits: TimeLimits,
-    ) -> Result<(Arc<Self>, Registrations), StartError> {
+    pub(super) fn start(options: &WorkerOptions) -> Result<(Arc<Self>, Registrations), StartError> {
+        let &WorkerOptions { ref program, ref start_request, limits, ref masker } = options;
         let unable = |error| StartError::Worker(format!("{}: {error}", program.display()));
         let json = serde_json::to_string(start_request).map_err(|error| unable(error.into()))?;
-        let (child, socket, reader, writer) =
+        let (mut child, socket, reader, writer) =
             process::spawn(program, &start_request.plugin, limits.worker_write).map_err(unable)?;
+        let printed = child.stderr.take().expect("a worker's standard error is piped");
+        let output = Arc::<Output>::default();
         let (queue, queued) = mpsc::channel();
         let writer = Arc::new(Mutex::new(writer));
         let connection = Arc::new(Self {
             plugin: start_request.plugin.clone(),
             limits,
+            masker: masker.clone(),
+            output: Arc::clone(&output),
             child: Mutex::new(Some(child)),
             socket,
             writer: Arc::clone(&writer),
@@ -116,6 +123,7 @@ impl Connection {
         let writing = Arc::downgrade(&connection);
         let thread = || std::thread::Builder::new().name("tackroom-worker".into());
         if let Err(error) = (thread().spawn(move || write_all(&writing, &writer, &json, queued)))
+            .and_then(|_| thread().spawn(move || output.forward(printed, io::stderr())))
             .and_then(|_| thread().spawn(move || watching.watch()))
             .and_then(|_| thread().spawn(move || reading.read_all(reader, started)))
         {
@@ -135,10 +143,12 @@ impl Connection {
                 }
                 let end = connection.wait_for_end();
                 if connection.state.lock().loading {
-                    return Err(start_error(end, Phase::Starting, limits.plugin_start));
+                    return Err(connection.start_error(end, Phase::Starting, limits.plugin_start));
                 }
-                let (program, how) = (program.display(), end.how);
-                Err(StartError::Worker(format!("{program} {how} before it loaded the plugin")))
+                let (program, how, output) = (program.display(), end.how, connection.last_output());
+                Err(StartError::Worker(format!(
+                    "{program} {how} before it loaded the plugin{output}"
+                )))
             }
         }
     }
@@ -173,6 +183,10 @@ impl Connection {
         let (reply, mut replied) = oneshot::channel();
         let id = {
             let state = &mut *self.state.lock();
+            state.has_private_text |= matches!(
+                function.rules().object,
+                ObjectKind::Tool | ObjectKind::Middleware | ObjectKind::Guard
+            );
             state.next_call += 1;
             if state.end.is_none() {
                 state.calls.insert(state.next_call, Some(Listener { reply, turn }));
@@ -202,7 +216,8 @@ impl Connection {
             };
             reply.unwrap_or_else(|_| {
                 let how = open.0.state.lock().end.clone().map(|end| end.how).unwrap_or_default();
-                Failure::harness(format_args!("its worker process {how}")).into()
+                let output = open.0.last_output();
+                Failure::harness(format_args!("its worker process {how}{output}")).into()
             })
         }
     }
@@ -218,7 +233,31 @@ impl Connection {
         if self.state.lock().stopped && end.cause != Cause::Timeout {
             return Ok(());
         }
-        Err(start_error(end, Phase::ShuttingDown, limit))
+        Err(self.start_error(end, Phase::ShuttingDown, limit))
+    }
+
+    /// The error for a worker that ended while its plugin was in the phase `when`, which had `limit`.
+    fn start_error(&self, End { how, cause }: End, when: Phase, limit: Duration) -> StartError {
+        let output = self.last_output();
+        match cause {
+            Cause::Itself => StartError::Crashed { when, how, output },
+            Cause::Timeout => StartError::Hung { when, limit },
+            Cause::Outside => {
+                StartError::Worker(format!("while it was {when}, its worker {how}{output}"))
+            }
+        }
+    }
+
+    /// A clause for the end of an error, which a client or a model may read. It is empty if the
+    /// worker has printed nothing.
+    fn last_output(&self) -> String {
+        match self.output.quote(self.masker.secrets()) {
+            None => String::new(),
+            Some(_) if self.state.lock().has_private_text => {
+                "; its last output is on the host's standard error".to_owned()
+            }
+            Some(quoted) => format!("; its last output: {quoted}"),
+        }
     }
 
     fn send(&self, frame: Outgoing) {
@@ -291,6 +330,7 @@ impl Connection {
         self.state.lock().closed = true;
         let Some(mut child) = self.child.lock().take() else { return };
         let end = process::reap(&mut child, EXIT_GRACE);
+        self.output.drain();
         let mut state = self.state.lock();
         state.end = Some(state.killed_for.take().unwrap_or(end));
         state.lifetime = Some(self.started.elapsed());
@@ -337,6 +377,9 @@ impl Connection {
                 let service = Service::ALL
                     .get(usize::from(code))
                     .ok_or(FrameError::Malformed("unknown service"))?;
+                if *service == Service::AskUser && !secret_questions(frame.text()).is_empty() {
+                    self.state.lock().has_private_text = true;
+                }
                 let _runtime = turn.runtime.enter();
                 let reply = turn.host.request(*service, frame.text());
                 let withdrawn = CancellationToken::new();
@@ -406,15 +449,6 @@ impl Drop for OpenCall {
                 connection.upgrade().inspect(|connection| connection.retire_if_stuck(call));
             });
         }
-    }
-}
-
-/// The error for a worker that ended while its plugin was in the phase `when`, which had `limit`.
-fn start_error(End { how, cause }: End, when: Phase, limit: Duration) -> StartError {
-    match cause {
-        Cause::Itself => StartError::Crashed { when, how },
-        Cause::Timeout => StartError::Hung { when, limit },
-        Cause::Outside => StartError::Worker(format!("while it was {when}, its worker {how}")),
     }
 }
 

@@ -7,6 +7,7 @@ mod child;
 mod child_log;
 mod connection;
 mod frame;
+mod output;
 mod probe;
 mod process;
 mod supervisor;
@@ -22,11 +23,23 @@ pub use child::serve;
 pub use probe::Probe;
 pub(super) use supervisor::WorkerLink;
 
+use super::Masker;
+use crate::types::TimeLimits;
+
 /// The first argument of a worker's command line. The second is the plugin's id, for `ps`.
 pub const ARGUMENT: &str = "__worker";
 
 /// The exit status of a worker that lost its connection while the host was still running.
 const CONNECTION_LOST: i32 = 113;
+
+/// All that the host needs to start a worker, as often as it likes.
+#[derive(Clone)]
+pub(super) struct WorkerOptions {
+    pub program: PathBuf,
+    pub start_request: StartRequest,
+    pub limits: TimeLimits,
+    pub masker: Masker,
+}
 
 /// What a worker is told to start.
 #[derive(Clone, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,14 +11,15 @@ pub(super) use platform::{Socket, kill, wait_for_exit};
 pub(super) type Reader = Box<dyn Read + Send>;
 pub(super) type Writer = Box<dyn Write + Send>;
 
-/// Starts a worker, connected through its standard input and output.
+/// Starts a worker, connected through its standard input and output. All that it prints comes
+/// through the pipe of its standard error.
 pub(super) fn spawn(
     program: &Path,
     plugin: &str,
     write_limit: Duration,
 ) -> io::Result<(Child, Socket, Reader, Writer)> {
     let mut command = Command::new(program);
-    command.args([super::ARGUMENT, plugin]).env_remove("TACKROOM_TOKEN");
+    command.args([super::ARGUMENT, plugin]).env_remove("TACKROOM_TOKEN").stderr(Stdio::piped());
     platform::spawn(command, write_limit)
 }
 

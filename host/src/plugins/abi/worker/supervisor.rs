@@ -1,6 +1,5 @@
 //! Keeps a plugin's worker running. A call that finds no worker starts a new one.
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -10,12 +9,11 @@ use parking_lot::Mutex;
 use tackroom_plugin_api::Failure;
 use tackroom_plugin_api::bridge::Reply;
 
-use super::StartRequest;
+use super::WorkerOptions;
 use super::connection::Connection;
 use crate::plugins::abi::link::{Link, Request};
 use crate::plugins::abi::registrations::Registrations;
 use crate::plugins::abi::{StartError, threads};
-use crate::types::TimeLimits;
 
 /// The shortest time between two starts. It doubles each time that a worker ends early. The maximum
 /// is low enough that `supports` can still answer in time.
@@ -28,9 +26,7 @@ const IDLE_FACTOR: u32 = 15;
 pub struct WorkerLink(Arc<Supervisor>);
 
 struct Supervisor {
-    program: PathBuf,
-    start_request: StartRequest,
-    limits: TimeLimits,
+    options: WorkerOptions,
     /// Every later worker must register the same things, because calls refer to them by index.
     registrations: Registrations,
     /// `None` after shutdown.
@@ -50,16 +46,12 @@ struct Backoff {
 }
 
 impl WorkerLink {
-    pub fn start(
-        program: &Path,
-        start_request: StartRequest,
-        limits: TimeLimits,
+    pub(in crate::plugins::abi) fn start(
+        options: WorkerOptions,
     ) -> Result<(Self, Registrations), StartError> {
-        let (connection, registrations) = Connection::start(program, &start_request, limits)?;
+        let (connection, registrations) = Connection::start(&options)?;
         let supervisor = Supervisor {
-            program: program.to_owned(),
-            start_request,
-            limits,
+            options,
             registrations: registrations.clone(),
             current: Mutex::new(Some(connection)),
             replaced_workers: Mutex::default(),
@@ -96,7 +88,7 @@ impl Supervisor {
 
     fn back_off_and_restart(&self, backoff: &mut Backoff) -> Result<Arc<Connection>, Failure> {
         let lifetime = self.current.lock().as_ref().map(|worker| worker.lifetime());
-        if lifetime.is_some_and(|it| it > self.limits.worker_healthy)
+        if lifetime.is_some_and(|it| it > self.options.limits.worker_healthy)
             && self.failure.lock().is_none()
         {
             backoff.delay = FIRST_BACKOFF;
@@ -104,7 +96,7 @@ impl Supervisor {
             std::thread::sleep(backoff.delay.saturating_sub(backoff.last_start.elapsed()));
             backoff.delay = (backoff.delay * 2).min(MAX_BACKOFF);
         }
-        tracing::info!(target: "plugins", plugin = %self.start_request.plugin, "its worker starts again");
+        tracing::info!(target: "plugins", plugin = %self.options.start_request.plugin, "its worker starts again");
         self.restarts.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let started = self.restart();
         backoff.last_start = Instant::now();
@@ -117,8 +109,7 @@ impl Supervisor {
             Failure::harness(format_args!("its worker cannot start again: {why}"))
         };
         let (connection, registrations) =
-            Connection::start(&self.program, &self.start_request, self.limits)
-                .map_err(|error| refuse(&error))?;
+            Connection::start(&self.options).map_err(|error| refuse(&error))?;
         let replaced = match &mut *self.current.lock() {
             Some(current) if registrations == self.registrations => {
                 Ok(std::mem::replace(current, Arc::clone(&connection)))

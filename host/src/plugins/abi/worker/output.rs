@@ -1,0 +1,119 @@
+//! What a worker prints. It goes on to the host's standard error, and its end is kept for the error
+//! of a crash.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::secrets::{Scrubber, Secrets};
+use crate::types::json;
+
+/// How much is kept. It is far more than is quoted, so that secrets are masked whole.
+const KEPT_BYTES: usize = 64 << 10;
+/// How much at the start of what is kept could be the end of a secret that was cut in two.
+const MAX_SECRET_BYTES: usize = 16 << 10;
+const QUOTED_LINES: usize = 10;
+const QUOTED_BYTES: usize = 1500;
+/// How long the output may stay open after the worker has ended. A process that has left the
+/// worker's group can hold it for ever.
+const DRAIN_GRACE: Duration = Duration::from_secs(1);
+
+/// The standard output and standard error of one worker.
+#[derive(Default)]
+pub(super) struct Output {
+    state: Mutex<State>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    kept: VecDeque<u8>,
+    was_cut: bool,
+    has_ended: bool,
+}
+
+impl Output {
+    /// Passes everything on as it comes, and blocks until `from` ends.
+    pub(super) fn forward(&self, mut from: impl Read, mut to: impl Write) {
+        let mut buffer = [0; 8192];
+        loop {
+            match from.read(&mut buffer) {
+                Ok(length @ 1..) => {
+                    self.keep(&buffer[..length]);
+                    // Reading must go on even if nobody takes the output, or the worker would block.
+                    let _ = to.write_all(&buffer[..length]);
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                _ => break,
+            }
+        }
+        self.state.lock().has_ended = true;
+        self.ended.notify_all();
+    }
+
+    fn keep(&self, bytes: &[u8]) {
+        let State { kept, was_cut, .. } = &mut *self.state.lock();
+        kept.extend(bytes);
+        *was_cut |= kept.drain(..kept.len().saturating_sub(KEPT_BYTES)).len() > 0;
+    }
+
+    /// Waits until all that an ended worker printed has been passed on.
+    pub(super) fn drain(&self) {
+        self.ended.wait_while_for(&mut self.state.lock(), |state| !state.has_ended, DRAIN_GRACE);
+    }
+
+    /// The last lines as a JSON string, which is one line without controls.
+    pub(super) fn quote(&self, secrets: &Secrets) -> Option<String> {
+        let (text, was_cut) = {
+            let state = &mut *self.state.lock();
+            (String::from_utf8_lossy(state.kept.make_contiguous()).into_owned(), state.was_cut)
+        };
+        // The scrubber is never finished, so it keeps back a key that the crash has cut short.
+        let masked = Scrubber::default().push(secrets, &text);
+        let text = masked.trim_end();
+        let starts = [
+            if was_cut { MAX_SECRET_BYTES } else { 0 },
+            text.len().saturating_sub(QUOTED_BYTES),
+            text.rmatch_indices('\n').nth(QUOTED_LINES - 1).map_or(0, |(at, _)| at),
+        ];
+        let start = starts.into_iter().fold(0, usize::max);
+        let last = text[text.ceil_char_boundary(start)..].trim_start();
+        json::to_string(&last).ok().filter(|_| !last.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn quote(printed: &[u8], key: &str) -> Option<String> {
+        let (output, mut passed_on) = (Output::default(), Vec::new());
+        output.forward(printed, &mut passed_on);
+        assert_eq!(passed_on, printed);
+        output.quote(&Secrets::new([key]))
+    }
+
+    #[test]
+    fn the_last_lines_are_quoted_without_controls() {
+        let lines: String = (1..=12).map(|n| format!("{n}\n")).collect();
+        assert_eq!(quote(lines.as_bytes(), "").unwrap(), r#""3\n4\n5\n6\n7\n8\n9\n10\n11\n12""#);
+        assert_eq!(
+            quote(b"\x1b[2J\xff\xc2\x9b\r!", "").unwrap(),
+            "\"\\u001b[2J\u{fffd}\\u009b\\r!\""
+        );
+        assert_eq!(quote("é".repeat(KEPT_BYTES).as_bytes(), "").unwrap().len(), QUOTED_BYTES + 2);
+        assert_eq!(quote(b" \n", ""), None);
+    }
+
+    #[test]
+    fn no_part_of_a_key_is_quoted_wherever_the_output_is_cut() {
+        let key = "made-up-key-4f9a7c21";
+        let unfinished = format!("first {key}, then {}", &key[..15]);
+        assert_eq!(quote(unfinished.as_bytes(), key).unwrap(), r#""first [REDACTED], then""#);
+
+        let long: String = (0..1000).map(|n| format!("k{n}")).collect();
+        assert_eq!(quote(format!("{long} ").repeat(50).as_bytes(), &long), None);
+    }
+}
