@@ -1,10 +1,10 @@
-# Builds both plugins into OUT. INCLUDE is the folder that holds tackroom.h.
+# Builds the plugins into OUT. INCLUDE is the folder that holds tackroom.h.
 INCLUDE ?= ../../plugin-api/include
 OUT ?= .
 CFLAGS ?= -O2
 SUFFIX := $(if $(filter Darwin,$(shell uname -s)),dylib,so)
 
-all: $(OUT)/libc_harness.$(SUFFIX) $(OUT)/libc_middleware.$(SUFFIX)
+all: $(foreach name,harness middleware guard,$(OUT)/libc_$(name).$(SUFFIX))
 
 $(OUT)/libc_%.$(SUFFIX): %.c $(INCLUDE)/tackroom.h
 	$(CC) $(CFLAGS) -std=c99 -Wall -Wextra -pedantic -Werror -shared -fPIC -fvisibility=hidden \

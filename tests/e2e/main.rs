@@ -33,6 +33,7 @@ mod delivery;
 mod doctor;
 mod editor;
 mod embedding;
+mod examples;
 mod exec;
 mod fallback;
 mod forgetting;
