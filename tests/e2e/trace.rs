@@ -53,6 +53,10 @@ fn the_trace_has_every_crossing_of_a_turn_wherever_its_plugin_runs() {
         seen.retain(|step| step != "release shutdown");
         assert_eq!(seen, expected, "{log}");
         assert!(log.contains(r#""args":{"path":"note"}"#) && log.contains(r#""text":"milk""#));
+        assert!(
+            log.contains(r#""tools":"read, "#) && log.contains(r#""historyCursor":0"#),
+            "{log}"
+        );
     }
 }
 

@@ -23,7 +23,9 @@ pub(super) fn render(mut data: Value, secrets: &Secrets) -> String {
     let mut named = Credentials::default();
     named.add_members(&data);
     let secrets = secrets.fork();
-    secrets.add(named.values.iter().map(|value| value.expose()));
+    if !named.values.is_empty() {
+        secrets.add(named.values.iter().map(|value| value.expose()));
+    }
     secrets.scrub_json(&mut data);
     shorten(&mut data);
     // A secret answer such as a PIN can also be passed on as a number.
@@ -119,7 +121,7 @@ pub(super) fn arguments(function: Function, arguments: &dyn Arguments) -> Option
     let shown = texts.filter(|(_, text)| !text.is_empty()).map(|(&name, text)| {
         let value = match name {
             "result.text" | "result.json" => withheld(text.len()),
-            "json" => without_keys(parsed(text)),
+            "json" => with_tool_names(without_keys(parsed(text))),
             "args" => parsed(text),
             _ => text.into(),
         };
@@ -135,6 +137,15 @@ fn without_keys(mut json: Value) -> Value {
     }
     if let Some(Value::Object(headers)) = json.pointer_mut("/endpoint/headers") {
         headers.values_mut().for_each(|value| *value = MASK.into());
+    }
+    json
+}
+
+/// Reduces an attempt's tools to their names. Their schemas would crowd out its policy and binding.
+fn with_tool_names(mut json: Value) -> Value {
+    if let Some(tools) = json.get_mut("tools") {
+        let names = tools.as_array().into_iter().flatten().filter_map(|it| it["name"].as_str());
+        *tools = Vec::from_iter(names).join(", ").into();
     }
     json
 }
