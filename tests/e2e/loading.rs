@@ -40,7 +40,7 @@ fn each_bad_file_is_refused_by_name_with_its_own_reason_and_the_good_plugin_serv
         ("entryless.so", "missing_entry", &["tackroom_entry_drill"]),
         ("needy.so", "load_failed", &["drill_word"]),
         ("garbled.so", "bad_manifest", &["version"]),
-        ("future.so", "abi_mismatch", &["ABI 2.0", "ABI 1.0"]),
+        ("future.so", "abi_mismatch", &["ABI 2.0", "ABI 1.1"]),
     ] {
         assert_refused(&room.listed(file), code, mentions);
     }
@@ -181,7 +181,7 @@ fn list_and_inspect_describe_a_plugin_as_json() {
         details["registrations"],
         json!({
             "harnesses": ["probe"], "providers": ["probe"], "tools": ["mirror"], "middleware": 1,
-            "hooks": 1,
+            "guards": 0, "promptHooks": 0, "hooks": 1,
         })
     );
     room.tackroom(&["plugins", "inspect", "absent", "--json"]).fails_with("plugin_not_found");

@@ -76,7 +76,7 @@ impl TurnContext {
             let _slot = withdrawn.run_until_cancelled(self.side_completions.slots.acquire()).await;
             // A harness gets an empty folder, so that it reads no project's files.
             let folder = tempfile::TempDir::with_prefix("tackroom-")
-                .map_err(|cause| Error::path("a workspace", &std::env::temp_dir(), cause))?;
+                .map_err(|cause| Error::path("a workspace", std::env::temp_dir(), cause))?;
             let side = self.side_turn(request, folder.path(), deadline)?;
             let stop = async {
                 let reason = match withdrawn
