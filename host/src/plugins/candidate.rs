@@ -47,6 +47,12 @@ impl Candidate {
         self.0.content.clone()?.manifest()
     }
 
+    /// The manifest as its author wrote it, with the fields that the host ignores.
+    pub fn manifest_json(&self) -> Option<Value> {
+        let text = self.0.content.as_ref().ok()?.text();
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()
+    }
+
     /// Copies it below `folder`, under the host's rules for owners and sizes.
     pub fn snapshot(&self, folder: &Path) -> Result<Snapshot, Refusal> {
         let Found { source, content, trust } = &self.0;

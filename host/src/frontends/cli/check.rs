@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-use super::output::Output;
+use super::output::{self, Output};
 use super::signals::Interrupts;
 use super::terminal;
 use crate::check::{self, Checked, Report, Settings, Verdict};
@@ -24,6 +24,9 @@ pub(super) struct Options {
     /// Run only this check; may be repeated
     #[arg(long, value_name = "CHECK", value_parser = ids(), hide_possible_values = true)]
     only: Vec<String>,
+    /// Also fail if a check is skipped because the plugin cannot start or take a turn
+    #[arg(long)]
+    strict: bool,
     /// Also write the results to this file, as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -37,7 +40,7 @@ pub(super) struct RunOptions {
     /// The plugin's `config`: a JSON5 object, or a file that holds one
     #[arg(long, value_name = "JSON|FILE")]
     plugin_config: Option<String>,
-    /// Try harnesses on this model [default: one of the plugin's own provider]
+    /// Try harnesses on this model [default: a scripted model on loopback]
     #[arg(long, value_name = "PROVIDER/MODEL")]
     model: Option<String>,
     /// The prompt of ordinary attempts, such as one that makes the harness call the tool `lookup`
@@ -51,12 +54,27 @@ pub(super) struct RunOptions {
     timeout: Option<u64>,
 }
 
+/// Which checks a command runs, and how it judges them.
+#[derive(Default)]
+pub(super) struct Scope<'a> {
+    /// A configuration to take providers and the plugin's `config` from.
+    pub config: Option<&'a Path>,
+    pub only: &'a [String],
+    pub allows_effects: bool,
+    pub is_strict: bool,
+}
+
 fn ids() -> PossibleValuesParser {
     PossibleValuesParser::new(check::ALL.iter().map(|check| PossibleValue::new(check.id)))
 }
 
 impl RunOptions {
-    fn settings(&self, config: Option<&Path>, only: &[String]) -> Result<Settings, Error> {
+    /// Whether an option was given that only a turn can use.
+    pub(super) fn asks_for_turns(&self) -> bool {
+        self.model.is_some() || self.prompt.is_some()
+    }
+
+    fn settings(&self, scope: &Scope) -> Result<Settings, Error> {
         let variable = |name: &String| match std::env::var_os(name) {
             Some(value) => Ok((name.into(), value)),
             None => Err(Error::usage(format!(
@@ -66,30 +84,27 @@ impl RunOptions {
         };
         let seconds = self.timeout.unwrap_or(if self.model.is_some() { 180 } else { 30 });
         Ok(Settings {
-            config: config.map(Path::to_owned),
+            config: scope.config.map(Path::to_owned),
             plugin_config: self.plugin_config.as_deref().map(plugin_config).transpose()?,
             model: self.model.clone(),
             prompt: self.prompt.clone(),
             variables: self.env.iter().map(variable).collect::<Result<_, _>>()?,
-            only: only.to_vec(),
+            only: scope.only.to_vec(),
+            allows_effects: scope.allows_effects,
+            is_strict: scope.is_strict,
             deadline: Duration::from_secs(seconds),
         })
     }
 
     /// Checks one plugin, unless the user interrupts.
-    pub(super) async fn run(
-        &self,
-        file: &Path,
-        config: Option<&Path>,
-        only: &[String],
-    ) -> Result<Checked, Error> {
-        let (settings, mut interrupts) = (self.settings(config, only)?, Interrupts::listen(None)?);
+    pub(super) async fn run(&self, file: &Path, scope: &Scope<'_>) -> Result<Checked, Error> {
+        let (settings, mut interrupts) = (self.settings(scope)?, Interrupts::listen(None)?);
         let mut checked = tokio::select! {
             checked = check::run(file, &settings) => checked?,
             _ = interrupts.next() => return Err(Error::new(ErrorCode::Cancelled, "the checks were cancelled")),
         };
         for finding in checked.findings.iter_mut().filter(|it| it.result == Verdict::Fail) {
-            finding.rerun = self.rerun_command(&finding.file, config, finding.id);
+            finding.rerun = self.rerun_command(&finding.file, scope.config, finding.id);
         }
         Ok(checked)
     }
@@ -134,17 +149,20 @@ pub(super) async fn check(
     config: Option<&Path>,
     output: &Output,
 ) -> Result<ExitCode, Error> {
+    let (only, is_strict) = (&options.only, options.strict);
+    let scope = Scope { config, only, allows_effects: true, is_strict };
     let mut findings = Vec::new();
     for file in &options.files {
-        findings.extend(options.run_options.run(file, config, &options.only).await?.findings);
+        findings.extend(options.run_options.run(file, &scope).await?.findings);
     }
-    let report = Report::new(findings);
+    let report = Report::new(findings, is_strict);
     if let Some(path) = &options.junit {
         let written = std::fs::create_dir_all(path.parent().unwrap_or(path))
             .and_then(|()| std::fs::write(path, report.junit()));
         written.map_err(|cause| Error::path("the JUnit report", path, cause))?;
     }
     output.result(&report, |report| report.text(&[Verdict::Pass, Verdict::Fail, Verdict::Skip]))?;
+    report.strict_error().into_iter().filter(|_| !output.json).for_each(output::report_error);
     Ok(if report.error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

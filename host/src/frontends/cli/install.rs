@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::check::RunOptions;
+use super::check::{RunOptions, Scope};
 use super::output::{self, Output};
 use super::terminal::flat;
 use crate::admin::{Installed, PluginSwitch};
@@ -16,6 +16,9 @@ use crate::{Error, Host};
 pub(super) struct Options {
     /// A plugin's library, or its folder
     path: PathBuf,
+    /// Also check turns, tools and hooks, which may cost money; --model and --prompt imply it
+    #[arg(long)]
+    run_turns: bool,
     #[command(flatten)]
     run_options: RunOptions,
 }
@@ -30,8 +33,10 @@ pub(super) async fn install(
     options: &Options,
     output: &Output,
 ) -> Result<ExitCode, Error> {
-    let mut checked = options.run_options.run(&options.path, None, &[]).await?;
-    let mut report = Report::new(std::mem::take(&mut checked.findings));
+    let allows_effects = options.run_turns || options.run_options.asks_for_turns();
+    let scope = Scope { allows_effects, ..Scope::default() };
+    let mut checked = options.run_options.run(&options.path, &scope).await?;
+    let mut report = Report::new(std::mem::take(&mut checked.findings), scope.is_strict);
     let Some(snapshot) = checked.snapshot.as_ref().filter(|_| report.error.is_none()) else {
         report.error.iter_mut().for_each(|error| error.message += "; nothing was installed");
         output.result(&report, |report| report.text(&[Verdict::Fail]))?;
@@ -47,6 +52,9 @@ pub(super) async fn install(
     }];
     lines.extend(installation.replaced.iter().map(|old| format!("Replaced {}", describe(old))));
     lines.push(format!("Checks: {}", report.summary()));
+    if !allows_effects {
+        lines.push("No turn, tool or hook was run. Add --run-turns to check those too.".to_owned());
+    }
     lines.extend(installation.notes.iter().cloned());
     let mut result = json!(installation);
     result["checks"] = json!(report)["checks"].take();

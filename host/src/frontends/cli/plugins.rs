@@ -22,7 +22,7 @@ pub(super) enum Command {
         /// A new or empty folder
         dir: std::path::PathBuf,
     },
-    /// Try plugins against the rules of the ABI
+    /// Try plugins against the rules of the ABI and the harness contract
     #[command(display_order = 5)]
     Check(check::Options),
 }

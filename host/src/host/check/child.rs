@@ -1,6 +1,7 @@
 //! The process of one check.
 
 use std::convert::Infallible;
+use std::ffi::CStr;
 use std::fmt::Display;
 use std::io::{self, Write as _};
 use std::sync::{Arc, OnceLock};
@@ -11,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::subject::NotPassed;
-use super::{ALL, Job, Verdict, leftovers};
-use crate::plugins::abi::{Observer, Rule};
+use super::{ALL, Job, SkipKind, Verdict, leftovers, spelling};
+use crate::plugins::abi::{JsonKind, Observer, Rule};
 use crate::system::platform;
 
 /// How long a check waits for a late callback before it reports.
@@ -21,9 +22,12 @@ const LATE_CALL_WAIT: Duration = Duration::from_millis(20);
 /// A key that the plugin was given. It must not appear in this process's output.
 pub(super) static KEY: OnceLock<String> = OnceLock::new();
 
-static LOG: OnceLock<Arc<ViolationLog>> = OnceLock::new();
+static LOG: OnceLock<ViolationLog> = OnceLock::new();
 
-/// The observer of every instance that a check starts.
+/// The tables that a host of ABI 1.0 has.
+const FIRST_TABLES: [&CStr; 5] = [c"registry/1", c"call/1", c"attempt/1", c"plan/1", c"log/1"];
+
+/// The rules that the instances of this check have broken.
 struct ViolationLog {
     runtime: Handle,
     /// The first violation of each rule, in the order in which they happened.
@@ -37,28 +41,54 @@ impl ViolationLog {
     }
 }
 
-impl Observer for ViolationLog {
+struct InstanceObserver {
+    log: &'static ViolationLog,
+    is_older_host: bool,
+}
+
+impl Observer for InstanceObserver {
     fn violation(&self, rule: Rule, detail: &dyn Display) {
-        let mut violations = self.violations.lock();
+        let mut violations = self.log.violations.lock();
         if violations.iter().all(|(known, _)| *known != rule) {
             violations.push((rule, detail.to_string()));
         }
     }
 
+    fn inspect_json(&self, kind: JsonKind, json: &str) {
+        let json = serde_json::from_str(json).unwrap_or_default();
+        if let Some(misspelling) = spelling::in_json(kind, &json) {
+            self.violation(Rule::WellFormed, &format_args!("{kind} has {misspelling}"));
+        }
+    }
+
+    fn hides_table(&self, name: &CStr) -> bool {
+        self.is_older_host && !FIRST_TABLES.contains(&name)
+    }
+
     fn thread_pool(&self) -> Handle {
-        self.runtime.clone()
+        self.log.runtime.clone()
     }
 }
 
 /// The observer of the check that this process runs.
 pub(super) fn observer() -> Arc<dyn Observer> {
-    Arc::clone(LOG.get().expect("`serve` makes the log before it runs the check")) as _
+    Arc::new(InstanceObserver { log: log(), is_older_host: false })
+}
+
+/// An observer that also hides every table which came after ABI 1.0.
+pub(super) fn older_host_observer() -> Arc<dyn Observer> {
+    Arc::new(InstanceObserver { log: log(), is_older_host: true })
+}
+
+fn log() -> &'static ViolationLog {
+    LOG.get().expect("`serve` makes the log before it runs the check")
 }
 
 /// What a check's process writes to its standard output.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Answer {
     pub result: Verdict,
+    pub skip_kind: Option<SkipKind>,
     pub detail: String,
     pub key: Option<String>,
 }
@@ -71,24 +101,24 @@ pub(crate) fn serve(id: &str) -> io::Result<Infallible> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .on_thread_start(leftovers::mark_as_own_thread)
-        .enable_time()
+        .enable_all()
         .build()?;
     let _runtime = runtime.enter();
-    let log = LOG.get_or_init(|| {
-        Arc::new(ViolationLog { runtime: Handle::current(), violations: Mutex::default() })
-    });
+    let log = LOG
+        .get_or_init(|| ViolationLog { runtime: Handle::current(), violations: Mutex::default() });
 
     let ended = (check.run)(Box::leak(Box::new(job)));
     if !check.needs.is_empty() {
         std::thread::sleep(LATE_CALL_WAIT);
     }
     // A broken rule is reported first, because it is the likely cause of any other failure.
-    let (result, detail) = match (log.first_of(check.rules), ended) {
-        (Some(detail), _) | (None, Err(NotPassed::Fail(detail))) => (Verdict::Fail, detail),
-        (None, Err(NotPassed::Skip(detail))) => (Verdict::Skip, detail),
-        (None, Ok(())) => (Verdict::Pass, check.promise.to_owned()),
+    let (result, skip_kind, detail) = match (log.first_of(check.rules), ended) {
+        (Some(detail), _) | (None, Err(NotPassed::Fail(detail))) => (Verdict::Fail, None, detail),
+        (None, Err(NotPassed::Skip(kind, detail))) => (Verdict::Skip, Some(kind), detail),
+        (None, Ok(())) => (Verdict::Pass, None, check.promise.to_owned()),
     };
-    output.write_all(&serde_json::to_vec(&Answer { result, detail, key: KEY.get().cloned() })?)?;
+    let answer = Answer { result, skip_kind, detail, key: KEY.get().cloned() };
+    output.write_all(&serde_json::to_vec(&answer)?)?;
     #[allow(unsafe_code)]
     // SAFETY: null stands for every stream. What a C plugin printed is otherwise lost.
     unsafe {

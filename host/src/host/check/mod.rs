@@ -7,7 +7,10 @@ mod leftovers;
 mod mock_turn;
 mod process;
 mod report;
+mod scripted_model;
+mod spelling;
 mod subject;
+mod target;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -19,7 +22,7 @@ use serde_json::{Value, json};
 
 pub(crate) use checks::{ALL, Check};
 pub(crate) use child::serve;
-pub(crate) use report::{Finding, Report, Verdict};
+pub(crate) use report::{Finding, Report, SkipKind, Verdict};
 
 use crate::config::{Config, Loaded, process_env};
 use crate::host::admin::PluginSnapshot;
@@ -35,6 +38,7 @@ pub(crate) const ARGUMENT: &str = "__check";
 const MAX_CONCURRENT_CHECKS: usize = 4;
 
 const ONLY_FOR_LIBRARIES: &str = "it is an ACP plugin, and this check is only for a library";
+const NOT_REQUESTED: &str = "it would run a turn, a tool or a hook; add --run-turns";
 
 /// What the checks are given. They see no other setting or variable of the operator's.
 pub(crate) struct Settings {
@@ -48,6 +52,10 @@ pub(crate) struct Settings {
     /// The checks to report; all if it is empty.
     pub only: Vec<String>,
     pub deadline: Duration,
+    /// Whether to run turns, tools and hooks, which may cost money or change something.
+    pub allows_effects: bool,
+    /// Whether every harness must be able to take a turn.
+    pub is_strict: bool,
 }
 
 /// What a check's process reads from its standard input, which keeps keys off its command line.
@@ -64,6 +72,7 @@ struct Job {
     prompt: Option<String>,
     /// How long one attempt may take.
     patience: Duration,
+    is_strict: bool,
     /// The checks that have passed.
     passed: Vec<String>,
     /// A folder for this check alone.
@@ -115,6 +124,7 @@ pub(crate) async fn run(path: &Path, settings: &Settings) -> Result<Checked, Err
         model: settings.model.clone(),
         prompt: settings.prompt.clone(),
         patience: settings.deadline / 3,
+        is_strict: settings.is_strict,
         passed: Vec::new(),
         scratch: PathBuf::new(),
     };
@@ -130,11 +140,14 @@ pub(crate) async fn run(path: &Path, settings: &Settings) -> Result<Checked, Err
         let due: Vec<_> = waiting.extract_if(.., is_due).collect();
         let runs = due.into_iter().map(async |check| {
             if !applies(check.id) {
-                return Ok(Finding::new(check, Verdict::Skip, ONLY_FOR_LIBRARIES.to_owned()));
+                return Ok(Finding::skipped(check, SkipKind::NotApplicable, ONLY_FOR_LIBRARIES));
             }
             let mut needs = check.needs.iter().filter_map(found).filter(|need| applies(need.id));
             match needs.find(|need| need.result != Verdict::Pass) {
                 Some(need) => Ok(Finding::blocked(check, need)),
+                None if check.has_effects && !settings.allows_effects => {
+                    Ok(Finding::skipped(check, SkipKind::NotRequested, NOT_REQUESTED))
+                }
                 None => {
                     let job = Job { scratch: scratch.path().join(check.id), ..job.clone() };
                     process::run(check, &job, settings, &secrets).await.map_err(cannot_run)

@@ -46,7 +46,9 @@ pub(super) async fn run(
     let limit = settings.deadline + PIPE_GRACE;
     let (status, answer, output) = tokio::join!(ending, tail(stdout, limit), tail(stderr, limit));
 
-    let (result, detail) = match (serde_json::from_str::<Answer>(&answer), status?) {
+    let answer = serde_json::from_str::<Answer>(&answer);
+    let skip_kind = answer.as_ref().ok().and_then(|answer| answer.skip_kind);
+    let (result, detail) = match (answer, status?) {
         (Ok(Answer { key: Some(key), .. }), _) if output.contains(&key) => {
             (Verdict::Fail, "it wrote the attempt's key to the log or to its output".to_owned())
         }
@@ -62,6 +64,7 @@ pub(super) async fn run(
     let mut lines: Vec<_> = output.lines().rev().take(SHOWN_LINES).map(short).collect();
     lines.reverse();
     Ok(Finding {
+        skip_kind: skip_kind.filter(|_| result == Verdict::Skip),
         duration_ms: started.elapsed().as_millis() as u64,
         output: if result == Verdict::Fail { lines.join("\n") } else { String::new() },
         ..Finding::new(check, result, short(&secrets.scrub(&detail)))
@@ -84,8 +87,19 @@ fn command(check: &Check, job: &Job, settings: &Settings) -> io::Result<Command>
     command.envs(["TMPDIR", "TEMP", "TMP"].map(|name| (name, &temporary)));
     command.env("TACKROOM_HOME", home.join(".tackroom")).env("TACKROOM_LOG", "plugins=debug");
     command.envs(settings.variables.iter().cloned());
+    command.envs(["NO_PROXY", "no_proxy"].map(|name| (name, with_loopback(name))));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     Ok(command)
+}
+
+/// The hosts that bypass a proxy, with the scripted model's among them.
+fn with_loopback(variable: &str) -> String {
+    let spellings = [variable, "NO_PROXY", "no_proxy"];
+    match spellings.into_iter().find_map(|name| std::env::var(name).ok()).as_deref() {
+        None | Some("") => "127.0.0.1".to_owned(),
+        Some("*") => "*".to_owned(),
+        Some(hosts) => format!("{hosts},127.0.0.1"),
+    }
 }
 
 async fn tail(pipe: Option<impl AsyncRead + Unpin>, limit: Duration) -> String {

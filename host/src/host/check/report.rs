@@ -15,12 +15,39 @@ pub(crate) enum Verdict {
     Skip,
 }
 
+/// Why a check was skipped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SkipKind {
+    /// The plugin does not have the feature.
+    NotApplicable,
+    /// The plugin ran, and did nothing that shows whether it keeps the rule.
+    NoEvidence,
+    /// The plugin could not start, take a turn or serve a call.
+    CannotRun,
+    /// The check has effects, and nobody asked for them.
+    NotRequested,
+}
+
+impl SkipKind {
+    fn label(self) -> &'static str {
+        match self {
+            Self::NotApplicable => "not applicable",
+            Self::NoEvidence => "no evidence",
+            Self::CannotRun => "cannot run",
+            Self::NotRequested => "not requested",
+        }
+    }
+}
+
 /// The result of one check on one plugin.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Finding {
     pub id: &'static str,
     pub result: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_kind: Option<SkipKind>,
     pub detail: String,
     pub file: String,
     pub plugin: Option<String>,
@@ -36,23 +63,46 @@ pub(crate) struct Finding {
 impl Finding {
     pub(super) fn new(check: &Check, result: Verdict, detail: String) -> Self {
         let [file, output, rerun] = Default::default();
-        Self { id: check.id, result, detail, file, plugin: None, duration_ms: 0, output, rerun }
+        let (id, skip_kind, plugin) = (check.id, None, None);
+        Self { id, result, skip_kind, detail, file, plugin, duration_ms: 0, output, rerun }
+    }
+
+    pub(super) fn skipped(check: &Check, kind: SkipKind, detail: &str) -> Self {
+        Self { skip_kind: Some(kind), ..Self::new(check, Verdict::Skip, detail.to_owned()) }
+    }
+
+    fn cannot_run(&self) -> bool {
+        self.skip_kind == Some(SkipKind::CannotRun)
+    }
+
+    /// The detail, after the kind of skip if there is one.
+    fn explanation(&self) -> String {
+        let kind = self.skip_kind.map(|kind| format!("{}: ", kind.label()));
+        kind.unwrap_or_default() + &self.detail
     }
 
     /// The result of a check that is skipped because a prerequisite did not pass.
     pub(super) fn blocked(check: &Check, by: &Self) -> Self {
-        let failed = || format!("the check `{}` failed", by.id);
-        let detail = if by.result == Verdict::Fail { failed() } else { by.detail.clone() };
-        Self::new(check, Verdict::Skip, detail)
+        match by.skip_kind {
+            Some(kind) => Self::skipped(check, kind, &by.detail),
+            None => {
+                Self::skipped(check, SkipKind::CannotRun, &format!("the check `{}` failed", by.id))
+            }
+        }
     }
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Report {
     checks: Vec<Finding>,
     passed: usize,
     failed: usize,
     skipped: usize,
+    /// How many of the skipped checks could not run.
+    cannot_run: usize,
+    #[serde(skip)]
+    is_strict: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<TurnError>,
 }
@@ -62,21 +112,38 @@ fn count(findings: &[Finding], verdict: Verdict) -> usize {
 }
 
 impl Report {
-    pub(crate) fn new(checks: Vec<Finding>) -> Self {
+    /// With `is_strict`, a check that could not run is an error too.
+    pub(crate) fn new(checks: Vec<Finding>, is_strict: bool) -> Self {
         let [passed, failed, skipped] =
             [Verdict::Pass, Verdict::Fail, Verdict::Skip].map(|verdict| count(&checks, verdict));
+        let cannot_run = checks.iter().filter(|it| it.cannot_run()).count();
         let failures = checks.iter().filter(|it| it.result == Verdict::Fail).map(|it| it.id);
-        let message = format!("checks failed: {}", failures.collect::<Vec<_>>().join(", "));
-        let error = (failed > 0).then(|| TurnError {
+        let message = match checks.iter().find(|it| it.cannot_run()) {
+            _ if failed > 0 => {
+                Some(format!("checks failed: {}", failures.collect::<Vec<_>>().join(", ")))
+            }
+            Some(Finding { id, detail, .. }) if is_strict => {
+                Some(format!("--strict needs the check `{id}` to run, and it cannot: {detail}"))
+            }
+            _ => None,
+        };
+        let error = message.map(|message| TurnError {
             code: "check_failed".to_owned(),
             message,
             retry_after_ms: None,
         });
-        Self { checks, passed, failed, skipped, error }
+        Self { checks, passed, failed, skipped, cannot_run, is_strict, error }
     }
 
     pub(crate) fn summary(&self) -> String {
-        format!("{} passed, {} failed, {} skipped", self.passed, self.failed, self.skipped)
+        let Self { passed, failed, skipped, cannot_run, .. } = self;
+        let counts = format!("{passed} passed, {failed} failed, {skipped} skipped");
+        if *cannot_run == 0 { counts } else { format!("{counts} ({cannot_run} could not run)") }
+    }
+
+    /// The error, if no check failed and only `--strict` makes one.
+    pub(crate) fn strict_error(&self) -> Option<&TurnError> {
+        self.error.as_ref().filter(|_| self.failed == 0)
     }
 
     fn by_file(&self) -> impl Iterator<Item = &[Finding]> {
@@ -89,14 +156,15 @@ impl Report {
         for findings in self.by_file() {
             lines.push(findings[0].file.clone());
             for finding in findings.iter().filter(|finding| shown.contains(&finding.result)) {
-                let Finding { id, result, detail, output, rerun, .. } = finding;
+                let Finding { id, result, output, rerun, .. } = finding;
                 let label = match result {
                     Verdict::Pass => "pass",
                     Verdict::Fail => "FAIL",
                     Verdict::Skip => "skip",
                 };
                 // Line breaks are removed, so that a plugin's text cannot imitate more findings.
-                lines.push(format!("  {label}  {id:<26}{}", detail.replace('\n', " ")));
+                let detail = finding.explanation().replace('\n', " ");
+                lines.push(format!("  {label}  {id:<28}{detail}"));
                 lines.extend(output.lines().map(|line| format!("        | {line}")));
                 lines.extend((!rerun.is_empty()).then(|| format!("        rerun: {rerun}")));
             }
@@ -109,7 +177,9 @@ impl Report {
     pub(crate) fn junit(&self) -> String {
         let totals = |all: &[Finding]| {
             let (failed, skipped) = (count(all, Verdict::Fail), count(all, Verdict::Skip));
-            format!(r#"tests="{}" failures="{failed}" errors="0" skipped="{skipped}""#, all.len())
+            let errors = all.iter().filter(|it| self.is_strict && it.cannot_run()).count();
+            let (tests, skipped) = (all.len(), skipped - errors);
+            format!(r#"tests="{tests}" failures="{failed}" errors="{errors}" skipped="{skipped}""#)
         };
         let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
         // Writing to a string cannot fail.
@@ -118,10 +188,14 @@ impl Report {
             let Finding { file, plugin, .. } = &findings[0];
             let class = escape(plugin.as_ref().unwrap_or(file));
             let _ = writeln!(xml, r#"  <testsuite name="{}" {}>"#, escape(file), totals(findings));
-            for Finding { id, result, detail, duration_ms, output, rerun, .. } in findings {
-                let (message, time) = (escape(detail), *duration_ms as f64 / 1000.0);
+            for finding @ Finding { id, result, duration_ms, output, rerun, .. } in findings {
+                let (message, time) =
+                    (escape(&finding.explanation()), *duration_ms as f64 / 1000.0);
                 let inner = match result {
                     Verdict::Pass => String::new(),
+                    Verdict::Skip if self.is_strict && finding.cannot_run() => {
+                        format!(r#"<error message="{message}"/>"#)
+                    }
                     Verdict::Skip => format!(r#"<skipped message="{message}"/>"#),
                     Verdict::Fail => {
                         let body = escape(format!("{output}\nrerun: {rerun}").trim_start());

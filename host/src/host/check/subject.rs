@@ -1,7 +1,8 @@
 //! The plugin that is being checked, and calls into it that have a time limit.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
@@ -9,21 +10,34 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tackroom_abi::{TACKROOM_CANCELLED, TACKROOM_FAILED, TACKROOM_OK};
 use tackroom_plugin_api::bridge::Reply;
-use tackroom_plugin_api::{Failure, PluginInfo};
+use tackroom_plugin_api::{CANCEL_GRACE, Failure, PluginInfo};
 
-use super::{Job, child};
-
+use super::mock_turn::MockTurn;
+use super::{Job, SkipKind, child, spelling};
 use crate::host::admin::bundled_plugin;
-use crate::plugins::abi::{Code, Function, ObservedInstance, OwnedArguments, StartError, TurnPeer};
+use crate::plugins::abi::{Code, Function, ObservedInstance, OwnedArguments, Rule, StartError};
 use crate::plugins::{ACP_DRIVER_ID, Candidate, Manifest, Refusal};
 
 /// How long the host waits for a start, for middleware and for a diagnosis.
 pub(super) const CALL_LIMIT: Duration = Duration::from_secs(10);
 
+/// The host's grace period, plus one second in case the machine is busy with other checks.
+pub(super) const CANCEL_LIMIT: Duration = CANCEL_GRACE.saturating_add(Duration::from_secs(1));
+
 /// Why a check did not pass.
 pub(super) enum NotPassed {
     Fail(String),
-    Skip(String),
+    Skip(SkipKind, String),
+}
+
+/// Which host an instance is started on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum HostAge {
+    /// One of ABI 1.0, with none of the later tables and fields.
+    Older,
+    Current,
+    /// One that sends fields which this ABI does not know.
+    Newer,
 }
 
 pub(super) type Step<T = ()> = Result<T, NotPassed>;
@@ -38,8 +52,16 @@ pub(super) fn fail<T>(detail: impl Display) -> Step<T> {
     Err(NotPassed::Fail(detail.to_string()))
 }
 
-pub(super) fn skip<T>(detail: impl Display) -> Step<T> {
-    Err(NotPassed::Skip(detail.to_string()))
+pub(super) fn not_applicable<T>(detail: impl Display) -> Step<T> {
+    Err(NotPassed::Skip(SkipKind::NotApplicable, detail.to_string()))
+}
+
+pub(super) fn no_evidence<T>(detail: impl Display) -> Step<T> {
+    Err(NotPassed::Skip(SkipKind::NoEvidence, detail.to_string()))
+}
+
+pub(super) fn cannot_run<T>(detail: impl Display) -> Step<T> {
+    Err(NotPassed::Skip(SkipKind::CannotRun, detail.to_string()))
 }
 
 /// Runs `check` on each registration in `all`. It fails if any of them fails, and is skipped only
@@ -49,14 +71,29 @@ pub(super) fn each<T>(
     none: &str,
     mut check: impl FnMut(T) -> Step,
 ) -> Step {
-    let mut so_far = None;
+    let (mut has_passed, mut skips) = (false, Vec::new());
     for one in all {
         match check(one) {
-            Err(NotPassed::Skip(why)) => so_far = so_far.or(Some(skip(why))),
-            passed => so_far = Some(Ok(passed?)),
+            Ok(()) => has_passed = true,
+            Err(NotPassed::Skip(kind, why)) => skips.push((kind, why)),
+            failed => return failed,
         }
     }
-    so_far.unwrap_or_else(|| skip(none))
+    // A registration that could not run is reported only if none other ran.
+    match skips.into_iter().min_by_key(|(kind, _)| *kind == SkipKind::CannotRun) {
+        _ if has_passed => Ok(()),
+        Some((kind, why)) => Err(NotPassed::Skip(kind, why)),
+        None => not_applicable(none),
+    }
+}
+
+/// Runs a check that depends on timing. It fails only if it does so twice, because a busy machine
+/// can delay any plugin once.
+pub(super) fn confirmed(check: impl Fn() -> Step) -> Step {
+    match check() {
+        Err(NotPassed::Fail(_)) => check(),
+        ended => ended,
+    }
 }
 
 /// Starts work that may never return.
@@ -137,6 +174,11 @@ pub(super) fn marker(index: usize) -> String {
     format!("73{index}91")
 }
 
+/// A number that no harness would send or say unless it had been told.
+pub(super) fn code_word(index: usize) -> String {
+    format!("582046{index}19368")
+}
+
 /// Fails if the text for one of `count` concurrent calls holds another's [`marker`].
 pub(super) fn check_not_mixed(what: &str, text: &str, own: usize, count: usize) -> Step {
     if (0..count).any(|other| other != own && text.contains(&marker(other))) {
@@ -169,14 +211,20 @@ impl Job {
         self.config.clone().filter(|config| !config.is_null()).unwrap_or(json!({}))
     }
 
+    pub fn workspace(&self) -> PathBuf {
+        self.scratch.join("workspace")
+    }
+
     pub fn has_passed(&self, id: &str) -> bool {
         self.passed.iter().any(|passed| passed == id)
     }
 
     /// Runs the entry on this thread.
-    pub fn enter(&'static self, newer: bool) -> Step<Result<Subject, StartError>> {
+    pub fn enter(&'static self, host: HostAge) -> Step<Result<Subject, StartError>> {
         let manifest = self.manifest()?;
-        let config = manifest.resolve_config(&self.config())?;
+        let is_older = host == HostAge::Older;
+        let with_defaults = manifest.resolve_config(&self.config())?;
+        let config = if is_older { self.config() } else { with_defaults };
         let entry;
         let (code, config) = if self.is_acp {
             let linked = bundled_plugin(ACP_DRIVER_ID).ok_or(Refusal::NoAcpDriver)?;
@@ -193,17 +241,21 @@ impl Job {
             host_version: env!("CARGO_PKG_VERSION").to_owned(),
             relay_program: crate::system::relay::program(None),
         };
-        let info = to_json(&info, newer);
-        let started = ObservedInstance::start(&manifest.id, code, &info, child::observer());
+        let mut info = to_json(&info, host == HostAge::Newer);
+        if let (true, Some(fields)) = (is_older, info.as_object_mut()) {
+            fields.shift_remove("pluginDir");
+        }
+        let observer = if is_older { child::older_host_observer() } else { child::observer() };
+        let started = ObservedInstance::start(&manifest.id, code, &info, observer);
         Ok(started.map(|plugin| Subject { job: self, plugin: Box::leak(Box::new(plugin)) }))
     }
 
-    pub fn try_start(&'static self, newer: bool) -> Step<Result<Subject, StartError>> {
-        in_background(move || self.enter(newer)).wait("its entry", CALL_LIMIT)?
+    pub fn try_start(&'static self, host: HostAge) -> Step<Result<Subject, StartError>> {
+        in_background(move || self.enter(host)).wait("its entry", CALL_LIMIT)?
     }
 
     pub fn start(&'static self) -> Step<Subject> {
-        Ok(self.try_start(false)??)
+        Ok(self.try_start(HostAge::Current)??)
     }
 }
 
@@ -218,11 +270,18 @@ impl Subject {
         function: Function,
         object: usize,
         arguments: OwnedArguments,
-        attempt: Option<TurnPeer>,
+        turn: Option<&Arc<MockTurn>>,
     ) -> (u64, Pending) {
-        let (id, reply) = self.plugin.call(function, object, arguments, attempt);
+        let (id, reply) = self.plugin.call(function, object, arguments, turn.map(MockTurn::peer));
         let (sender, receiver) = channel();
-        tokio::spawn(async move { sender.send(reply.await) });
+        tokio::spawn(async move {
+            let reply = reply.await;
+            if let Some(misspelling) = spelling::in_completion(function, &reply) {
+                let detail = format!("a completion of `{}` has {misspelling}", function.names().1);
+                child::observer().violation(Rule::WellFormed, &detail);
+            }
+            sender.send(reply)
+        });
         (id, Pending(receiver))
     }
 

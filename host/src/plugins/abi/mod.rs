@@ -22,8 +22,9 @@ pub use error::StartError;
 pub use functions::{Function, OwnedArguments};
 pub use in_process::is_loaded;
 pub use in_process::observed::{ObservedInstance, load_only};
-pub use in_process::observer::{Observer, Rule};
+pub use in_process::observer::{JsonKind, Observer, Rule};
 pub use link::TurnPeer;
+pub use registrations::MiddlewareInfo;
 pub use worker::Probe;
 
 use crate::system::signals;

@@ -1,12 +1,15 @@
 //! Checks of a harness's optional abilities.
 
 use serde_json::Value;
-use tackroom_plugin_api::{Attempt, Binding, Diagnosis, Event, NativeTools, Reset};
+use tackroom_plugin_api::{Attempt, Binding, Diagnosis, Event, Reset};
 
-use super::supports::on_targets;
+use super::targets::on_targets;
 use crate::host::check::Job;
-use crate::host::check::mock_turn::{Scenario, Target};
-use crate::host::check::subject::{CALL_LIMIT, Step, check_status, each, fail, skip, to_json};
+use crate::host::check::mock_turn::Scenario;
+use crate::host::check::subject::{
+    CALL_LIMIT, Step, check_status, each, fail, no_evidence, not_applicable, to_json,
+};
+use crate::host::check::target::Target;
 use crate::plugins::abi::Function;
 
 /// The second turn of the session that `first` began.
@@ -15,31 +18,12 @@ fn next_turn(target: &Target, first: &Attempt, data: Value) -> Attempt {
     Attempt { session: first.session.clone(), binding, history_cursor: 2, ..target.plain() }
 }
 
-pub fn native_tools(job: &'static Job) -> Step {
-    on_targets(job.start()?, |target| {
-        if target.info.native_tools == NativeTools::Always {
-            return skip("it declares that its own tools are always on");
-        }
-        let mut attempt = target.asking("List the files in the working directory, if you can.");
-        attempt.tool_policy.native_tools = false;
-        target.run(&attempt, Scenario::Ordinary)?.recording.events.iter().try_for_each(|event| {
-            match event {
-                Event::ToolStart(call) => fail(format_args!(
-                    "it ran its own tool {:?} while `nativeTools` was false",
-                    call.name
-                )),
-                _ => Ok(()),
-            }
-        })
-    })
-}
-
 pub fn bindings(job: &'static Job) -> Step {
     on_targets(job.start()?, |target| {
         let first = target.plain();
         let saved = target.baseline(&first)?.binding;
         if saved.is_null() {
-            return skip("it saves no binding");
+            return not_applicable("it saves no binding");
         }
         let bound = target.run(&next_turn(target, &first, saved), Scenario::Ordinary)?;
         bound.succeeded("an attempt with the binding that it saved")?;
@@ -51,7 +35,7 @@ pub fn bindings(job: &'static Job) -> Step {
 pub fn reset(job: &'static Job) -> Step {
     let subject = job.start()?;
     if !subject.plugin.has_function(Function::Reset) {
-        return skip("it has no `harness.reset/1` table");
+        return not_applicable("it has no `harness.reset/1` table");
     }
     on_targets(subject, |target| {
         let first = target.plain();
@@ -73,7 +57,7 @@ pub fn reset(job: &'static Job) -> Step {
 pub fn compact(job: &'static Job) -> Step {
     on_targets(job.start()?, |target| {
         if !target.info.can_compact {
-            return skip("it does not declare `canCompact`");
+            return not_applicable("it does not declare `canCompact`");
         }
         let first = target.plain();
         let mut attempt = next_turn(target, &first, target.baseline(&first)?.binding);
@@ -81,7 +65,9 @@ pub fn compact(job: &'static Job) -> Step {
         let ended =
             target.begin(Function::Compact, &attempt, Scenario::Ordinary).finish()?.in_time()?;
         // A runtime may find a session of one turn too short.
-        ended.outcome.or_else(|failure| skip(format_args!("it did not compact: {failure}")))?;
+        ended
+            .outcome
+            .or_else(|failure| no_evidence(format_args!("it did not compact: {failure}")))?;
         let told =
             ended.recording.events.iter().any(|event| matches!(event, Event::Compaction { .. }));
         if told { Ok(()) } else { fail("`compact` succeeded without a `compaction` event") }

@@ -6,16 +6,17 @@ use std::time::Duration;
 use tackroom_plugin_api::bridge::Service;
 use tackroom_plugin_api::{Event, FailureKind, Media, Secret};
 
-use super::supports::on_targets;
-use crate::host::check::mock_turn::{Ended, Scenario, question};
+use super::targets::on_targets;
+use crate::host::check::mock_turn::Scenario;
 use crate::host::check::subject::{
-    self, CALL_LIMIT, Step, check_not_mixed, fail, in_background, skip,
+    self, CALL_LIMIT, Step, cannot_run, check_not_mixed, fail, in_background, no_evidence,
+    not_applicable,
 };
+use crate::host::check::target::{Ended, question};
 use crate::host::check::{Job, child};
 use crate::models::Auth;
 use crate::plugins::abi::Function::RunAttempt;
 
-const USE_THE_TOOL: &str = "Call the tool `lookup` once, and then say what it answered.";
 const NO_SERVICE: &str = "it used no service; give a --prompt that makes it";
 /// A PNG of one pixel.
 const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
@@ -32,16 +33,18 @@ pub fn completes(job: &'static Job) -> Step {
         let lacks_auth = matches!(target.model.auth, Auth::Missing { .. } | Auth::Login { .. });
         let slow = format!("an attempt took more than {} s", job.patience.as_secs());
         match ended.outcome {
-            _ if ended.overdue && lacks_auth && !named => skip(slow + ", and has no key or login"),
+            _ if ended.overdue && lacks_auth && !named => {
+                cannot_run(slow + ", and has no key or login")
+            }
             _ if ended.overdue => fail(slow + "; raise --timeout if that is as it should be"),
             Ok(_) => Ok(()),
             // An ACP agent has a way to say that it lacks a login, so any other failure is a fault.
             Err(failure)
                 if (named || job.is_acp) && failure.kind == FailureKind::HarnessFailure =>
             {
-                fail(target.cannot_run(&failure))
+                fail(target.describe(&failure))
             }
-            Err(failure) => skip(target.cannot_run(&failure)),
+            Err(failure) => cannot_run(target.describe(&failure)),
         }
     })
 }
@@ -67,9 +70,11 @@ pub fn streaming(job: &'static Job) -> Step {
             }
         }
         match outcome {
-            Err(failure) => skip(target.cannot_run(&failure)),
+            Err(failure) => cannot_run(target.describe(&failure)),
             Ok(_) if !recording.text.is_empty() => Ok(()),
-            Ok(text) if text.is_empty() => skip("it gave no reply; give a --prompt that gets one"),
+            Ok(text) if text.is_empty() => {
+                no_evidence("it gave no reply; give a --prompt that gets one")
+            }
             Ok(_) => fail("its reply is in the completion, where nobody reads it; use `emit_text`"),
         }
     })
@@ -83,18 +88,18 @@ pub fn cancel_during(job: &'static Job) -> Step {
     on_targets(job.start()?, |target| {
         let running = target.begin(RunAttempt, &target.plain(), Scenario::CancelAtOnce);
         let ended = running.cancel_after(Duration::from_secs(1))?;
-        if ended.was_cancelled {
+        if ended.after_cancel.is_some() {
             Ok(())
         } else {
-            skip("the attempt ended before it could be cancelled")
+            no_evidence("the attempt ended before it could be cancelled")
         }
     })
 }
 
 pub fn cancel_in_service(job: &'static Job) -> Step {
     on_targets(job.start()?, |target| {
-        let ended = target.run(&target.asking(USE_THE_TOOL), Scenario::CancelInService)?;
-        if ended.was_cancelled { Ok(()) } else { skip(NO_SERVICE) }
+        let ended = target.run(&target.calling_lookup(), Scenario::CancelInService)?;
+        if ended.after_cancel.is_some() { Ok(()) } else { no_evidence(NO_SERVICE) }
     })
 }
 
@@ -107,10 +112,10 @@ pub fn cancel_after(job: &'static Job) -> Step {
             .finish()?
             .in_time()?
             .outcome
-            .or_else(|failure| skip(target.cannot_run(&failure)))?;
+            .or_else(|failure| cannot_run(target.describe(&failure)))?;
         let cancels = in_background(move || [id, id, u64::MAX].map(|id| subject.plugin.cancel(id)));
         if cancels.wait("`cancel`", CALL_LIMIT)? == [false; 3] {
-            return skip("it has no `cancel/1` table");
+            return not_applicable("it has no `cancel/1` table");
         }
         target
             .run(&target.plain(), Scenario::Ordinary)?
@@ -135,20 +140,20 @@ pub fn concurrent(job: &'static Job) -> Step {
 
 pub fn tool_errors(job: &'static Job) -> Step {
     on_targets(job.start()?, |target| {
-        let ended = target.run(&target.asking(USE_THE_TOOL), Scenario::ToolErrors)?;
+        let ended = target.run(&target.calling_lookup(), Scenario::ToolErrors)?;
         let called = ended.recording.services.contains(&Service::CallTool);
         if called {
             Ok(())
         } else {
-            skip("it called no tool; give a --prompt that makes it call `lookup`")
+            no_evidence("it called no tool; give a --prompt that makes it call `lookup`")
         }
     })
 }
 
 pub fn service_failures(job: &'static Job) -> Step {
     on_targets(job.start()?, |target| {
-        let ended = target.run(&target.asking(USE_THE_TOOL), Scenario::ServicesFail)?;
-        if ended.recording.services.is_empty() { skip(NO_SERVICE) } else { Ok(()) }
+        let ended = target.run(&target.calling_lookup(), Scenario::ServicesFail)?;
+        if ended.recording.services.is_empty() { no_evidence(NO_SERVICE) } else { Ok(()) }
     })
 }
 

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{extensions, supports};
+use super::{features, targets};
 use crate::host::check::mock_turn::Scenario;
 use crate::host::check::subject::{
-    CALL_LIMIT, NotPassed, Step, Subject, fail, in_background, skip, wait_until,
+    CALL_LIMIT, HostAge, Step, Subject, fail, in_background, no_evidence, not_applicable,
+    wait_until,
 };
 use crate::host::check::{Job, leftovers};
 use crate::plugins::abi::Function;
@@ -14,29 +15,16 @@ use crate::plugins::abi::Function;
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 const UNSUPPORTED_SYSTEM: &str = "this system does not show them";
 
-/// Uses each of the plugin's features once, if an earlier check has shown that it works.
 fn exercise(subject: Subject) -> Step {
-    let attempt = |subject| {
-        supports::on_targets(subject, |target| {
-            target.run(&target.plain(), Scenario::Ordinary).map(drop)
-        })
-    };
-    let uses = [
-        ("supports-answers", supports::ask_all as fn(Subject) -> Step),
-        ("attempt-completes", attempt),
-        ("middleware-verdict", extensions::filter_once),
-        ("agent-end", extensions::end_turns),
-    ];
-    let mut working = uses.into_iter().filter(|(check, _)| subject.job.has_passed(check));
-    working.try_for_each(|(_, work)| match work(subject) {
-        Err(NotPassed::Skip(_)) => Ok(()),
-        ended => ended,
-    })
+    features::exercise(subject, Scenario::Ordinary).map(drop)
 }
 
 /// Starts an instance, uses it and shuts it down.
 pub fn shutdown(job: &'static Job) -> Step {
-    let subject = job.start()?;
+    use_and_shut_down(job.start()?)
+}
+
+pub fn use_and_shut_down(subject: Subject) -> Step {
     exercise(subject)?;
     if !wait_until(CALL_LIMIT, || subject.plugin.is_idle()) {
         return fail("a function completed its call and never returned, which bars `shutdown`");
@@ -47,22 +35,26 @@ pub fn shutdown(job: &'static Job) -> Step {
 pub fn busy(job: &'static Job) -> Step {
     let subject = job.start()?;
     let mut first = None;
-    supports::on_targets(subject, |target| {
+    targets::on_targets(subject, |target| {
+        // A model that does not answer keeps the attempt open.
+        target.scripted.pause();
         first.get_or_insert_with(|| {
             target.begin(Function::RunAttempt, &target.plain(), Scenario::Ordinary)
         });
         Ok(())
     })?;
-    let ended = first.is_none_or(|running| {
+    let ended = first.is_none_or(|mut running| {
         wait_until(EXIT_GRACE, || running.has_activity());
-        running.has_ended()
+        running.ends_within(Duration::from_millis(20))
     });
     if ended {
-        return skip("the attempt ended before the shutdown could begin");
+        return no_evidence("the attempt ended before the shutdown could begin");
     }
     subject.shut_down()?;
     if !subject.plugin.is_idle() {
-        return skip("the attempt stayed inside `run_attempt`, so `shutdown` was not called");
+        return no_evidence(
+            "the attempt stayed inside `run_attempt`, so `shutdown` was not called",
+        );
     }
     // Give any thread that was left running the time to touch freed memory and crash.
     std::thread::sleep(Duration::from_millis(300));
@@ -70,7 +62,7 @@ pub fn busy(job: &'static Job) -> Step {
 }
 
 pub fn instances(job: &'static Job) -> Step {
-    let starting = [(); 2].map(|()| in_background(|| job.enter(false)));
+    let starting = [(); 2].map(|()| in_background(|| job.enter(HostAge::Current)));
     let [first, second] = starting.map(|entry| entry.wait("its entry", CALL_LIMIT)?);
     let (first, second) = (first??, second??);
     exercise(first)?;
@@ -86,7 +78,7 @@ pub fn instances(job: &'static Job) -> Step {
 /// count is not enough, because a thread that was still ending during the earlier count can hide a
 /// leaked one.
 fn check_for_leak(job: &'static Job, what: &str, count: fn() -> Option<usize>) -> Step {
-    let count = || count().map_or_else(|| skip(UNSUPPORTED_SYSTEM), Ok);
+    let count = || count().map_or_else(|| not_applicable(UNSUPPORTED_SYSTEM), Ok);
     count()?;
     shutdown(job)?;
     std::thread::sleep(Duration::from_millis(100));
@@ -113,7 +105,7 @@ pub fn descriptors(job: &'static Job) -> Step {
 
 pub fn children(job: &'static Job) -> Step {
     if leftovers::adopt_orphans().and(leftovers::children()).is_none() {
-        return skip(UNSUPPORTED_SYSTEM);
+        return not_applicable(UNSUPPORTED_SYSTEM);
     }
     shutdown(job)?;
     let left = || leftovers::children().unwrap_or_default();

@@ -1,5 +1,7 @@
 //! Checks of middleware, tools and hooks.
 
+use std::sync::Arc;
+
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Value, json};
@@ -9,9 +11,10 @@ use tackroom_plugin_api::{
 };
 
 use crate::host::check::Job;
+use crate::host::check::mock_turn::{MockTurn, Scenario};
 use crate::host::check::subject::{
-    CALL_LIMIT, Pending, Step, Subject, check_not_mixed, check_status, each, fail, large, marker,
-    non_ascii, skip, to_json,
+    CALL_LIMIT, Pending, Step, Subject, cannot_run, check_not_mixed, check_status, each, fail,
+    large, marker, no_evidence, non_ascii, to_json,
 };
 use crate::plugins::abi::{Function, OwnedArguments};
 use crate::tools::Definition;
@@ -67,7 +70,7 @@ fn on_filters(subject: Subject, check: impl Fn(&Filter) -> Step) -> Step {
 pub fn filter_once(subject: Subject) -> Step {
     on_filters(subject, |filter| match filter.run(SAMPLE, "")? {
         Ok(_) => Ok(()),
-        Err(failure) => skip(format_args!("it fails on an ordinary result: {failure}")),
+        Err(failure) => cannot_run(format_args!("it fails on an ordinary result: {failure}")),
     })
 }
 
@@ -94,7 +97,9 @@ pub fn unknown_fields(job: &'static Job) -> Step {
         let [old, new] =
             [false, true].map(|it| filter.run(SAMPLE, &to_json(&fields, it).to_string()));
         match (old?, new?) {
-            (Err(failure), _) => skip(format_args!("it fails on a result with details: {failure}")),
+            (Err(failure), _) => {
+                no_evidence(format_args!("it fails on a result with details: {failure}"))
+            }
             (_, Err(failure)) => fail(format_args!("unknown fields made it fail: {failure}")),
             _ => Ok(()),
         }
@@ -146,16 +151,20 @@ fn example_arguments(schema: &Value) -> Option<Value> {
     }
 }
 
-/// Calls read-only tools alone, because another tool could make changes outside the scratch folder.
 pub fn tool_calls(job: &'static Job) -> Step {
-    let subject = job.start()?;
+    call_tools(job.start()?, &MockTurn::new(Scenario::Ordinary, None))
+}
+
+/// Calls read-only tools alone, because another tool could make changes outside the scratch folder.
+pub fn call_tools(subject: Subject, turn: &Arc<MockTurn>) -> Step {
+    let job = subject.job;
     let tools = subject.plugin.registry()?.tools.into_iter().map(|tool| tool.spec).enumerate();
     each(tools.filter(|(_, spec)| spec.read_only), "it has no read-only tool", |(index, spec)| {
         if check_tool_schema(&spec.input_schema).is_err() {
-            return skip("the check `tool-schemas` failed");
+            return cannot_run("the check `tool-schemas` failed");
         }
         let Some(args) = example_arguments(&spec.input_schema) else {
-            return skip(format_args!(
+            return no_evidence(format_args!(
                 "the schema of {:?} has no `examples` to call it with",
                 spec.name
             ));
@@ -164,12 +173,13 @@ pub fn tool_calls(job: &'static Job) -> Step {
             call_id: "call".to_owned(),
             session: "check".to_owned(),
             run: "run".to_owned(),
-            workspace: job.scratch.join("workspace"),
+            workspace: job.workspace(),
             args,
             ..ToolInvocation::default()
         };
         let (what, json) = (format!("the tool {:?}", spec.name), to_json(&call, true).to_string());
-        let call = subject.call(Function::Execute, index, &[&call.args.to_string(), &json]);
+        let arguments = OwnedArguments::texts_only([call.args.to_string(), json]);
+        let (_, call) = subject.call_with(Function::Execute, index, arguments, Some(turn));
         if let Ok(reply) = check_status(&what, call.wait(&what, job.patience)?)? {
             reply.into_tool_result()?;
         }
@@ -177,7 +187,7 @@ pub fn tool_calls(job: &'static Job) -> Step {
     })
 }
 
-pub fn end_turns(subject: Subject) -> Step {
+pub fn end_turns(subject: Subject, turn: &Arc<MockTurn>) -> Step {
     let text = non_ascii(0);
     let answered = AgentEnd {
         session: "check".to_owned(),
@@ -203,12 +213,13 @@ pub fn end_turns(subject: Subject) -> Step {
     };
     each(0..subject.plugin.registrations.end_hooks, "it has no `agent_end` hook", |index| {
         [to_json(&answered, false), to_json(&failed, true)].iter().try_for_each(|end| {
-            let call = subject.call(Function::AgentEnd, index, &[&end.to_string()]);
+            let arguments = OwnedArguments::texts_only([end.to_string()]);
+            let (_, call) = subject.call_with(Function::AgentEnd, index, arguments, Some(turn));
             check_status("`agent_end`", call.wait("`agent_end`", CALL_LIMIT)?).map(drop)
         })
     })
 }
 
 pub fn agent_end(job: &'static Job) -> Step {
-    end_turns(job.start()?)
+    end_turns(job.start()?, &MockTurn::new(Scenario::Ordinary, None))
 }

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use crate::host::check::Job;
-use crate::host::check::subject::{CALL_LIMIT, Step, fail, in_background, skip};
+use tackroom_abi::HOST_TABLES;
+
+use crate::host::check::subject::{
+    CALL_LIMIT, HostAge, Step, cannot_run, fail, in_background, not_applicable,
+};
+use crate::host::check::{Job, spelling};
 use crate::plugins::Refusal;
 use crate::plugins::abi::{StartError, load_only};
 
 /// Fails if the host would refuse the file for a reason that belongs to `check`, which is one of
-/// the first four checks.
+/// the first five checks.
 fn check_refusal(job: &Job, check: &str) -> Step {
     use Refusal::*;
     let candidate = job.candidate();
@@ -23,6 +27,7 @@ fn check_refusal(job: &Job, check: &str) -> Step {
     };
     let blamed = match refusal {
         AbiMismatch(_) | HostMismatch { .. } => "versions",
+        MissingTable(_) => "requires",
         _ if job.is_acp => "manifest",
         NoManifest | SeveralManifests(_) | MissingEntry(_) => "symbols",
         BadManifest(_) => "manifest",
@@ -40,11 +45,25 @@ pub fn symbols(job: &'static Job) -> Step {
 }
 
 pub fn manifest(job: &'static Job) -> Step {
+    if let Some(misspelling) =
+        job.candidate().manifest_json().and_then(|it| spelling::in_manifest(&it))
+    {
+        return fail(format_args!("its manifest has {misspelling}"));
+    }
     check_refusal(job, "manifest")
 }
 
 pub fn versions(job: &'static Job) -> Step {
     check_refusal(job, "versions")
+}
+
+pub fn requires(job: &'static Job) -> Step {
+    let Err(Refusal::MissingTable(name)) = job.manifest()?.check_host() else { return Ok(()) };
+    let tables: Vec<_> = HOST_TABLES.iter().map(|table| table.to_string_lossy()).collect();
+    fail(format_args!(
+        "`requires` names {name:.80?}, which is no table of this host; its tables are {}",
+        tables.join(", ")
+    ))
 }
 
 pub fn files(job: &'static Job) -> Step {
@@ -59,7 +78,7 @@ pub fn config(job: &'static Job) -> Step {
     }
     match manifest.check_config(&job.config()) {
         Err(Refusal::BadConfig(problem)) if job.config.is_none() => {
-            skip(format_args!("it needs a configuration; give --plugin-config ({problem})"))
+            cannot_run(format_args!("it needs a configuration; give --plugin-config ({problem})"))
         }
         checked => Ok(checked?),
     }
@@ -71,7 +90,7 @@ pub fn load(job: &'static Job) -> Step {
 }
 
 pub fn entry(job: &'static Job) -> Step {
-    match job.try_start(false)? {
+    match job.try_start(HostAge::Current)? {
         Ok(_) | Err(StartError::Layout { .. } | StartError::Registration(_)) => Ok(()),
         Err(error) => fail(format_args!(
             "{error} (it gets no configuration or keys but from --plugin-config, --config and --env)"
@@ -80,17 +99,17 @@ pub fn entry(job: &'static Job) -> Step {
 }
 
 pub fn layout(job: &'static Job) -> Step {
-    match job.try_start(false)? {
+    match job.try_start(HostAge::Current)? {
         Ok(subject) if subject.plugin.has_layouts() => Ok(()),
-        Ok(_) => skip("it offers no layouts, as only Rust plugins do"),
+        Ok(_) => not_applicable("it offers no layouts, as only Rust plugins do"),
         Err(error @ StartError::Layout { .. }) => fail(error),
-        Err(_) => skip("the check `registration` failed"),
+        Err(_) => cannot_run("the check `registration` failed"),
     }
 }
 
 pub fn registration(job: &'static Job) -> Step {
-    match job.try_start(false)? {
-        Err(StartError::Layout { .. }) => return skip("the check `layout` failed"),
+    match job.try_start(HostAge::Current)? {
+        Err(StartError::Layout { .. }) => return cannot_run("the check `layout` failed"),
         started => started?.plugin.registry()?,
     };
     // Give any thread that the entry started the time to register too late.
@@ -103,7 +122,7 @@ pub fn declarations(job: &'static Job) -> Step {
 }
 
 pub fn unknown_tables(job: &'static Job) -> Step {
-    let plugin = job.enter(false)??.plugin;
+    let plugin = job.enter(HostAge::Current)??.plugin;
     for name in [c"unknown/1", c"", c"harness", c"harness/1000", c"middleware/1000", c"tool/1000"] {
         match plugin.has_table(name) {
             Some(false) => {}
@@ -115,7 +134,7 @@ pub fn unknown_tables(job: &'static Job) -> Step {
 }
 
 pub fn unknown_fields(job: &'static Job) -> Step {
-    job.try_start(true)?
+    job.try_start(HostAge::Newer)?
         .map(drop)
         .or_else(|error| fail(format_args!("with unknown fields in `info`, {error}")))
 }

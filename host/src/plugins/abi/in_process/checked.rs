@@ -1,7 +1,6 @@
 //! Validates the pointers and text that a plugin passes. A dangling pointer cannot be detected.
 //! Only running the plugin in a worker protects the host from one.
 
-use serde::de::DeserializeOwned;
 use tackroom_abi::{self as abi, Status};
 use tackroom_plugin_api::Media;
 use tackroom_plugin_api::bridge::Reply;
@@ -51,13 +50,6 @@ pub(super) unsafe fn text<'a>(text: abi::Str) -> Result<&'a str, Malformed> {
 pub(super) unsafe fn json_text<'a>(json: abi::Str) -> Result<&'a str, Malformed> {
     // SAFETY: the caller's promise.
     unsafe { text(json) }.map(|json| if json.is_empty() { "{}" } else { json })
-}
-
-/// # Safety
-/// The plugin lends `json` for this call.
-pub(super) unsafe fn json<T: DeserializeOwned>(json: abi::Str) -> Result<T, Malformed> {
-    // SAFETY: the caller's promise.
-    Ok(serde_json::from_str(unsafe { json_text(json) }?)?)
 }
 
 /// A copy of a completion.

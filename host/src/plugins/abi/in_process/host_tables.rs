@@ -11,14 +11,11 @@ use tackroom_plugin_api::bridge::{Service, TurnHost};
 
 use super::calls::{OpenCall, ServiceCompletion};
 use super::checked::{self, Malformed};
-use super::observer::Rule;
+use super::observer::{JsonKind, Rule};
 use super::registering::{self, report};
 use crate::plugins::abi::functions::Reach;
 
-pub(super) unsafe extern "C" fn get_table(
-    _host: *mut c_void,
-    name: *const c_char,
-) -> *const c_void {
+pub(super) unsafe extern "C" fn get_table(host: *mut c_void, name: *const c_char) -> *const c_void {
     fn if_named<T: Table>(name: &CStr, table: &'static T) -> Option<*const c_void> {
         (name == T::NAME).then(|| ptr::from_ref(table).cast())
     }
@@ -36,6 +33,7 @@ pub(super) unsafe extern "C" fn get_table(
         .or(if_named(name, &registering::CATALOG))
         .or(if_named(name, &TURN))
         .or(if_named(name, &ATTEMPT_GUARD))
+        .filter(|_| !registering::is_hidden(host, name))
         .unwrap_or(ptr::null())
 }
 
@@ -189,7 +187,7 @@ unsafe extern "C" fn emit_in_turn(host: *mut c_void, id: u64, json: abi::Str) ->
 unsafe fn emit_with(reach: Reach, host: *mut c_void, id: u64, json: abi::Str) -> Status {
     in_call(host, id, reach, "emit", |_, turn| {
         // SAFETY: the caller's promise.
-        unsafe { checked::json(json) }.map(|event| turn.emit(event))
+        unsafe { registering::parse(host, JsonKind::Event, json) }.map(|event| turn.emit(event))
     })
 }
 

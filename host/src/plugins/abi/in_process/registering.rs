@@ -1,15 +1,17 @@
 //! The instances that exist, and what each registers while its entry runs.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use tackroom_abi::{self as abi, Status};
 
 use super::checked::{self, Malformed};
-use super::observer::{Observer, Rule};
+use super::observer::{JsonKind, Observer, Rule};
 use crate::plugins::abi::StartError;
 use crate::plugins::abi::functions::ObjectKind;
 use crate::plugins::abi::registrations::Registrations;
@@ -21,6 +23,8 @@ const MAX_REGISTRATIONS: usize = 100_000;
 /// because a plugin may log or make a late call at any time.
 static INSTANCES: Mutex<Vec<Identity>> = Mutex::new(Vec::new());
 static PENDING: Mutex<BTreeMap<usize, Pending>> = Mutex::new(BTreeMap::new());
+/// Whether any instance has an observer. Without one, an event need not lock [`INSTANCES`].
+static IS_OBSERVED: AtomicBool = AtomicBool::new(false);
 
 struct Identity {
     plugin: Arc<str>,
@@ -52,6 +56,7 @@ pub(super) struct Pending {
 /// Starts collecting a new instance's registrations. Returns the instance's number, which the
 /// plugin gets as its host context.
 pub(super) fn begin(plugin: &Arc<str>, observer: Option<Arc<dyn Observer>>) -> usize {
+    IS_OBSERVED.fetch_or(observer.is_some(), Ordering::Relaxed);
     let mut instances = INSTANCES.lock();
     instances.push(Identity { plugin: Arc::clone(plugin), observer });
     PENDING.lock().insert(instances.len(), Pending::default());
@@ -75,6 +80,33 @@ pub(super) fn report(instance: usize, rule: Rule, detail: impl Display) {
         suspects.iter().filter_map(|suspect| suspect.observer.clone()).collect()
     };
     observers.iter().for_each(|observer| observer.violation(rule, &detail));
+}
+
+fn observer_of(host: *mut c_void) -> Option<Arc<dyn Observer>> {
+    if !IS_OBSERVED.load(Ordering::Relaxed) {
+        return None;
+    }
+    INSTANCES.lock().get(host.addr().checked_sub(1)?)?.observer.clone()
+}
+
+/// Whether the instance's observer keeps this table from it.
+pub(super) fn is_hidden(host: *mut c_void, table: &CStr) -> bool {
+    observer_of(host).is_some_and(|observer| observer.hides_table(table))
+}
+
+/// Parses JSON from an instance, and shows it to the instance's observer.
+///
+/// # Safety
+/// The plugin lends `json` for this call.
+pub(super) unsafe fn parse<T: DeserializeOwned>(
+    host: *mut c_void,
+    kind: JsonKind,
+    json: abi::Str,
+) -> Result<T, Malformed> {
+    // SAFETY: the caller's promise.
+    let json = unsafe { checked::json_text(json) }?;
+    observer_of(host).inspect(|observer| observer.inspect_json(kind, json));
+    Ok(serde_json::from_str(json)?)
 }
 
 pub(super) static TABLE: abi::RegistryTable = abi::RegistryTable {
@@ -124,7 +156,8 @@ unsafe extern "C" fn register_agent_harness(
     json: abi::Str,
 ) -> Status {
     // SAFETY: the plugin lends `json` for this call.
-    register(host, "register_agent_harness", unsafe { checked::json(json) }, |pending, info| {
+    let info = unsafe { parse(host, JsonKind::Harness, json) };
+    register(host, "register_agent_harness", info, |pending, info| {
         pending.registrations.harnesses.push(info);
         pending.objects[ObjectKind::Harness as usize].push(Opaque(object));
     })
@@ -132,7 +165,8 @@ unsafe extern "C" fn register_agent_harness(
 
 unsafe extern "C" fn register_provider(host: *mut c_void, json: abi::Str) -> Status {
     // SAFETY: the plugin lends `json` for this call.
-    register(host, "register_provider", unsafe { checked::json(json) }, |pending, provider| {
+    let provider = unsafe { parse(host, JsonKind::Provider, json) };
+    register(host, "register_provider", provider, |pending, provider| {
         pending.registrations.providers.push(provider);
     })
 }
@@ -143,7 +177,7 @@ unsafe extern "C" fn register_agent_tool_result_middleware(
     json: abi::Str,
 ) -> Status {
     // SAFETY: the plugin lends `json` for this call.
-    let info = unsafe { checked::json(json) };
+    let info = unsafe { parse(host, JsonKind::Middleware, json) };
     register(host, "register_agent_tool_result_middleware", info, |pending, info| {
         pending.registrations.middleware.push(info);
         pending.objects[ObjectKind::Middleware as usize].push(Opaque(object));
@@ -156,7 +190,8 @@ unsafe extern "C" fn register_tool(
     json: abi::Str,
 ) -> Status {
     // SAFETY: the plugin lends `json` for this call.
-    register(host, "register_tool", unsafe { checked::json(json) }, |pending, spec| {
+    let spec = unsafe { parse(host, JsonKind::Tool, json) };
+    register(host, "register_tool", spec, |pending, spec| {
         pending.registrations.tools.push(spec);
         pending.objects[ObjectKind::Tool as usize].push(Opaque(object));
     })
