@@ -19,7 +19,7 @@ test: plugin_test
 	./plugin_test
 
 check: $(LIBRARY)
-	$(TACKROOM) plugins check $(LIBRARY) --junit check.xml
+	$(TACKROOM) plugins check $(LIBRARY) --strict --junit check.xml
 
 clean:
 	rm -f $(LIBRARY) plugin_test check.xml

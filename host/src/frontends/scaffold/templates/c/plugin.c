@@ -10,7 +10,7 @@
 #define ID "@ID@"
 
 TACKROOM_MANIFEST(plugin) =
-    "{\"abi\": \"1.0\", \"id\": \"" ID "\", \"name\": \"" ID "\", \"version\": \"0.1.0\","
+    "{\"abi\": \"1.1\", \"id\": \"" ID "\", \"name\": \"" ID "\", \"version\": \"0.1.0\","
     " \"description\": \"Streams the prompt back.\","
     " \"harnesses\": [\"" ID "\"], \"providers\": [\"" ID "\"]}";
 

@@ -11,4 +11,4 @@ python3 -m venv .venv
 .venv/bin/ruff check ./*.py
 .venv/bin/mypy --strict ./*.py
 python3 -m unittest
-tackroom plugins check . --junit check.xml
+tackroom plugins check . --strict --junit check.xml

@@ -11,4 +11,4 @@ esac
 
 cargo test --release
 cargo build --release
-tackroom plugins check "${CARGO_TARGET_DIR:-target}/release/$library" --junit check.xml
+tackroom plugins check "${CARGO_TARGET_DIR:-target}/release/$library" --strict --junit check.xml

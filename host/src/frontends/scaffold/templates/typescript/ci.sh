@@ -6,4 +6,4 @@ cd "$(dirname "$0")"
 npm install --no-audit --no-fund
 npm run lint
 npm test
-tackroom plugins check . --junit check.xml
+tackroom plugins check . --strict --junit check.xml
