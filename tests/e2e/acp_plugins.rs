@@ -143,7 +143,8 @@ fn it_is_checked_installed_replaced_and_removed_without_what_its_checks_wrote() 
     edit_agent(&folder, "VERSION = ", "Path('litter.log').touch()\nVERSION = ");
     let old = write_plugin(room.home.join("plugins/older"), json!({ "version": "0.9.0" }));
 
-    let installed = room.tackroom(&["plugins", "install", "project", "--json"]).ok().json();
+    let installed =
+        room.tackroom(&["plugins", "install", "project", "--run-turns", "--json"]).ok().json();
     assert_passes(&installed, &["manifest", "streaming", "concurrent-attempts", "leaked-children"]);
     assert_eq!(ids(&installed, "skip").iter().find(|id| *id == "library"), None);
     assert_eq!(installed["notes"], json!([]));

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
+use crate::check_contract::{AGENT_FAULTS, HOOK_FAULTS};
 use crate::support::*;
 
 /// Builds `broken.c` with these macros, as `file` in the workspace.
@@ -36,14 +37,14 @@ pub fn assert_passes(report: &Value, wanted: &[&str]) {
 
 /// The one finding of a run that must fail the check `id`, and no other.
 #[track_caller]
-fn failure(room: &Room, library: &Path, id: &str, options: &[&str]) -> Value {
+pub fn failure(room: &Room, library: &Path, id: &str, options: &[&str]) -> Value {
     let report = check(room, library, &[&["--only", id], options].concat()).exits(1).json();
     assert_eq!(ids(&report, "fail"), [id], "{report:#}");
     assert_eq!(report["error"]["code"], "check_failed");
     report["checks"][0].clone()
 }
 
-fn fault(name: &str) -> String {
+pub fn fault(name: &str) -> String {
     format!("--plugin-config={{fault: '{name}'}}")
 }
 
@@ -99,22 +100,22 @@ const SPOILED: &[(&str, &str)] = &[
     ("symbols", "NO_ENTRY"),
     ("manifest", "VERSION=\"one\""),
     ("versions", "ABI=\"2.0\""),
+    ("requires", r#"MANIFEST_FIELDS="\"requires\": [\"hook/1\"],""#),
     ("config", r#"SCHEMA="{\"properties\": 7}""#),
     ("load", "UNBOUND"),
 ];
 
 #[test]
-fn a_plugin_with_one_of_everything_passes_every_check_and_each_check_has_a_fault_here() {
+fn a_plugin_with_one_of_everything_passes_and_each_check_has_a_fault() {
     let room = Room::new();
-    let report = check(&room, &broken(&room, "libsound.so", &[]), &[]).ok().json();
-    // Only a test that is too slow to catch the attempt open skips the second.
-    let skipped = ids(&report, "skip");
-    assert!(skipped == ["layout"] || skipped == ["layout", "shutdown-busy"], "{report:#}");
+    let report = check(&room, &broken(&room, "libsound.so", &[]), &["--strict"]).ok().json();
+    // A test that is too slow to catch the attempt open skips `shutdown-busy`.
+    let own = FAULTS.iter().chain(SPOILED).map(|(id, _)| *id).chain(["library", "files"]);
+    assert_passes(&report, &Vec::from_iter(own.clone().filter(|id| *id != "shutdown-busy")));
 
-    let all: BTreeSet<_> = ids(&report, "pass").into_iter().chain(skipped).collect();
-    let tested =
-        FAULTS.iter().chain(SPOILED).map(|(id, _)| *id).chain(["library", "files", "layout"]);
-    assert_eq!(all, tested.map(str::to_owned).collect());
+    let all: BTreeSet<_> = ids(&report, "pass").into_iter().chain(ids(&report, "skip")).collect();
+    let others = AGENT_FAULTS.iter().chain(HOOK_FAULTS).map(|(_, id, _)| *id);
+    assert_eq!(all, own.chain(others).chain(["layout"]).map(str::to_owned).collect());
     let manual = fs::read_to_string(checkout().join("docs/checking.md")).unwrap();
     assert_eq!(all.iter().find(|id| !manual.contains(&format!("`{id}`"))), None);
 }
@@ -153,12 +154,12 @@ fn each_fault_in_the_file_fails_the_check_that_is_named_for_it() {
 }
 
 #[test]
-fn our_own_harnesses_pass_with_no_options() {
+fn our_own_harnesses_pass_a_strict_run() {
     let room = Room::new();
     let c = room.workspace.join("libharness.so");
     compile_c("examples/c/harness.c", &c, &[]);
     for library in [built("echo"), built("script"), c] {
-        let report = check(&room, &library, &[]).ok().json();
+        let report = check(&room, &library, &["--strict"]).ok().json();
         assert_passes(&report, &["streaming", "cancel-during", "large-input", "leaked-threads"]);
     }
 }
@@ -250,7 +251,7 @@ fn a_failure_is_printed_with_a_command_that_reruns_it_and_written_as_junit() {
         ["plugins", "check", "it's broken.so", &fault("environment"), "--junit=out/a.xml"];
     let printed = room.tackroom(&arguments).exits(1).stdout;
     assert!(printed.contains("  FAIL  entry ") && !printed.contains('\x1b'), "{printed}");
-    assert!(printed.contains("7 passed, 1 failed, 43 skipped"), "{printed}");
+    assert!(printed.contains("8 passed, 1 failed, 65 skipped"), "{printed}");
 
     let rerun = printed.lines().find_map(|line| line.trim().strip_prefix("rerun: ")).unwrap();
     let words = shlex::split(rerun).unwrap();
@@ -259,7 +260,7 @@ fn a_failure_is_printed_with_a_command_that_reruns_it_and_written_as_junit() {
 
     let xml = room.read("out/a.xml").unwrap();
     assert!(
-        xml.contains(r#"<testsuites tests="51" failures="1" errors="0" skipped="43">"#),
+        xml.contains(r#"<testsuites tests="74" failures="1" errors="0" skipped="65">"#),
         "{xml}"
     );
     assert!(

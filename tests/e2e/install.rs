@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::check::broken;
+use crate::check::{broken, fault, ids};
 use crate::support::*;
 
 fn plugins(room: &Room, arguments: &[&str]) -> Ran {
@@ -17,10 +17,9 @@ fn folder(room: &Room) -> Vec<String> {
     names
 }
 
-/// A harness that needs a login, and so has few checks to wait for.
 fn version(room: &Room, file: &str, version: &str) {
     fs::create_dir_all(room.workspace.join(file).parent().unwrap()).unwrap();
-    broken(room, file, &[&format!("VERSION=\"{version}\""), "FAULT=\"needs-login\""]);
+    broken(room, file, &[&format!("VERSION=\"{version}\"")]);
 }
 
 #[test]
@@ -89,6 +88,24 @@ fn an_install_that_fails_leaves_the_old_version_as_it_was() {
     room.configure(json!({}));
     let installed = plugins(&room, &["install", "libbroken.so"]).ok().json();
     assert!(installed["notes"].to_string().contains("needs a configuration"), "{installed:#}");
+}
+
+#[test]
+fn an_install_runs_no_turn_tool_or_hook_unless_it_is_asked_to() {
+    let room = Room::new();
+    broken(&room, "libbroken.so", &[]);
+    let crashes = fault("any-use");
+    let install =
+        |more: &[&str]| plugins(&room, &[&["install", "libbroken.so", &crashes], more].concat());
+
+    let installed = install(&[]).ok().json();
+    let checks = installed["checks"].as_array().unwrap();
+    let streaming = checks.iter().find(|check| check["id"] == "streaming").unwrap();
+    assert_eq!(streaming["skipKind"], "not_requested");
+    for option in ["--run-turns", "--prompt=Hello", "--model=broken/any"] {
+        let uses = ["attempt-completes", "steer", "middleware-verdict", "tool-calls", "agent-end"];
+        assert_eq!(ids(&install(&[option]).exits(1).json(), "fail"), uses, "{option}");
+    }
 }
 
 #[test]

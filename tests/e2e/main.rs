@@ -15,6 +15,7 @@ mod campaign;
 mod chat;
 mod check;
 mod check_agents;
+mod check_contract;
 mod claude;
 mod claude_faults;
 mod claude_logins;

@@ -1,6 +1,5 @@
-/* A plugin with one of everything, which passes every conformance check until it is given a fault.
- * A fault is named for the check that must find it. It comes from `{"fault": NAME}` in the
- * configuration, or from the macro FAULT. Other macros spoil the file itself. */
+/* A plugin with one of everything in ABI 1.0, which fails no conformance check until it is given a
+ * fault; see faults.h. Other macros spoil the file itself. */
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -10,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tackroom.h"
+#include "faults.h"
 
 #ifndef ID
 #define ID "broken"
@@ -27,22 +26,20 @@
 #ifndef SCHEMA
 #define SCHEMA "{}"
 #endif
-#ifndef FAULT
-#define FAULT ""
+#ifndef MANIFEST_FIELDS
+#define MANIFEST_FIELDS ""
 #endif
 
 TACKROOM_MANIFEST(broken) =
     "{\"abi\": \"" ABI "\", \"id\": \"" ID "\", \"name\": \"Broken\", \"version\": \"" VERSION "\","
     " \"description\": \"Breaks rules on request.\", \"configSchema\": " SCHEMA ","
+    MANIFEST_FIELDS
     " \"contracts\": {\"agentToolResultMiddleware\": [\"*\"]}}";
 
 #ifdef UNBOUND
 extern void defined_nowhere(void);
 void calls_it(void) { defined_nowhere(); }
 #endif
-
-#define S tackroom_cstr
-#define NEWER "fromNewerHost"
 
 typedef struct {
   void *host;
@@ -59,20 +56,10 @@ typedef struct {
 static const tackroom_registry_table *registry;
 static const tackroom_call_table *calls;
 static const tackroom_attempt_table *attempts;
-static char fault[64] = FAULT;
 static instance *latest;
 static char shared[4096];
 static int running;
 static uint64_t finished;
-
-static int is(const char *name) { return strcmp(fault, name) == 0; }
-
-static const char *find(tackroom_str text, const char *part) {
-  for (size_t at = 0; at + strlen(part) <= text.len; at++) {
-    if (memcmp(text.ptr + at, part, strlen(part)) == 0) return text.ptr + at;
-  }
-  return NULL;
-}
 
 static void *for_ever(void *unused) {
   for (;;) sleep(1000);
@@ -176,6 +163,7 @@ static void *attempt_thread(void *argument) {
 }
 
 static tackroom_status run_attempt(void *object, uint64_t call, const tackroom_attempt *attempt) {
+  if (is("any-use")) abort();
   instance *self = object;
   if (is("needs-login")) return end(self, call, TACKROOM_FAILED, "log in", "{\"kind\": \"auth\"}");
   if (is("needs-program")) return end(self, call, TACKROOM_FAILED, "no such program", "");
@@ -208,6 +196,7 @@ static tackroom_status compact(void *self, uint64_t call, const tackroom_attempt
 }
 
 static tackroom_status steer(void *self, uint64_t call, tackroom_str run, tackroom_str text) {
+  if (is("any-use")) abort();
   return is("steer") ? end(self, call, TACKROOM_OK, "", "") : TACKROOM_FAILED;
 }
 
@@ -216,6 +205,7 @@ static tackroom_status diagnose(void *self, uint64_t call) {
 }
 
 static tackroom_status transform(void *self, uint64_t call, const tackroom_tool_result_event *event) {
+  if (is("any-use")) abort();
   const tackroom_str text = event->result.text;
   if (is("middleware-verdict")) calls->complete(((instance *)self)->host, call, TACKROOM_OK, NULL);
   if (is("middleware-verdict")) return TACKROOM_OK;
@@ -231,10 +221,12 @@ static tackroom_status transform(void *self, uint64_t call, const tackroom_tool_
 }
 
 static tackroom_status execute(void *self, uint64_t call, tackroom_str args, tackroom_str json) {
+  if (is("any-use")) abort();
   return end(self, call, TACKROOM_OK, is("tool-calls") ? "caf\xe9" : "done", "");
 }
 
 static tackroom_status agent_end(void *self, uint64_t call, tackroom_str json) {
+  if (is("any-use")) abort();
   if (is("agent-end") && find(json, "\"failed\"")) abort();
   return end(self, call, TACKROOM_OK, "", "");
 }
@@ -273,8 +265,7 @@ TACKROOM_ENTRY(misnamed, host, plugin) {
 #else
 TACKROOM_ENTRY(broken, host, plugin) {
 #endif
-  const char *named = find(host->info, "\"fault\":\"");
-  if (named != NULL) sscanf(named, "\"fault\":\"%63[^\"]", fault);
+  read_fault(host);
   registry = host->get_table(host->ctx, "registry/1");
   calls = host->get_table(host->ctx, "call/1");
   attempts = host->get_table(host->ctx, "attempt/1");
