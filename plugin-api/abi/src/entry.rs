@@ -23,7 +23,7 @@ pub struct Host {
     /// Ownership: `name` is NUL-terminated and borrowed for this call. The table is the host's.
     /// Lifetime:  the table is valid, and unchanged, until the process ends.
     /// Returns:   null if this host has no such table. Those of ABI 1.0 are always there. A later
-    ///            one says "Since", and may be missing even if the manifest `requires` it, because
+    ///            one names its ABI, and may be missing even if the manifest `requires` it, because
     ///            a host of ABI 1.0 ignores that field.
     pub get_table: unsafe extern "C" fn(ctx: *mut c_void, name: *const c_char) -> *const c_void,
     /// `{"config", "dataDir", "pluginDir", "hostVersion"}`, valid until the entry returns. `config`
