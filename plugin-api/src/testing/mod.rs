@@ -475,6 +475,8 @@ impl TestHost {
             workspace: attempt.workspace.clone(),
             turn: self.handle.on(&model).turn(),
             model,
+            image_count: attempt.images.len(),
+            ..PromptEvent::default()
         };
         let mut added = Vec::new();
         for hook in &self.api.prompt_hooks {

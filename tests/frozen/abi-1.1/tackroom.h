@@ -85,7 +85,7 @@ typedef struct tackroom_host {
    * Ownership: `name` is NUL-terminated and borrowed for this call. The table is the host's.
    * Lifetime:  the table is valid, and unchanged, until the process ends.
    * Returns:   null if this host has no such table. Those of ABI 1.0 are always there. A later
-   *            one says "Since", and may be missing even if the manifest `requires` it, because
+   *            one names its ABI, and may be missing even if the manifest `requires` it, because
    *            a host of ABI 1.0 ignores that field.
    */
   const void *(*get_table)(void *ctx, const char *name);
@@ -532,8 +532,8 @@ typedef struct tackroom_attempt {
    * "thinking", "contextWindow", "maxTokens", "sampling", "sandbox", "tools": [{"name",
    * "description", "inputSchema", "readOnly"}], "toolPolicy": {"nativeTools", "preApproved",
    * "protectedPaths", "keysOnDisk", "writablePaths", "readOnlyPaths", "network", "keyDigests",
-   * "guarded"}, "deadlineMs", "binding": {"data", "cursor"}, "historyCursor", "contextBytes"}`.
-   * It may hold a key, so never log it.
+   * "guarded"}, "deadlineMs", "binding": {"data", "cursor"}, "historyCursor", "contextBytes",
+   * "isSideCompletion"}`. It may hold a key, so never log it.
    */
   struct tackroom_str json;
 } tackroom_attempt;
@@ -925,8 +925,10 @@ typedef struct tackroom_before_tool_call_table {
 typedef struct tackroom_before_prompt_table {
   /**
    * Starts a call that sees a turn before any model does. `json` is `{"session", "run", "agent",
-   * "model", "harness", "workspace"}`. TACKROOM_UNCHANGED lets the turn go on. TACKROOM_OK
-   * carries one of these as its JSON:
+   * "model", "harness", "workspace", "imageCount", "instructions", "history"}`. The last two are
+   * what the caller brings beside the prompt, as a client of the OpenAI API does.
+   *
+   * TACKROOM_UNCHANGED lets the turn go on. TACKROOM_OK carries one of these as its JSON:
    *
    * - `{"decision": "add"}`: the model gets the payload's text before the prompt.
    * - `{"decision": "refuse"}`: the turn fails. The payload's text tells the user why.
@@ -1029,7 +1031,8 @@ typedef struct tackroom_attempt_guard_table {
   /**
    * Shows the guards a call of the harness's own tool, `{"id", "name", "args", "canRewrite"}`,
    * before it runs. `id` is that of its `tool_start` event, which may come before or after.
-   * `canRewrite` says that the harness can run the tool with other arguments.
+   * `canRewrite` says that the harness can run the tool with other arguments. A call without
+   * a `name` or without `args` is not allowed.
    *
    * The payload's JSON is `{"allowed", "reason", "args", "approved"}`; any other status is a no.
    * If `args` is there, the tool must run with those. `approved` says that a person has just
