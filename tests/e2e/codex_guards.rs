@@ -81,6 +81,51 @@ fn without_a_sandbox_guards_see_each_command_and_patch_and_all_else_is_off() {
 
 #[test]
 #[ignore = "needs scripts/install-agents"]
+fn a_call_that_repeats_an_id_is_not_allowed_under_the_description_of_another() {
+    let mut room = CodexRoom::new(NEWEST, []);
+    room.model = room.model.unchecked();
+    room.set("agents.defaults.sandbox.mode", json!("off"));
+    let rules = json!([
+        { "when": "forbidden", "then": { "deny": "HOUSE-RULE" } },
+        { "when": "touch", "then": "hang" },
+    ]);
+    room.set("plugins.entries.hooks", hooks_entry(&room, json!({ "guards": [rules] })));
+    let files = ["first", "second", "forbidden", "last"];
+    let adding = |file| {
+        let (kind, input) = ("custom_tool_call", patch(file));
+        json!({ "type": kind, "call_id": "same", "name": "apply_patch", "input": input })
+    };
+    script(&room, files.map(|file| Reply::default().item(adding(file))));
+    room.say(MODEL, "Go", &["--yes"]).ok();
+    assert_eq!(files.map(|it| room.read(it).is_some()), [true, true, false, true]);
+
+    println!("Two calls at once fail the turn, because Codex would mix up their answers.");
+    let other = json!({ "cmd": "touch two", "login": false });
+    let both = shell("touch one").with_id("twin").and_call("exec_command", other).with_id("twin");
+    script(&room, [both]);
+    let message = room.say(MODEL, "Go", &["--yes"]).fails_with("harness_failure");
+    assert!(message.contains("two calls at once"), "{message}");
+    assert_eq!([room.read("one"), room.read("two")], [None, None]);
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
+fn the_tool_that_changes_codexs_settings_is_off_under_a_guard() {
+    let mut room = CodexRoom::new(NEWEST, []);
+    room.set("agents.defaults.sandbox.mode", json!("off"));
+    fs::write(room.codex_home().join("config.toml"), "features.config_tools = true").unwrap();
+    let listed = |room: &CodexRoom, session| {
+        script(room, [freeform("exec", "text(ALL_TOOLS.map(it => 'HAS-' + it.name).join())")]);
+        room.tackroom(&["run", "Go", "-m", "local/gpt-6.3-astra", "--session", session]).ok();
+        counts(&room.last_request(), ["HAS-apply_patch", "HAS-codex_settings__update"])
+    };
+    assert_eq!(listed(&room, "unguarded"), [1, 1]);
+    guard(&mut room);
+    assert_eq!(listed(&room, "guarded"), [1, 0]);
+}
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
 fn an_approval_for_a_guard_does_not_let_a_command_leave_the_sandbox() {
     let mut room = CodexRoom::new(NEWEST, []);
     room.set("plugins.entries.hooks", hooks_entry(&room, json!({})));

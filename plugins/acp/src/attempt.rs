@@ -44,7 +44,10 @@ pub async fn run(
     let outcome = exchange.run(prompt).await;
     let can_resume = exchange.finish(&outcome).await;
     let outcome = outcome.map_err(|error| context.explain(error, &process));
-    if can_resume {
+    if can_resume && attempt.is_side_completion {
+        // It has no next turn, and must not push another process out of the pool.
+        process.close().await;
+    } else if can_resume {
         process.session.last_run = Some(attempt.run.clone());
         if context.save(&process.session).await.is_ok() {
             pool.keep(process).await;

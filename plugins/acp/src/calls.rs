@@ -33,6 +33,7 @@ pub struct Calls<'a> {
     turn: &'a Turn,
     rules: Option<&'a Tools>,
     allows_native: bool,
+    is_guarded: bool,
     /// The host's tools, under the names that the agent knows.
     host_tools: Vec<String>,
     idle: IdleTimer,
@@ -75,6 +76,7 @@ impl<'a> Calls<'a> {
             turn,
             rules: agent.profile.tools.as_ref(),
             allows_native: agent.native_tools == NativeTools::Always,
+            is_guarded: attempt.tool_policy.guarded,
             host_tools: attempt.tools.iter().map(|it| names.for_agent(&it.name).into()).collect(),
             idle,
             open: HashMap::new(),
@@ -115,6 +117,11 @@ impl<'a> Calls<'a> {
     /// Takes the call in a permission request, which may have nothing but its id.
     pub fn ask(&mut self, update: &Value) -> Result<Asked, Error> {
         let Some(mut call) = self.merge(update, true)? else { unreachable!("it starts a call") };
+        // The first report may have lacked the kind, which now shows that a model chose the title.
+        let has_own_kind = self.allows_native && call.report.kind != acp::ToolKind::Other;
+        if self.is_guarded && has_own_kind && call.owner == Owner::Host {
+            call.owner = Owner::Unsure;
+        }
         let asked = match call.owner {
             Owner::Host | Owner::Planning => Asked::Harmless,
             _ if !self.allows_native => return Err(call.forbidden()),

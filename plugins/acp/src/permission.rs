@@ -8,6 +8,7 @@ use crate::acp::PermissionOptionKind::{self, AllowOnce, RejectAlways, RejectOnce
 use crate::acp::{self, RequestPermissionOutcome as Outcome};
 use crate::attempt::Context;
 use crate::calls::{self, Asked};
+use crate::template;
 
 pub struct Decision {
     pub outcome: Outcome,
@@ -55,9 +56,15 @@ pub fn decide(
     }
 }
 
-/// Some agents report no input. The guards then get all else that describes the call.
-fn for_guards(name: String, call: &acp::ToolCall) -> ToolCall {
-    let acp::ToolCall { tool_call_id, raw_input, title, locations, content, .. } = call;
+/// The call as the guards see it. `recorded_name` is its name in the transcript.
+fn for_guards(recorded_name: String, call: &acp::ToolCall) -> ToolCall {
+    let acp::ToolCall { tool_call_id, name, kind, raw_input, title, locations, content, .. } = call;
+    // A title may be a command of one word, with which a model could choose the tool's name.
+    let name = match name {
+        None if *kind != acp::ToolKind::Other => template::text_of(&json!(kind)),
+        _ => recorded_name,
+    };
+    // Some agents report no input. The guards then get all else that describes the call.
     let input = raw_input.clone().filter(|it| it.as_object().is_some_and(|it| !it.is_empty()));
     let args = input.unwrap_or_else(|| {
         json!({ "title": title, "input": raw_input, "locations": locations, "content": content })

@@ -42,7 +42,10 @@ pub async fn run(
 
     if let Some(mut process) = exchange.finish().await {
         process.session.last_run = Some(attempt.run.clone());
-        if turn.save_binding(&json!(process.session)).await.is_ok() {
+        // A side completion has no next turn, and must not push another process out of the pool.
+        if attempt.is_side_completion {
+            process.close().await;
+        } else if turn.save_binding(&json!(process.session)).await.is_ok() {
             pool.keep(process).await;
         }
     }

@@ -62,8 +62,8 @@ impl NativeSession {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
                     removed => removed,
                 }?;
-                // Each workspace has a folder here, and each side completion has a new workspace.
-                // Removing the folder fails while it holds another session.
+                // Claude Code makes a folder for each workspace, so each side completion would leave
+                // one behind. `remove_dir` removes the folder only if it is empty.
                 let project = path.parent().filter(|it| it.parent() == Some(&projects));
                 project.inspect(|folder| drop(fs::remove_dir(folder)));
                 Ok(())

@@ -16,6 +16,7 @@ use tackroom_plugin_api::{
 use crate::app_server::{AppServer, AppServers};
 use crate::connection::{Inbox, Incoming};
 use crate::error::{self, Error};
+use crate::held_calls::HeldCalls;
 use crate::messages::{Body, EndedTurn, Id, Notification, Request, WithTurn};
 use crate::native_tools::NativeToolMode;
 use crate::requests::Response;
@@ -87,6 +88,7 @@ async fn run_on(
         inbox: server.connection.subscribe(&thread.thread_id),
         stream: Stream::new(turn, idle.clone(), thread.tokens),
         idle,
+        held_calls: HeldCalls::default(),
         services: JoinSet::new(),
         services_by_request: HashMap::new(),
         is_steerable: false,
@@ -129,6 +131,7 @@ struct RunningTurn<'a> {
     inbox: Inbox,
     stream: Stream<'a>,
     idle: IdleTimer,
+    held_calls: HeldCalls,
     /// The host's work on Codex's requests.
     services: JoinSet<()>,
     services_by_request: HashMap<String, AbortHandle>,
@@ -245,7 +248,11 @@ impl RunningTurn<'_> {
     /// Acts on a message. If the message ends the turn, this returns how it ended.
     fn handle(&mut self, message: Incoming) -> Result<Option<EndedTurn>, Error> {
         self.idle.touch(message.method);
-        match message.body? {
+        let body = message.body?;
+        if self.attempt.tool_policy.guarded {
+            self.held_calls.follow(&body)?;
+        }
+        match body {
             Body::Request(id, request) => self.serve(id, request),
             Body::Notification(Notification::TurnCompleted(ended)) => return Ok(Some(ended)),
             Body::Notification(Notification::RequestResolved(resolved)) => {

@@ -38,6 +38,11 @@ pub enum Error {
     Unanswered(&'static str, Duration),
     #[error("Codex {0}; {IDLE_LIMIT_HINT}")]
     Stalled(Stall),
+    #[error(
+        "the model made two calls at once with the id {0:?}, so Codex could take the guards' answer \
+         for the wrong one"
+    )]
+    SharedCallId(String),
 }
 
 impl Error {

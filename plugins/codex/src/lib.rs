@@ -8,6 +8,7 @@ mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod harness;
+mod held_calls;
 mod host_tools;
 mod items;
 mod messages;

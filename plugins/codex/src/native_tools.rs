@@ -20,7 +20,7 @@ use crate::settings;
 const UNSANDBOXED_FEATURES: &str = "
     js_repl browser_use browser_use_external in_app_browser computer_use memories hooks codex_hooks
     apps plugins tool_suggest skill_mcp_dependency_install request_permissions_tool
-    workspace_dependencies worktrees shell_snapshot
+    workspace_dependencies worktrees shell_snapshot config_tools
 ";
 /// The other features that act without the host.
 const SANDBOXED_FEATURES: &str =

@@ -80,8 +80,8 @@ pub async fn for_thread(
     }
     config["tool_output_token_limit"] =
         (attempt.context_window / WINDOW_PER_RESULT_TOKEN).min(MAX_RESULT_TOKENS).into();
-    // An attempt without any tools, such as a side completion, should not get one for questions.
-    if attempt.tools.is_empty() && !attempt.tool_policy.native_tools {
+    // Nobody can answer a question in a side completion.
+    if attempt.is_side_completion {
         config["tools.experimental_request_user_input.enabled"] = false.into();
     }
     hide_keys(config, &server.credentials, &operator);

@@ -68,7 +68,14 @@ impl<'a> Stream<'a> {
 
     pub fn handle(&mut self, notification: Notification) {
         match notification {
-            Notification::ItemStarted(item) => self.start(item),
+            Notification::ItemStarted(item) => {
+                // A provider may give a new call the id of one that has ended. That call must be
+                // able to end too, or a later patch would be approved under its description.
+                if items::call(&item).is_some() {
+                    self.completed.remove(&item.id);
+                }
+                self.start(item);
+            }
             Notification::ItemCompleted(item) => self.complete(item),
             Notification::MessageDelta(delta) => self.add_to_reply(delta),
             Notification::ReasoningDelta(Delta { item_id, delta }) => {

@@ -156,6 +156,15 @@ fn an_agent_with_its_own_tools_runs_under_a_guard_only_if_it_asks_before_each_ca
     assert!(seen.iter().all(|it| it["native"] == true && it["canRewrite"] == false), "{seen:?}");
     assert_eq!(rig.say(json!([run("ls")]), &[]).unapproved(), "reject_once");
 
+    println!("A title can neither choose the tool's name nor pass for a host tool.");
+    let command = |title: &str| json!(["ask", { "toolCallId": title, "title": title, "kind": "execute", "rawInput": { "command": "forbidden" } }]);
+    guarded_calls(&rig);
+    let steps =
+        json!([command("make"), ["tool", "tackroom_read", "pending"], command("tackroom_read")]);
+    let result = rig.say(steps, &["--yes"]).json();
+    assert_eq!(result["text"].as_str().unwrap().replace('\n', ""), "reject_once".repeat(2));
+    assert_eq!(Vec::from_iter(guarded_calls(&rig).iter().map(|it| &it["tool"])), ["execute"; 2]);
+
     let unasked = json!([["tool", "ls", "pending"], ["tool", "ls", "completed"]]);
     let message = rig.say(unasked, &["--yes"]).fails_with("harness_failure");
     assert!(message.contains("the guards had not allowed"), "{message}");

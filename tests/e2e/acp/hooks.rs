@@ -78,6 +78,29 @@ fn story(agent: Agent) {
     server.stop();
 }
 
+#[test]
+#[ignore = "needs scripts/install-agents and scripts/install-acp"]
+fn a_side_completion_does_not_push_a_warm_process_out_of_the_pool() {
+    for (agent, plugin) in [(CLAUDE, "claude-cli"), (KIMI, "acp")] {
+        let mut rig = Rig::new(agent);
+        rig.set(&format!("plugins/entries/{plugin}/config/warmProcesses"), json!(1));
+        rig.set("plugins/entries/hooks", hooks_entry(&rig, json!({})));
+        rig.model.add(["One", "A title", "Two"].map(Reply::text));
+        let server = rig.serve(&[]);
+        let say = || server.result(&server.start_with(json!({ "session": "s", "message": "Hi" })));
+        assert_eq!(say()["text"], "One");
+        let warm = rig.processes();
+        let model = format!("local/{}", agent.model);
+        let script = json!({ "complete": { "prompt": "SIDE-PROMPT", "model": model } });
+        assert_eq!(server.result(&server.start("asking", "other", script))["text"], "A title");
+        assert_eq!(say()["text"], "Two");
+        assert!(!warm.is_empty());
+        assert_eq!(rig.processes(), warm);
+        assert_eq!(threads(&rig).len(), 1);
+        server.stop();
+    }
+}
+
 /// Has a turn ask `model` for a side completion, and gives the server, which still runs.
 fn complete_aside(rig: &mut Rig, model: &str) -> server::Server {
     let temporary = rig.scratch.path().join("tmp");
