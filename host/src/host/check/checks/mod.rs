@@ -166,7 +166,8 @@ const FOR_ACP: &[&str] = &[
     "supports-answers", "attempt-completes", "streaming", "cancel-during", "cancel-in-service",
     "concurrent-attempts", "tool-errors", "service-failures", "empty-input", "large-input",
     "non-ascii-input", "key-secrecy", "native-tools", "bindings", "reset", "diagnose",
-    "cancel-stops-work", "denied-approval", "shutdown", "leaked-children",
+    "cancel-stops-work", "denied-approval", "asks-before-tools", "denied-tool-call",
+    "shutdown", "leaked-children",
 ];
 
 pub(super) fn applies_to_acp(id: &str) -> bool {

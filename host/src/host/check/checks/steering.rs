@@ -16,6 +16,8 @@ use crate::plugins::abi::Function;
 
 /// How long an attempt is kept waiting while it has not accepted every text.
 const PAUSE_LIMIT: Duration = Duration::from_secs(2);
+/// An attempt that goes on for this long after it accepted a text has had time to consume it.
+const CONSUMING_TIME: Duration = Duration::from_millis(500);
 const RETRY_WAIT: Duration = Duration::from_millis(20);
 
 pub fn delivered(job: &'static Job) -> Step {
@@ -67,6 +69,7 @@ fn steer_during_service(target: &Target) -> Step {
     let mut running = target.begin(Function::RunAttempt, &attempt, Scenario::Paused);
     wait_until(PAUSE_LIMIT, || running.has_activity());
     let accepted = offer(target, &attempt.run, &mut running)?;
+    let accepted_at = Instant::now();
     let text_before = running.turn.inspect(|recording| recording.text.len());
     let recording = finish(target, running, &accepted)?;
 
@@ -77,8 +80,11 @@ fn steer_during_service(target: &Target) -> Step {
             "it does not call the scripted model, and its reply omits the steering",
         );
     }
-    // A real model may be in its last reply, and the host then sends the text again.
-    let went_on = recording.text.len() > text_before && target.subject.job.model.is_none();
+    // A text may come too late for the last reply, and the host then sends it again. The last reply
+    // of a real model can take any time.
+    let went_on = recording.text.len() > text_before
+        && accepted_at.elapsed() > CONSUMING_TIME
+        && target.subject.job.model.is_none();
     if (shown..count).contains(&reports) && !went_on {
         return no_evidence("the attempt ended before it consumed the steering");
     }
