@@ -14,6 +14,7 @@ pub const AGENT_FAULTS: &[Fault] = &[
     ("native-tools", "native-tools", "created a file"),
     ("denied-approval", "denied-approval", "after `request_approval` said no"),
     ("asks-before-tools", "asks-before-tools", "without a `check_tool_call`"),
+    ("bare-check", "asks-before-tools", "without a `name`"),
     ("denied-tool-call", "denied-tool-call", "created a file"),
     ("rewritten-tool-call", "rewritten-tool-call", "the model's arguments"),
     ("history", "history", "did not call `read_history`"),

@@ -82,7 +82,7 @@ static void run_shell(uint64_t call, const tackroom_attempt *attempt, const char
   int may_run = 1;
   if (find(attempt->json, "\"guarded\":true") && !is("asks-before-tools")) {
     snprintf(json, sizeof json, "{\"canRewrite\": true, %s}", fields);
-    const answer check = use(guards->check_tool_call, host, call, json);
+    const answer check = use(guards->check_tool_call, host, call, is("bare-check") ? "{\"id\": \"1\"}" : json);
     const char *rewritten = strstr(check.content, "> ");
     may_run = strstr(check.content, "\"allowed\":true") || is("denied-tool-call");
     if (rewritten && !is("rewritten-tool-call")) sscanf(rewritten, "> %1023[^\"]", file);

@@ -214,6 +214,11 @@ impl MockTurn {
     }
 
     fn check(&self, asked: NativeCall) -> ToolCheck {
+        if asked.call.name.is_empty() || asked.call.args.is_null() {
+            let detail = "it called `check_tool_call` without a `name` or without `args`, which the \
+                          host never allows";
+            child::observer().violation(Rule::WellFormed, &detail);
+        }
         let allowed = ToolCheck { allowed: true, ..ToolCheck::default() };
         let denied = ToolCheck { reason: "A guard forbids it.".to_owned(), ..ToolCheck::default() };
         let check = match self.scenario {
