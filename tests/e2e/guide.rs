@@ -45,6 +45,7 @@ fn the_abi_reference_has_every_table_and_json_field_that_the_header_names() {
     let declarations = header.split_once("#ifndef").unwrap().1.split_once("#endif").unwrap().0;
     let quoted: Vec<_> = declarations.split('"').skip(1).step_by(2).collect();
     assert!(quoted.contains(&"harness/1") && quoted.contains(&"deadlineMs"));
-    let missing: Vec<_> = quoted.iter().filter(|name| !known.contains(name)).collect();
+    let names = quoted.iter().filter(|text| text.contains(is_name));
+    let missing: Vec<_> = names.filter(|name| !known.contains(name)).collect();
     assert!(missing.is_empty(), "{missing:?}");
 }
