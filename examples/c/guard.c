@@ -15,10 +15,9 @@ TACKROOM_MANIFEST(read_only) =
     " \"description\": \"Allows only the tools that read.\", \"requires\": [\"hooks/1\"],"
     " \"contracts\": {\"agentToolResultMiddleware\": [\"*\"]}}";
 
-/* The guard lists what it allows, so a tool that it has never heard of is denied. The last three
- * are Claude Code's own. */
-static const char *const ALLOWED[] = {"read", "message", "tool_search", "tool_describe",
-                                      "Read", "Glob",    "Grep"};
+/* The guard lists what it allows, so a tool that it has never heard of is denied. `message` only
+ * gives the user a reply or a file. The last three are Claude Code's own. */
+static const char *const ALLOWED[] = {"read", "message", "Read", "Glob", "Grep"};
 
 static const tackroom_call_table *calls;
 

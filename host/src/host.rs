@@ -18,6 +18,7 @@ use crate::builtin::Builtin;
 use crate::config::{McpServer, fold_id, key_variable, quirks};
 use crate::plugins::abi::threads;
 use crate::plugins::{Bundled, Placement};
+use crate::secrets::Credentials;
 use crate::session::{QueueLimits, Runners, RunningTurn, Sessions, Turns};
 use crate::store::Store;
 use crate::store::sqlite::SqliteStore;
@@ -264,6 +265,9 @@ impl Host {
     /// that use them mask their credentials. A configured server wins a clash of names.
     pub fn mcp_servers(&self, servers: &BTreeMap<String, McpServer>) -> Result<McpServers, Error> {
         let setup = self.setup();
+        let mut found = Credentials::default();
+        servers.values().for_each(|server| server.add_credentials_to(&mut found));
+        setup.plugins.masker().add_found(&found);
         setup.mcp.for_caller(&setup.home, &setup.loaded, servers)
     }
 

@@ -9,13 +9,19 @@ use tackroom::api::TurnStatus;
 use crate::support::projects::succeed;
 use crate::support::*;
 
-#[test]
-fn the_c_guard_allows_only_reading_and_says_so_to_the_model() {
+/// A room with the C guard installed, and the path of its library.
+pub(crate) fn with_c_guard() -> (Room, PathBuf) {
     let room = Room::scripted();
     let mut make = room.builder(&checkout().join("examples/c"), "make");
     succeed(make.env("OUT", &room.workspace));
     let file = format!("libc_guard{}", std::env::consts::DLL_SUFFIX);
     let library = room.install(&room.workspace.join(file));
+    (room, library)
+}
+
+#[test]
+fn the_c_guard_allows_only_reading_and_says_so_to_the_model() {
+    let (room, library) = with_c_guard();
     room.write("note", "milk");
     for isolation in ["in-process", "worker"] {
         room.entry("c-guard", json!({ "enabled": true, "isolation": isolation }));
@@ -28,7 +34,7 @@ fn the_c_guard_allows_only_reading_and_says_so_to_the_model() {
         let prompt = room.prompt("script", "Hi").text();
         assert!(prompt.contains("You can read files, but not change them."), "{prompt}");
     }
-    succeed(room.command(&["plugins", "check"]).arg(library));
+    succeed(room.command(&["plugins", "check", "--strict"]).arg(library));
 }
 
 /// A room with the daemon's folder installed, and the path of that folder.
@@ -101,7 +107,7 @@ fn doctor_explains_a_missing_daemon() {
 #[test]
 fn the_daemon_passes_the_checks_of_all_that_it_declares() {
     let (room, folder) = with_daemon();
-    let report = succeed(room.command(&["plugins", "check", "--json"]).arg(folder));
+    let report = succeed(room.command(&["plugins", "check", "--strict", "--json"]).arg(folder));
     let report: Value = serde_json::from_str(&report).unwrap();
     for id in ["bindings", "reset", "compact", "steer", "diagnose", "cancel-during"] {
         let check = report["checks"].as_array().unwrap().iter().find(|check| check["id"] == id);

@@ -1,5 +1,6 @@
 //! Plugins that are built with today's SDK and header, on the first released host.
 
+use crate::examples::with_c_guard;
 use crate::frozen_abi::{c_steward, exercise_by_command, rust_ledger};
 use crate::support::*;
 
@@ -27,7 +28,11 @@ fn a_plugin_that_uses_nothing_new_works() {
 fn an_enabled_guard_fails_turns_instead_of_guarding_nothing() {
     let rust = Room::scripted();
     rust.install(&built("guard"));
-    for (room, id, reason) in [(rust, "guard", "hooks/1"), (c_steward(), "steward", "ABI 1.1")] {
+    for (room, id, reason) in [
+        (rust, "guard", "hooks/1"),
+        (c_steward(), "steward", "ABI 1.1"),
+        (with_c_guard().0, "c-guard", "hooks/1"),
+    ] {
         let room = on_released_host(room);
         room.entry(id, json!({ "enabled": true }));
         let write = json!([{ "tool": "write", "args": { "path": "a", "content": "" } }]);

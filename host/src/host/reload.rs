@@ -106,8 +106,8 @@ impl HostOptions {
 
     fn plugins(&self, loaded: &Loaded) -> Plugins {
         let Self { home, plugin_dirs, linked, own, placement, masker, secrets, .. } = self;
-        let configured = loaded.secrets().values.iter().map(|value| value.expose());
-        masker.add(configured.chain(secrets.iter().map(String::as_str)));
+        masker.add_found(loaded.secrets());
+        masker.add(secrets.iter().map(String::as_str));
         masker.add_providers(own.providers.iter().map(|entry| &entry.provider));
         Plugins::open(&loaded.config.plugins, home, plugin_dirs, linked, own.clone())
             .placed(placement.clone())

@@ -162,6 +162,11 @@ impl Plugins {
         Self { masker, ..self }
     }
 
+    /// What masks the trace and a crash's error.
+    pub(crate) fn masker(&self) -> &abi::Masker {
+        &self.masker
+    }
+
     /// The `tackroom` program, if the host has been told where it is.
     pub(crate) fn worker_program(&self) -> Option<&Path> {
         self.placement.worker.as_deref()

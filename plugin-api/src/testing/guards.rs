@@ -33,6 +33,9 @@ async fn review(
     runner: Runner,
     caller: &Caller,
 ) -> Result<ToolCheck, String> {
+    if matches!(runner, Runner::Harness { .. }) && (call.name.is_empty() || call.args.is_null()) {
+        return Err("its harness gave the guards no `name` or no `args`".into());
+    }
     let (mut order, mut args) = (GuardOrder::new(guards.len()), call.args.clone());
     let (mut was_rewritten, mut demands) = (false, Vec::new());
     while let Some(index) = order.current() {

@@ -29,11 +29,16 @@
 //! ```
 //!
 //! It keeps one session in memory, and runs everything on the test's own tokio runtime. It follows
-//! the real host's rules for guards, prompt hooks, steering and native tools. It has none of the
-//! other policies: no schema is checked, nothing has a time limit, tools need approval only if a
-//! guard demands it, every runtime gets the middleware, history is plain text and never cut, tools
-//! are normalised to themselves, a binding is kept however its attempt ended, and only a bare
-//! `NO_REPLY` is silent. `tackroom plugins check` tries the built library.
+//! the real host's rules for guards, prompt hooks, steering and native tools, but words its errors
+//! differently. It has none of the other policies:
+//!
+//! - No schema is checked, and nothing has a time limit.
+//! - A tool needs approval only if a guard demands it.
+//! - Every runtime gets the middleware, and middleware does not restrict a turn.
+//! - History is plain text and never cut, and a binding is kept however its attempt ended.
+//! - Tools are normalised to themselves, and only a bare `NO_REPLY` is silent.
+//!
+//! `tackroom plugins check` tries the built library.
 
 mod guards;
 mod handle;
@@ -67,6 +72,8 @@ const PLUGIN: &str = "test";
 /// The model and the harness of a call that the test makes outside an attempt.
 const ANY_MODEL: &str = "test/any";
 const ANY_HARNESS: &str = "builtin";
+/// The most bytes that one prompt hook may add, as in the real host.
+const MAX_CONTEXT_BYTES: usize = 1 << 20;
 
 /// One instance of a plugin, with a user, tools and a session that the test decides on.
 pub struct TestHost {
@@ -296,6 +303,9 @@ impl TestHost {
 
     /// Runs the prompt hooks and then an attempt that `cancel` can stop. It keeps what happened even
     /// if the attempt fails.
+    ///
+    /// An attempt with [`is_side_completion`](Attempt::is_side_completion) fires no hook, has no
+    /// tools and leaves the session alone. Its harness is then told to delete the thread.
     pub async fn run_attempt(&self, attempt: &Attempt, cancel: CancellationToken) -> Run {
         let run = self.perform(Task::Answer, attempt.clone(), cancel).await;
         run.unwrap_or_else(|failure| Run::ended(Err(failure)))
@@ -310,20 +320,23 @@ impl TestHost {
     }
 
     /// Steers the running attempt whose [`Attempt::run`] is `run`. It fails if no harness accepts.
+    /// The harness is asked even if that attempt is over, and must then refuse.
     pub async fn steer(&self, run: &str, text: &str) -> Result<(), Failure> {
-        let recorder = self.running.lock().get(run).and_then(Weak::upgrade);
-        let settle = recorder.map(|recorder| recorder.offer_steering(text));
-        let mut outcome = Err(Failure::harness("the plugin has no harness that can be steered"));
-        for harness in self.api.harnesses.iter().filter(|harness| harness.info().can_steer) {
-            outcome = caught(harness.steer(run, text)).await;
-            if outcome.is_ok() {
-                break;
+        let offer = async {
+            let mut answer = Err(Failure::harness("the plugin has no harness that can be steered"));
+            for harness in self.api.harnesses.iter().filter(|harness| harness.info().can_steer) {
+                answer = caught(harness.steer(run, text)).await;
+                if answer.is_ok() {
+                    break;
+                }
             }
+            answer
+        };
+        let recorder = self.running.lock().get(run).and_then(Weak::upgrade);
+        match recorder {
+            Some(recorder) => recorder.steer(text, offer).await,
+            None => offer.await,
         }
-        if let Some(settle) = settle {
-            settle(outcome.is_ok());
-        }
-        outcome
     }
 
     /// Asks the harness with this id about its program, as `tackroom doctor` does.
@@ -358,7 +371,19 @@ impl TestHost {
     /// Shows the prompt hooks a prompt, and returns the texts that they add. It fails if a hook
     /// fails or refuses the turn. The plugin needs no harness for this.
     pub async fn before_prompt(&self, prompt: &str) -> Result<Vec<String>, Failure> {
-        let added = self.ask_prompt_hooks(&self.attempt(ANY_MODEL, prompt), ANY_HARNESS).await?;
+        self.before_prompt_with(prompt, |_| {}).await
+    }
+
+    /// As [`before_prompt`](Self::before_prompt), after `change` has edited the event. Use it to add
+    /// the `history` and `instructions` that a client of the OpenAI API would send.
+    pub async fn before_prompt_with(
+        &self,
+        prompt: &str,
+        change: impl FnOnce(&mut PromptEvent),
+    ) -> Result<Vec<String>, Failure> {
+        let mut event = self.prompt_event(&self.attempt(ANY_MODEL, prompt), ANY_HARNESS);
+        change(&mut event);
+        let added = self.ask_prompt_hooks(event).await?;
         Ok(added.into_iter().map(|context| context.text).collect())
     }
 
@@ -397,7 +422,7 @@ impl TestHost {
         mut attempt: Attempt,
         cancel: CancellationToken,
     ) -> Result<Run, Failure> {
-        let harness = self.prepare(task, &mut attempt).await?;
+        let harness = self.prepare(task, &mut attempt, &cancel).await?;
         let stop = cancel.child_token();
         let recorder = Arc::new(Recorder::new(self, &attempt, &harness.info(), stop.clone()));
         self.running.lock().insert(attempt.run.clone(), Arc::downgrade(&recorder));
@@ -408,9 +433,14 @@ impl TestHost {
         };
         let outcome = turn.drive(work).await;
         self.running.lock().remove(&attempt.run);
-        // A harness may finish before its `steer` has returned, which the test may be waiting for.
-        tokio::task::yield_now().await;
+        recorder.close_steering().await;
         let Recorded { run, messages, saved_binding } = recorder.finish(outcome);
+        if attempt.is_side_completion {
+            let binding = saved_binding.unwrap_or_default();
+            let reset = Reset { session: attempt.session, binding, delete: true };
+            let deleted = caught(harness.reset(&reset)).await;
+            return Ok(Run { outcome: run.outcome.and_then(|it| deleted.map(|()| it)), ..run });
+        }
 
         let mut session = self.session.lock();
         if task == Task::Answer {
@@ -434,10 +464,16 @@ impl TestHost {
         &self,
         task: Task,
         attempt: &mut Attempt,
+        cancel: &CancellationToken,
     ) -> Result<&dyn AgentHarness, Failure> {
         let (support, harness) = self.select(attempt).await?;
         if let Support::Decline { reason } = support {
             return Err(Failure::harness(format_args!("the harness declines the model: {reason}")));
+        }
+        if attempt.is_side_completion {
+            attempt.session = format!("side-{}", attempt.run);
+            (attempt.tools, attempt.binding, attempt.history_cursor) = Default::default();
+            (attempt.tool_policy.native_tools, attempt.tool_policy.guarded) = (false, false);
         }
         let (info, policy) = (harness.info(), &mut attempt.tool_policy);
         policy.native_tools &= !policy.guarded || info.asks_before_tools;
@@ -447,8 +483,11 @@ impl TestHost {
             ));
         }
         match task {
+            Task::Answer if attempt.is_side_completion || self.api.prompt_hooks.is_empty() => {}
             Task::Answer => {
-                let added = PromptContext::render(&self.ask_prompt_hooks(attempt, &info.id).await?);
+                let asking = self.ask_prompt_hooks(self.prompt_event(attempt, &info.id));
+                let added = cancel.run_until_cancelled(asking).await;
+                let added = PromptContext::render(&added.ok_or_else(Failure::cancelled)??);
                 attempt.prompt.insert_str(0, &added);
                 attempt.context_bytes += added.len();
             }
@@ -460,13 +499,9 @@ impl TestHost {
         Ok(harness)
     }
 
-    async fn ask_prompt_hooks(
-        &self,
-        attempt: &Attempt,
-        harness: &str,
-    ) -> Result<Vec<PromptContext>, Failure> {
+    fn prompt_event(&self, attempt: &Attempt, harness: &str) -> PromptEvent {
         let model = format!("{}/{}", attempt.provider, attempt.model);
-        let event = PromptEvent {
+        PromptEvent {
             prompt: attempt.user_prompt().to_owned(),
             session: attempt.session.clone(),
             run: attempt.run.clone(),
@@ -477,7 +512,10 @@ impl TestHost {
             model,
             image_count: attempt.images.len(),
             ..PromptEvent::default()
-        };
+        }
+    }
+
+    async fn ask_prompt_hooks(&self, event: PromptEvent) -> Result<Vec<PromptContext>, Failure> {
         let mut added = Vec::new();
         for hook in &self.api.prompt_hooks {
             match caught(async { hook(event.clone()).await }).await? {
@@ -485,6 +523,9 @@ impl TestHost {
                     return Err(Failure::harness(format_args!(
                         "a hook refused the turn: {reason}"
                     )));
+                }
+                PromptDecision::AddContext(text) if text.len() > MAX_CONTEXT_BYTES => {
+                    return Err(Failure::harness("a hook added more than 1 MiB"));
                 }
                 PromptDecision::AddContext(text) if !text.trim().is_empty() => {
                     added.push(PromptContext { plugin: PLUGIN.to_owned(), text });

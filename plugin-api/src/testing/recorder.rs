@@ -13,14 +13,16 @@ use super::tools::{Caller, Tools};
 use super::{Run, TestHost};
 use crate::bridge::{Reply, Service, TurnHost};
 use crate::{
-    Answers, Attempt, CancellationToken, Classification, Event, Failure, FailureKind, HarnessInfo,
-    Message, NativeCall, Observability, Outcome, Question, Role, TerminalState, ToolCall,
-    TranscriptPolicy, classify_terminal_outcome,
+    Answers, Attempt, CANCEL_GRACE, CancellationToken, Classification, Event, Failure, FailureKind,
+    HarnessInfo, Message, NativeCall, Observability, Outcome, Question, Role, TerminalState,
+    ToolCall, TranscriptPolicy, classify_terminal_outcome,
 };
 
 pub(super) struct Recorder {
     caller: Arc<Caller>,
     reports_steering: bool,
+    /// This lock is held while the harness decides on one steering text.
+    offering: tokio::sync::Mutex<()>,
     tools: Tools,
     answers: Answers,
     session: Arc<Mutex<Session>>,
@@ -103,12 +105,18 @@ impl Recorder {
             fault: None,
             over: false,
         };
+        let (tools, session) = if attempt.is_side_completion {
+            Default::default()
+        } else {
+            (host.tools.clone(), Arc::clone(&host.session))
+        };
         Self {
             caller: Arc::new(host.caller(attempt.clone(), &harness.id)),
             reports_steering: harness.reports_steering,
-            tools: host.tools.clone(),
+            offering: Default::default(),
+            tools,
             answers: host.answers.clone(),
-            session: Arc::clone(&host.session),
+            session,
             stop,
             record: Arc::new(Mutex::new(record)),
         }
@@ -127,17 +135,30 @@ impl Recorder {
         }
     }
 
-    /// Notes a steering text, and returns what must be told whether the harness accepted it.
-    pub(super) fn offer_steering(&self, text: &str) -> impl FnOnce(bool) + use<> {
+    /// Records a steering text if `offer`, which gives it to the harness, succeeds.
+    pub(super) async fn steer(
+        &self,
+        text: &str,
+        offer: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        let _offering = self.offering.lock().await;
         self.record.lock().offered_steering = Some(text.to_owned());
-        let (record, reports_steering) = (Arc::clone(&self.record), self.reports_steering);
-        move |accepted| {
-            let mut record = record.lock();
-            match record.offered_steering.take().filter(|_| accepted) {
-                Some(text) if reports_steering => record.run.unconsumed_steering.push(text),
-                Some(text) => record.store_steering(text),
-                None => {}
-            }
+        let answer = offer.await;
+        let mut record = self.record.lock();
+        match record.offered_steering.take().filter(|_| answer.is_ok()) {
+            Some(text) if self.reports_steering => record.run.unconsumed_steering.push(text),
+            Some(text) => record.store_steering(text),
+            None => {}
+        }
+        answer
+    }
+
+    /// Waits for an open `steer`, because a harness may finish before it has said that it took the
+    /// text.
+    pub(super) async fn close_steering(&self) {
+        // A test that does not steer needs no timers in its runtime.
+        if self.offering.try_lock().is_err() {
+            drop(tokio::time::timeout(CANCEL_GRACE, self.offering.lock()).await);
         }
     }
 
@@ -188,6 +209,9 @@ impl Recorder {
                     record.lock().allowed.extend(check.allowed.then_some(native.call.id));
                     Reply::json(&check)
                 }));
+            }
+            Service::SideCompletion if self.caller.attempt.is_side_completion => {
+                return Err(Failure::harness("a side completion cannot ask for another"));
             }
             Service::SideCompletion => {
                 drop(record);

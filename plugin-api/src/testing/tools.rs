@@ -35,7 +35,7 @@ impl Caller {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Tools {
     pub guards: Vec<Arc<dyn ToolGuard>>,
     tools: Vec<Arc<dyn Tool>>,

@@ -1,6 +1,8 @@
 //! What a worker printed before it crashed.
 
-use super::wrecker;
+use tackroom::Host;
+
+use super::{failure, isolated, wrecker};
 use crate::support::*;
 
 const KEY: &str = "made-up-key-4f9a7c21";
@@ -31,7 +33,7 @@ fn a_failed_start_quotes_what_c_printed_without_flushing() {
 }
 
 #[test]
-fn no_error_quotes_a_worker_that_has_seen_a_call_or_a_result_before_the_filters() {
+fn no_error_quotes_a_worker_that_has_run_a_guard() {
     let room = Room::new();
     room.install(&built("hooks"));
     // The guard's panic prints its message, and the prompt hook of the next turn crashes.
@@ -42,4 +44,34 @@ fn no_error_quotes_a_worker_that_has_seen_a_call_or_a_result_before_the_filters(
     let message = ran.lines()[1]["error"]["message"].to_string();
     assert!(message.contains("its last output is on the host's standard error"), "{message}");
     assert!(!ran.stdout.contains("on fire"), "{ran:#?}");
+}
+
+/// The error of a turn in which the script prints this text and crashes.
+async fn crash(host: &Host, room: &Room, session: &str, text: &str) -> String {
+    let script = json!([{ "print": text }, { "abort": true }]).to_string();
+    failure(&host.run(room.request("script", session, &script)).await)
+}
+
+#[tokio::test]
+async fn an_error_quotes_the_earlier_turns_of_its_own_session_and_never_those_of_another() {
+    let room = Room::scripted();
+    let host = isolated(&room);
+    let print = r#"[{"print": "a's diary\n"}, {"text": "Done."}]"#;
+    for (session, is_quoted) in [("a", true), ("b", false)] {
+        assert_eq!(host.run(room.request("script", "a", print)).await.text, "Done.");
+        let said = crash(&host, &room, session, "Oops.\n").await;
+        assert!(said.contains("its last output") && said.contains("diary") == is_quoted, "{said}");
+    }
+    host.shutdown().await;
+}
+
+#[tokio::test]
+async fn the_credentials_of_a_callers_mcp_server_are_masked_in_the_quote() {
+    let room = Room::scripted();
+    let host = isolated(&room);
+    let servers = json!({ "own": { "command": "unused", "env": { "API_KEY": KEY } } });
+    host.mcp_servers(&serde_json::from_value(servers).unwrap()).unwrap();
+    let said = crash(&host, &room, "s", &format!("sent {KEY}\n")).await;
+    assert!(said.contains(r#""sent [REDACTED]""#), "{said}");
+    host.shutdown().await;
 }

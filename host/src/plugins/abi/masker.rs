@@ -62,7 +62,8 @@ impl Masker {
         &self.secrets
     }
 
-    fn add_found(&self, found: &Credentials) {
+    /// Adds the credentials that a search has found.
+    pub(crate) fn add_found(&self, found: &Credentials) {
         if !found.values.is_empty() {
             self.add(found.values.iter().map(|value| value.expose()));
         }

@@ -33,6 +33,8 @@ impl AgentHarness for Able {
 
     async fn steer(&self, _: &str, _: &str) -> Result<(), Failure> {
         self.accepted.add_permits(1);
+        // The attempt can use the text, and even end, before the host has this answer.
+        tokio::time::sleep(Duration::from_millis(1)).await;
         Ok(())
     }
 
@@ -66,11 +68,10 @@ async fn steering_is_stored_when_it_is_consumed_or_else_when_it_is_accepted() {
     {
         let host = able(reports);
         let attempt = host.attempt("a/any", "go");
-        let (run, ()) = tokio::join!(host.run_attempt(&attempt, Default::default()), async {
-            for text in ["a", "b"] {
-                host.steer(&attempt.run, text).await.unwrap();
-            }
-        });
+        let running = host.run_attempt(&attempt, Default::default());
+        let (first, second) = (host.steer(&attempt.run, "a"), host.steer(&attempt.run, "b"));
+        let (run, first, second) = tokio::join!(biased; running, first, second);
+        first.and(second).unwrap();
         let messages = Vec::from_iter(host.messages().into_iter().map(|it| it.text));
         assert_eq!((messages.join(" ").as_str(), run.steering[0].as_str()), (stored, "a"));
         assert_eq!(run.unconsumed_steering, unconsumed);

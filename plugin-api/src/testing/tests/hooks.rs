@@ -134,3 +134,93 @@ async fn a_prompt_hook_can_ask_a_model_give_notice_add_context_and_refuse() {
     assert_eq!(host.notices(), ["test/any", "p/any", "p/any"]);
     assert_eq!(host.completion_requests().len(), 4);
 }
+
+#[tokio::test]
+async fn a_native_call_without_a_name_or_arguments_is_denied() {
+    for call in [ToolCall::new("", json!({})), ToolCall::new("shell", Value::Null)] {
+        let check = host().check_tool_call(&NativeCall { call, can_rewrite: false }).await;
+        assert!(!check.allowed && check.reason.contains("no `name` or no `args`"), "{check:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_prompt_hook_gets_the_callers_history_and_may_add_only_so_much() {
+    let register = |api: &mut PluginApi| {
+        api.before_prompt(|event| async move {
+            Ok(PromptDecision::AddContext(event.history[0].text.clone()))
+        });
+        Ok(())
+    };
+    let host = TestHost::new(register).unwrap();
+    let after = |earlier: String| {
+        host.before_prompt_with("hi", |event| event.history.push(Message::new(Role::User, earlier)))
+    };
+    assert_eq!(after("earlier".into()).await.unwrap(), ["earlier"]);
+    let failure = after("x".repeat(MAX_CONTEXT_BYTES + 1)).await.unwrap_err();
+    assert!(failure.message.contains("more than 1 MiB"), "{failure}");
+}
+
+#[tokio::test]
+async fn a_cancel_ends_a_turn_whose_prompt_hook_hangs() {
+    let register = |api: &mut PluginApi| {
+        api.register_agent_harness(Puppet);
+        api.before_prompt(|_| std::future::pending());
+        Ok(())
+    };
+    let host = TestHost::new(register).unwrap();
+    let (attempt, cancel) = (host.attempt("p/any", "retry"), CancellationToken::new());
+    let running = host.run_attempt(&attempt, cancel.clone());
+    let (run, ()) = tokio::join!(biased; running, async { cancel.cancel() });
+    assert_eq!(run.outcome, Err(Failure::cancelled()));
+}
+
+/// Answers with what it can reach, and notes each reset.
+struct Aside(Arc<Mutex<Vec<Reset>>>);
+
+#[async_trait]
+impl AgentHarness for Aside {
+    fn info(&self) -> HarnessInfo {
+        HarnessInfo::new("aside", "Aside")
+    }
+
+    async fn supports(&self, _: &ModelQuery) -> Result<Support, Failure> {
+        Ok(Support::claim())
+    }
+
+    async fn run_attempt(&self, attempt: &Attempt, turn: &Turn) -> Result<Outcome, Failure> {
+        turn.save_binding(&json!("thread")).await?;
+        let reached = json!({
+            "prompt": attempt.prompt,
+            "history": turn.read_history(&Default::default()).await?.messages.len(),
+            "tool": !turn.call_tool(&ToolCall::new("echo", json!({}))).await?.is_error,
+            "model": turn.side_completion(&CompletionRequest::new("again")).await.is_ok(),
+        });
+        turn.emit_text(&reached.to_string());
+        Ok(Outcome::Completed)
+    }
+
+    async fn reset(&self, reset: &Reset) -> Result<(), Failure> {
+        self.0.lock().push(reset.clone());
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_side_completion_has_no_hook_tool_or_session_and_its_thread_is_deleted() {
+    let resets = Arc::default();
+    let register = |api: &mut PluginApi| {
+        api.register_agent_harness(Aside(Arc::clone(&resets)));
+        Ok(())
+    };
+    let host = (TestHost::new(register).unwrap())
+        .context("Be brief.")
+        .tool("echo", |_| ToolResult::text("ran"))
+        .completing(|_| Ok(String::new()))
+        .history([Message::new(Role::User, "earlier")]);
+    let attempt = Attempt { is_side_completion: true, ..host.attempt("a/any", "hi") };
+    let run = host.run_attempt(&attempt, CancellationToken::new()).await;
+    let reached = json!({ "prompt": "hi", "history": 0, "tool": false, "model": false });
+    assert_eq!((run.text, host.messages().len(), host.binding()), (reached.to_string(), 1, None));
+    let resets = resets.lock();
+    assert!(resets[0].delete && resets[0].binding == "thread", "{resets:?}");
+}

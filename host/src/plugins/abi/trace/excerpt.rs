@@ -130,10 +130,13 @@ pub(super) fn arguments(function: Function, arguments: &dyn Arguments) -> Option
     object(shown, arguments.media().len())
 }
 
-/// Masks an attempt's key and every header, whatever their values look like.
+/// Masks an attempt's key and every header, whatever their values look like. The digests of the
+/// host's keys go too, because they would let a reader test guesses at a password.
 fn without_keys(mut json: Value) -> Value {
-    if let Some(key) = json.get_mut("apiKey").filter(|key| !key.is_null()) {
-        *key = MASK.into();
+    for place in ["/apiKey", "/toolPolicy/keyDigests"] {
+        if let Some(key) = json.pointer_mut(place).filter(|key| !key.is_null()) {
+            *key = MASK.into();
+        }
     }
     if let Some(Value::Object(headers)) = json.pointer_mut("/endpoint/headers") {
         headers.values_mut().for_each(|value| *value = MASK.into());
@@ -208,6 +211,13 @@ mod tests {
             let line = render(json!("é".repeat(padding / 2) + KEY + " and more"), &secrets);
             assert!(!line.contains("ma"), "{line}");
         }
+    }
+
+    #[test]
+    fn an_attempt_shows_no_digest_of_a_key() {
+        let mut attempt = tackroom_plugin_api::Attempt::default();
+        attempt.tool_policy.key_digests = Secrets::new([KEY]).digests();
+        assert_eq!(without_keys(json!(attempt))["toolPolicy"]["keyDigests"], MASK);
     }
 
     #[test]

@@ -13,11 +13,12 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::WorkerOptions;
+use super::audience::Audience;
 use super::frame::{Frame, FrameError, Head, Kind};
 use super::output::Output;
 use super::process::{self, Cause, End, Reader, Socket, Writer};
 use crate::plugins::abi::error::Phase;
-use crate::plugins::abi::functions::{Arguments, ObjectKind};
+use crate::plugins::abi::functions::Arguments;
 use crate::plugins::abi::link::Request;
 use crate::plugins::abi::masker::{Masker, secret_questions};
 use crate::plugins::abi::registrations::Registrations;
@@ -26,6 +27,8 @@ use crate::types::TimeLimits;
 
 /// How long a worker's process has to end once it is killed, or has closed its connection.
 pub(super) const EXIT_GRACE: Duration = Duration::from_secs(3);
+/// How long the host's standard error has to take the last output of a worker that has ended.
+const OUTPUT_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Connection {
     plugin: String,
@@ -65,9 +68,8 @@ struct State {
     stopped: bool,
     /// Whether the connection has ended. The process may still be there.
     closed: bool,
-    /// Whether it has been given text that the masker cannot recognise and that no error may quote:
-    /// a secret answer, a call that a guard may deny, or a tool's output before middleware.
-    has_private_text: bool,
+    /// Who may read all that it has been given, and so all that it may have printed.
+    audience: Audience,
     /// Why the host killed the worker, if it did.
     killed_for: Option<End>,
     end: Option<End>,
@@ -99,10 +101,11 @@ impl Connection {
         let &WorkerOptions { ref program, ref start_request, limits, ref masker } = options;
         let unable = |error| StartError::Worker(format!("{}: {error}", program.display()));
         let json = serde_json::to_string(start_request).map_err(|error| unable(error.into()))?;
-        let (mut child, socket, reader, writer) =
-            process::spawn(program, &start_request.plugin, limits.worker_write).map_err(unable)?;
-        let printed = child.stderr.take().expect("a worker's standard error is piped");
-        let output = Arc::<Output>::default();
+        let (output, stderr) = Output::pipe().map_err(unable)?;
+        let (child, socket, reader, writer) =
+            process::spawn(program, &start_request.plugin, stderr, limits.worker_write)
+                .map_err(unable)?;
+        let output = Arc::new(output);
         let (queue, queued) = mpsc::channel();
         let writer = Arc::new(Mutex::new(writer));
         let connection = Arc::new(Self {
@@ -123,7 +126,7 @@ impl Connection {
         let writing = Arc::downgrade(&connection);
         let thread = || std::thread::Builder::new().name("tackroom-worker".into());
         if let Err(error) = (thread().spawn(move || write_all(&writing, &writer, &json, queued)))
-            .and_then(|_| thread().spawn(move || output.forward(printed, io::stderr())))
+            .and_then(|_| thread().spawn(move || output.forward(io::stderr())))
             .and_then(|_| thread().spawn(move || watching.watch()))
             .and_then(|_| thread().spawn(move || reading.read_all(reader, started)))
         {
@@ -145,7 +148,8 @@ impl Connection {
                 if connection.state.lock().loading {
                     return Err(connection.start_error(end, Phase::Starting, limits.plugin_start));
                 }
-                let (program, how, output) = (program.display(), end.how, connection.last_output());
+                let (program, how) = (program.display(), end.how);
+                let output = connection.last_output(&Audience::Anyone);
                 Err(StartError::Worker(format!(
                     "{program} {how} before it loaded the plugin{output}"
                 )))
@@ -181,12 +185,10 @@ impl Connection {
             })
         });
         let (reply, mut replied) = oneshot::channel();
+        let caller = Audience::of(function, &*arguments);
         let id = {
             let state = &mut *self.state.lock();
-            state.has_private_text |= matches!(
-                function.rules().object,
-                ObjectKind::Tool | ObjectKind::Middleware | ObjectKind::Guard
-            );
+            state.audience.narrow(&caller);
             state.next_call += 1;
             if state.end.is_none() {
                 state.calls.insert(state.next_call, Some(Listener { reply, turn }));
@@ -216,7 +218,7 @@ impl Connection {
             };
             reply.unwrap_or_else(|_| {
                 let how = open.0.state.lock().end.clone().map(|end| end.how).unwrap_or_default();
-                let output = open.0.last_output();
+                let output = open.0.last_output(&caller);
                 Failure::harness(format_args!("its worker process {how}{output}")).into()
             })
         }
@@ -238,7 +240,7 @@ impl Connection {
 
     /// The error for a worker that ended while its plugin was in the phase `when`, which had `limit`.
     fn start_error(&self, End { how, cause }: End, when: Phase, limit: Duration) -> StartError {
-        let output = self.last_output();
+        let output = self.last_output(&Audience::Anyone);
         match cause {
             Cause::Itself => StartError::Crashed { when, how, output },
             Cause::Timeout => StartError::Hung { when, limit },
@@ -248,12 +250,12 @@ impl Connection {
         }
     }
 
-    /// A clause for the end of an error, which a client or a model may read. It is empty if the
-    /// worker has printed nothing.
-    fn last_output(&self) -> String {
+    /// A clause for the end of an error, which goes to `caller`. It is empty if the worker has
+    /// printed nothing.
+    fn last_output(&self, caller: &Audience) -> String {
         match self.output.quote(self.masker.secrets()) {
             None => String::new(),
-            Some(_) if self.state.lock().has_private_text => {
+            Some(_) if !self.state.lock().audience.admits(caller) => {
                 "; its last output is on the host's standard error".to_owned()
             }
             Some(quoted) => format!("; its last output: {quoted}"),
@@ -330,7 +332,7 @@ impl Connection {
         self.state.lock().closed = true;
         let Some(mut child) = self.child.lock().take() else { return };
         let end = process::reap(&mut child, EXIT_GRACE);
-        self.output.drain();
+        self.output.drain(OUTPUT_GRACE);
         let mut state = self.state.lock();
         state.end = Some(state.killed_for.take().unwrap_or(end));
         state.lifetime = Some(self.started.elapsed());
@@ -378,7 +380,7 @@ impl Connection {
                     .get(usize::from(code))
                     .ok_or(FrameError::Malformed("unknown service"))?;
                 if *service == Service::AskUser && !secret_questions(frame.text()).is_empty() {
-                    self.state.lock().has_private_text = true;
+                    self.state.lock().audience = Audience::Operator;
                 }
                 let _runtime = turn.runtime.enter();
                 let reply = turn.host.request(*service, frame.text());

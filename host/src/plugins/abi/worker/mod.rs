@@ -1,6 +1,7 @@
 //! Plugins in a process of their own. The worker is the `tackroom` program, which loads one plugin
 //! as the host would and relays every call of the ABI as frames.
 
+mod audience;
 #[cfg(feature = "cli")]
 mod child;
 #[cfg(feature = "cli")]

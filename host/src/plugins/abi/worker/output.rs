@@ -2,11 +2,12 @@
 //! of a crash.
 
 use std::collections::VecDeque;
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::process;
 use crate::secrets::{Scrubber, Secrets};
 use crate::types::json;
 
@@ -16,30 +17,37 @@ const KEPT_BYTES: usize = 64 << 10;
 const MAX_SECRET_BYTES: usize = 16 << 10;
 const QUOTED_LINES: usize = 10;
 const QUOTED_BYTES: usize = 1500;
-/// How long the output may stay open after the worker has ended. A process that has left the
-/// worker's group can hold it for ever.
-const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 /// The standard output and standard error of one worker.
-#[derive(Default)]
 pub(super) struct Output {
+    pipe: PipeReader,
     state: Mutex<State>,
-    ended: Condvar,
+    progressed: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     kept: VecDeque<u8>,
     was_cut: bool,
+    /// Whether some bytes may have left the pipe without having been passed on.
+    is_forwarding: bool,
     has_ended: bool,
 }
 
 impl Output {
-    /// Passes everything on as it comes, and blocks until `from` ends.
-    pub(super) fn forward(&self, mut from: impl Read, mut to: impl Write) {
+    /// A new output, and the end of its pipe that the worker writes to.
+    pub(super) fn pipe() -> io::Result<(Self, PipeWriter)> {
+        let (pipe, writer) = io::pipe()?;
+        Ok((Self { pipe, state: Mutex::default(), progressed: Condvar::new() }, writer))
+    }
+
+    /// Passes everything on as it comes, and blocks until the pipe's last writer is gone.
+    pub(super) fn forward(&self, mut to: impl Write) {
         let mut buffer = [0; 8192];
         loop {
-            match from.read(&mut buffer) {
+            process::wait_until_readable(&self.pipe);
+            self.state.lock().is_forwarding = true;
+            match (&self.pipe).read(&mut buffer) {
                 Ok(length @ 1..) => {
                     self.keep(&buffer[..length]);
                     // Reading must go on even if nobody takes the output, or the worker would block.
@@ -48,9 +56,11 @@ impl Output {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 _ => break,
             }
+            self.state.lock().is_forwarding = false;
+            self.progressed.notify_all();
         }
         self.state.lock().has_ended = true;
-        self.ended.notify_all();
+        self.progressed.notify_all();
     }
 
     fn keep(&self, bytes: &[u8]) {
@@ -59,9 +69,13 @@ impl Output {
         *was_cut |= kept.drain(..kept.len().saturating_sub(KEPT_BYTES)).len() > 0;
     }
 
-    /// Waits until all that an ended worker printed has been passed on.
-    pub(super) fn drain(&self) {
-        self.ended.wait_while_for(&mut self.state.lock(), |state| !state.has_ended, DRAIN_GRACE);
+    /// Waits up to `limit` until all that is in the pipe has been passed on. It does not wait for
+    /// the pipe to close, because a daemon that the plugin has started can hold it for ever.
+    pub(super) fn drain(&self, limit: Duration) {
+        let is_behind = |state: &mut State| {
+            !state.has_ended && (state.is_forwarding || process::is_readable(&self.pipe))
+        };
+        self.progressed.wait_while_for(&mut self.state.lock(), is_behind, limit);
     }
 
     /// The last lines as a JSON string, which is one line without controls.
@@ -89,10 +103,30 @@ mod tests {
     use super::*;
 
     fn quote(printed: &[u8], key: &str) -> Option<String> {
-        let (output, mut passed_on) = (Output::default(), Vec::new());
-        output.forward(printed, &mut passed_on);
+        let ((output, mut writer), mut passed_on) = (Output::pipe().unwrap(), Vec::new());
+        std::thread::scope(|scope| {
+            scope.spawn(move || writer.write_all(printed).unwrap());
+            output.forward(&mut passed_on);
+        });
         assert_eq!(passed_on, printed);
         output.quote(&Secrets::new([key]))
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn draining_waits_for_what_was_printed_and_not_for_a_daemon_that_holds_the_pipe() {
+        let (output, mut writer) = Output::pipe().unwrap();
+        writer.write_all(b"last words\n").unwrap();
+        let (limit, started) = (Duration::from_secs(60), std::time::Instant::now());
+        let quoted = std::thread::scope(|scope| {
+            scope.spawn(|| output.forward(io::sink()));
+            output.drain(limit);
+            let quoted = output.quote(&Secrets::default());
+            drop(writer);
+            quoted
+        });
+        assert_eq!(quoted.unwrap(), r#""last words""#);
+        assert!(started.elapsed() < limit);
     }
 
     #[test]

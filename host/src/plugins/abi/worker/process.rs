@@ -1,25 +1,26 @@
 //! A worker as a process of the operating system.
 
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-pub(super) use platform::{Socket, kill, wait_for_exit};
+pub(super) use platform::{Socket, is_readable, kill, wait_for_exit, wait_until_readable};
 
 pub(super) type Reader = Box<dyn Read + Send>;
 pub(super) type Writer = Box<dyn Write + Send>;
 
-/// Starts a worker, connected through its standard input and output. All that it prints comes
-/// through the pipe of its standard error.
+/// Starts a worker, connected through its standard input and output. All that it prints goes to
+/// `stderr`.
 pub(super) fn spawn(
     program: &Path,
     plugin: &str,
+    stderr: PipeWriter,
     write_limit: Duration,
 ) -> io::Result<(Child, Socket, Reader, Writer)> {
     let mut command = Command::new(program);
-    command.args([super::ARGUMENT, plugin]).env_remove("TACKROOM_TOKEN").stderr(Stdio::piped());
+    command.args([super::ARGUMENT, plugin]).env_remove("TACKROOM_TOKEN").stderr(stderr);
     platform::spawn(command, write_limit)
 }
 
@@ -80,6 +81,7 @@ mod platform {
     use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
     use std::sync::Arc;
 
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
     use rustix::io::retry_on_intr;
     use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
@@ -136,6 +138,19 @@ mod platform {
         // Either fails only if there is nothing left to kill.
         let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
         let _ = child.kill();
+    }
+
+    /// Whether a read would return at once, with bytes or with the end of the pipe.
+    pub fn is_readable(pipe: &PipeReader) -> bool {
+        poll_pipe(pipe, Some(&Timespec::default()))
+    }
+
+    pub fn wait_until_readable(pipe: &PipeReader) {
+        poll_pipe(pipe, None);
+    }
+
+    fn poll_pipe(pipe: &PipeReader, limit: Option<&Timespec>) -> bool {
+        retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::IN)], limit)) != Ok(0)
     }
 
     pub fn describe(status: ExitStatus) -> End {
@@ -195,6 +210,13 @@ mod platform {
         // It fails only if the worker has ended.
         let _ = child.kill();
     }
+
+    /// A pipe cannot be polled here, so it counts as readable until its last writer is gone.
+    pub fn is_readable(_: &PipeReader) -> bool {
+        true
+    }
+
+    pub fn wait_until_readable(_: &PipeReader) {}
 
     pub fn describe(status: ExitStatus) -> End {
         End { how: format!("ended with the {status}"), cause: Cause::Itself }
