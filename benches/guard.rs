@@ -53,7 +53,7 @@ fn whole_calls() {
         Room::new(&["script", "bench_plugin"], json!({ "plugins": { "entries": entries } }))
     });
     let hosts = rooms.each_ref().map(Room::host);
-    let step = json!({ "tool": "read", "args": { "path": "missing" } });
+    let step = json!({ "tool": "message", "args": { "text": "Hi" }, "quiet": true });
     let prompt = json!(vec![step; CALLS as usize]).to_string();
     let turn = |host: &tackroom::Host| {
         let started = Instant::now();
