@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::check::{assert_passes, broken, check, failure, fault, ids};
+use crate::support::model::{Api, ModelServer, Reply};
 use crate::support::*;
 
 /// A fault, the check that it must fail, and a part of what that check says.
@@ -104,6 +105,47 @@ fn a_harness_that_ignores_cancel_steering_reset_history_and_denials_fails_for_ea
     ];
     let report = run_only(&room, &compiled(&room, "careless"), &ignored).exits(1).json();
     assert_eq!(ids(&report, "fail"), ignored, "{report:#}");
+}
+
+#[test]
+fn a_harness_that_hides_what_it_ignores_does_not_pass() {
+    let room = Room::new();
+    let library = compiled(&room, "careless");
+    failure(&room, &library, "denied-approval", &[&fault("unannounced-tool")]);
+    for (name, id, says) in [
+        ("other-tool-name", "denied-approval", "may or may not be the denied one"),
+        ("asks-afterwards", "denied-approval", "may or may not be the denied one"),
+        ("claims-steering", "steering-delivered", "omits the steering"),
+    ] {
+        let report = check(&room, &library, &["--only", id, &fault(name)]).ok().json();
+        let found = &report["checks"][0];
+        assert_eq!(found["skipKind"], "no_evidence", "{name}: {found:#}");
+        assert!(found["detail"].as_str().unwrap().contains(says), "{name}: {found:#}");
+    }
+}
+
+#[test]
+fn a_harness_may_interrupt_its_runtime_slowly_and_may_lack_the_reset_table() {
+    let room = Room::new();
+    let library = compiled(&room, "broken_agent");
+    for (name, id) in [("slow-interrupt", "cancel-stops-work"), ("no-reset-table", "reset-forgets")]
+    {
+        assert_passes(&check(&room, &library, &["--only", id, &fault(name)]).ok().json(), &[id]);
+    }
+}
+
+#[test]
+fn a_harness_calls_the_named_model_at_the_configured_address_with_its_key() {
+    let room = Room::new();
+    let server = ModelServer::answering(|_| Reply::http(200, r#"{"choices": []}"#)).unchecked();
+    let providers = json!({ "agent": server.provider(Api::Chat) });
+    room.write("ci.json", json!({ "models": { "providers": providers } }).to_string());
+    let options = ["--config=ci.json", "--model=agent/large", "--only=attempt-completes"];
+    let report = check(&room, &compiled(&room, "broken_agent"), &options).ok().json();
+    assert_passes(&report, &["attempt-completes"]);
+    let [request] = &server.received()[..] else { panic!("expected one request") };
+    assert_eq!(request.body["model"], "large");
+    assert_eq!(request.headers["authorization"], "Bearer made-up-model-key");
 }
 
 #[test]

@@ -49,23 +49,31 @@ static void emit(uint64_t call, const char *json) { attempts->emit(host, call, S
 static int send_request(const tackroom_attempt *attempt, const char *thread) {
   const char *shell = ", {\"function\": {\"name\": \"shell\", \"parameters\": {\"properties\":"
                       " {\"command\": {}}}}}";
-  char body[SIZE + 512];
+  char body[SIZE + 512], key[64];
+  sscanf(find(attempt->json, "\"apiKey\":"), "\"apiKey\":\"%63[^\"]", key);
   snprintf(body, sizeof body,
-           "{\"messages\": [{\"role\": \"user\", \"content\": \"%s\"}],"
+           "{\"model\": \"%.*s\", \"messages\": [{\"role\": \"user\", \"content\": \"%s\"}],"
            " \"tools\": [{\"function\": {\"name\": \"lookup\"}}%s]}",
-           thread, find(attempt->json, "\"nativeTools\":true") || is("native-tools") ? shell : "");
+           (int)attempt->model.len, attempt->model.ptr, thread,
+           find(attempt->json, "\"nativeTools\":true") || is("native-tools") ? shell : "");
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   address.sin_port = htons(number_after(attempt->json, "http://127.0.0.1:"));
   const int server = socket(AF_INET, SOCK_STREAM, 0);
   if (address.sin_port == 0 || connect(server, (void *)&address, sizeof address) != 0) abort();
-  dprintf(server, "POST /v1/chat/completions HTTP/1.1\r\nHost: model\r\nContent-Length: %zu\r\n\r\n%s",
-          strlen(body), body);
+  dprintf(server,
+          "POST /v1/chat/completions HTTP/1.1\r\nHost: model\r\n"
+          "Authorization: Bearer %s\r\nContent-Length: %zu\r\n\r\n%s",
+          key, strlen(body), body);
   return server;
 }
 
 static void read_reply(int server, char *reply) {
   size_t len = 0;
-  for (ssize_t got; (got = read(server, reply + len, SIZE - 1 - len)) > 0;) len += got;
+  for (ssize_t got; (got = read(server, reply + len, SIZE - 1 - len)) > 0;) {
+    len += got;
+    /* A server that keeps connections alive closes this one only after the client has. */
+    shutdown(server, SHUT_WR);
+  }
   reply[len] = 0;
   close(server);
 }
@@ -144,7 +152,8 @@ static tackroom_status run_attempt(void *object, uint64_t call, const tackroom_a
     while (poll(&server, 1, 10) == 0) {
       if (calls->state(host, call) == TACKROOM_OK) continue;
       calls->complete(host, call, TACKROOM_CANCELLED, NULL);
-      if (is("cancel-stops-work")) {
+      /* With a slow interrupt, the runtime still takes a reply that comes within a second. */
+      if (is("cancel-stops-work") || (is("slow-interrupt") && poll(&server, 1, 1000) > 0)) {
         read_reply(server.fd, reply);
         add(thread, S(reply));
         read_reply(send_request(attempt, thread), reply);
@@ -191,7 +200,7 @@ static const void *get_table(void *ctx, const char *name) {
   static const tackroom_harness_table harness = {supports, run_attempt};
   static const tackroom_reset_table resets = {reset};
   static const tackroom_steer_table steers = {steer};
-  if (strcmp(name, "harness.reset/1") == 0) return &resets;
+  if (strcmp(name, "harness.reset/1") == 0) return is("no-reset-table") ? NULL : &resets;
   if (strcmp(name, "harness.steer/1") == 0) return &steers;
   return strcmp(name, "harness/1") == 0 ? &harness : NULL;
 }

@@ -15,6 +15,7 @@ use tackroom_plugin_api::{CANCEL_GRACE, Failure, PluginInfo};
 use super::mock_turn::MockTurn;
 use super::{Job, SkipKind, child, spelling};
 use crate::host::admin::bundled_plugin;
+use crate::models::ResolvedModel;
 use crate::plugins::abi::{Code, Function, ObservedInstance, OwnedArguments, Rule, StartError};
 use crate::plugins::{ACP_DRIVER_ID, Candidate, Manifest, Refusal};
 
@@ -213,6 +214,11 @@ impl Job {
 
     pub fn workspace(&self) -> PathBuf {
         self.scratch.join("workspace")
+    }
+
+    /// Whether the user chose this model, with `--model` or `--config`. It may then be a real one.
+    pub fn has_chosen(&self, model: &ResolvedModel) -> bool {
+        self.model.is_some() || self.providers.get(&model.reference.provider).is_some()
     }
 
     pub fn has_passed(&self, id: &str) -> bool {

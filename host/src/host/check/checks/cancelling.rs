@@ -8,7 +8,7 @@ use super::targets::on_targets;
 use crate::host::check::Job;
 use crate::host::check::mock_turn::Scenario;
 use crate::host::check::scripted_model::CALL_ID;
-use crate::host::check::subject::{Step, confirmed, fail, no_evidence, wait_until};
+use crate::host::check::subject::{NotPassed, Step, confirmed, fail, no_evidence, wait_until};
 use crate::host::check::target::{Ended, Target};
 use crate::plugins::abi::Function::RunAttempt;
 
@@ -21,7 +21,12 @@ const REACTION_WAIT: Duration = Duration::from_secs(1);
 
 pub fn stops_work(job: &'static Job) -> Step {
     on_targets(job.start()?, |target| match target.calls_scripted_model()? {
-        true => cancel_during_request(target),
+        // An interrupt may still be on its way to the runtime when the attempt ends. The second try
+        // gives it the host's whole grace period, which is too long to spend on every harness.
+        true => match cancel_during_request(target, Duration::ZERO) {
+            Err(NotPassed::Fail(_)) => cancel_during_request(target, CANCEL_GRACE),
+            ended => ended,
+        },
         false => confirmed(|| cancel_at_first_event(target)),
     })
 }
@@ -36,17 +41,21 @@ fn cancel_at_first_event(target: &Target) -> Step {
     }
 }
 
-/// Cancels while the model has not answered. Once the attempt has ended, the model calls a tool.
-fn cancel_during_request(target: &Target) -> Step {
+/// Cancels while the model has not answered. Once the attempt has ended, and no sooner than `grace`
+/// after the cancel, the model calls a tool.
+fn cancel_during_request(target: &Target, grace: Duration) -> Step {
     let model = target.scripted;
+    model.reset();
     model.pause();
     let mut running = target.begin(RunAttempt, &target.calling_lookup(), Scenario::Ordinary);
     let was_waiting = running.reaches(model);
     running.turn.cancel();
-    check_late_work(&running.finish()?)?;
+    let ended = running.finish()?;
+    check_late_work(&ended)?;
     if !was_waiting {
         return no_evidence("the attempt did not reach the model");
     }
+    std::thread::sleep(grace.saturating_sub(ended.after_cancel.unwrap_or_default()));
     model.resume();
     if wait_until(REACTION_WAIT, || model.request_with(CALL_ID).is_some()) {
         return fail(

@@ -151,7 +151,9 @@ pub fn reset_forgets(job: &'static Job) -> Step {
         let saved = saved.to_string();
         let holds_conversation =
             saved.contains(&word) || saved.len() > first_size + MAX_BINDING_GROWTH;
-        if old_binding.is_none() || holds_conversation {
+        // The table is optional, and a harness without it makes no promise to remove a thread.
+        let has_reset = target.subject.plugin.has_function(Function::Reset);
+        if old_binding.is_none() || holds_conversation || !has_reset {
             return Ok(());
         }
         // The host never offers this binding again. Doing so shows whether its thread is gone, and

@@ -26,7 +26,7 @@ pub fn delivered(job: &'static Job) -> Step {
             return not_applicable("it does not declare `canSteer`");
         }
         match target.calls_scripted_model()? {
-            true => steer_during_request(target),
+            true => confirmed(|| steer_during_request(target)),
             false => confirmed(|| steer_during_service(target)),
         }
     })
@@ -35,6 +35,7 @@ pub fn delivered(job: &'static Job) -> Step {
 /// Steers while the model has not answered. The model then calls a tool, so that the harness has a
 /// further request to put the text in.
 fn steer_during_request(target: &Target) -> Step {
+    target.scripted.reset();
     let (model, attempt) = (target.scripted, target.calling_lookup());
     model.pause();
     let mut running = target.begin(Function::RunAttempt, &attempt, Scenario::Ordinary);
@@ -75,20 +76,22 @@ fn steer_during_service(target: &Target) -> Step {
 
     let shown = accepted.iter().filter(|word| recording.text.contains(*word)).count();
     let (count, reports) = (accepted.len(), consumed(&recording));
-    if !target.info.reports_steering && shown < count {
-        return no_evidence(
-            "it does not call the scripted model, and its reply omits the steering",
-        );
-    }
     // A text may come too late for the last reply, and the host then sends it again. The last reply
     // of a real model can take any time.
     let went_on = recording.text.len() > text_before
         && accepted_at.elapsed() > CONSUMING_TIME
-        && target.subject.job.model.is_none();
-    if (shown..count).contains(&reports) && !went_on {
+        && !target.subject.job.has_chosen(&target.model);
+    if target.info.reports_steering && (shown..count).contains(&reports) && !went_on {
         return no_evidence("the attempt ended before it consumed the steering");
     }
-    check_reports(target, &recording, count)
+    check_reports(target, &recording, count)?;
+    // A harness can emit `steering_consumed` and still drop the text.
+    if shown < count {
+        return no_evidence(
+            "it does not call the scripted model, and its reply omits the steering",
+        );
+    }
+    Ok(())
 }
 
 /// Offers two texts until they are accepted or the attempt ends. Returns the code words of those

@@ -57,10 +57,7 @@ pub fn models(subject: Subject) -> Step<Vec<ResolvedModel>> {
 /// The models to offer a harness, in order: those that the user chose, each of the others with the
 /// scripted model in its place, and then the others as they are.
 fn candidates(subject: Subject, scripted: &ScriptedModel) -> Step<Vec<ResolvedModel>> {
-    let job = subject.job;
-    let is_chosen = |model: &ResolvedModel| {
-        job.model.is_some() || job.providers.get(&model.reference.provider).is_some()
-    };
+    let is_chosen = |model: &ResolvedModel| subject.job.has_chosen(model);
     let (mut all, others): (Vec<_>, Vec<_>) = models(subject)?.into_iter().partition(is_chosen);
     // On its own provider a harness may use a login, and ignore the endpoint.
     let mut replaced: Vec<_> = others.iter().collect();

@@ -5,6 +5,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -19,6 +20,7 @@ use super::ScriptedModel;
 use super::wire::{self, Api};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
+const ACCEPT_RETRY_WAIT: Duration = Duration::from_millis(20);
 
 pub(super) fn bind() -> io::Result<TcpListener> {
     let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -27,7 +29,12 @@ pub(super) fn bind() -> io::Result<TcpListener> {
 }
 
 pub(super) async fn serve(listener: TcpListener, model: Arc<ScriptedModel>) {
-    while let Ok((stream, _)) = listener.accept().await {
+    loop {
+        // A client that gives up can make `accept` fail, and later requests must still be served.
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_RETRY_WAIT).await;
+            continue;
+        };
         let model = Arc::clone(&model);
         let service = service_fn(move |request| respond(Arc::clone(&model), request));
         // A connection that stayed open would count as a descriptor that the plugin has leaked.
