@@ -163,6 +163,16 @@ fn a_harness_that_keeps_no_conversation_neither_passes_nor_fails_the_checks_of_m
 }
 
 #[test]
+fn a_guard_is_asked_about_the_prompt_that_its_author_gives() {
+    let room = Room::new();
+    let library = compiled(&room, "broken_hooks");
+    let check = ["plugins", "check", library.to_str().unwrap(), "--only", "guard-decision"];
+    room.tackroom(&check).ok();
+    let ran = room.tackroom(&[&check[..], &["--prompt", "make deploy"]].concat()).exits(1);
+    assert!(ran.stdout.contains("gave no valid decision"), "{ran:?}");
+}
+
+#[test]
 fn the_example_guard_passes_a_strict_run() {
     let report = check(&Room::new(), &built("guard"), &["--strict"]).ok().json();
     assert_passes(&report, &["guard-input", "guard-cancel", "prompt-hook-input", "older-host"]);

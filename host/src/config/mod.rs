@@ -9,6 +9,7 @@ mod advice;
 mod agent;
 mod credentials;
 pub mod edit;
+mod escapes;
 mod expand;
 mod location;
 mod outline;
@@ -61,6 +62,8 @@ pub struct Loaded {
     pub config: Config,
     /// Settings that were accepted and have no effect.
     pub warnings: Vec<Problem>,
+    /// Strings that do not mean what they seem to.
+    pub lost_backslashes: Vec<Problem>,
     /// Whether the file is missing, or holds nothing but comments.
     pub is_blank: bool,
     credentials: Credentials,
@@ -71,6 +74,11 @@ impl Loaded {
     /// The file, whether or not it exists.
     pub fn file(&self) -> &Path {
         self.source.file()
+    }
+
+    /// Every warning about the file.
+    pub fn all_warnings(&self) -> impl Iterator<Item = &Problem> {
+        self.warnings.iter().chain(&self.lost_backslashes)
     }
 
     /// Where a key is written. For a key that is not in the file, where its closest parent is.
@@ -147,7 +155,8 @@ impl Config {
 
         let credentials = credentials::collect(&config, &expanded.read, env);
         let warnings = rules::ignored_pins(&config, &source, env);
-        Ok(Loaded { config, warnings, is_blank, credentials, source })
+        let lost_backslashes = escapes::lost_backslashes(&source);
+        Ok(Loaded { config, warnings, lost_backslashes, is_blank, credentials, source })
     }
 }
 

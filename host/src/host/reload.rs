@@ -38,6 +38,11 @@ impl Reloader {
     pub(crate) fn new(options: HostOptions) -> Self {
         Self { options, reloading: Arc::default(), config_unread: AtomicBool::new(false) }
     }
+
+    /// The plugins of a configuration that is not in service. None of them has been started.
+    pub(super) fn trial_plugins(&self, loaded: &Loaded) -> Plugins {
+        self.options.plugins(loaded)
+    }
 }
 
 /// All that a [`Setup`] is made from, apart from the files.
@@ -212,6 +217,6 @@ impl Setup {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.loaded.warnings.iter().map(ToString::to_string).chain(self.problems()).collect()
+        self.loaded.all_warnings().map(ToString::to_string).chain(self.problems()).collect()
     }
 }

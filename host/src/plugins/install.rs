@@ -192,15 +192,23 @@ impl Plugins {
         let id = fold_id(id);
         // Disabling is also the remedy for an enabled plugin that has gone missing.
         if on || !loaded.config.plugins.entries.contains_key(&id) {
-            let plugin = self.named(&id)?;
-            let broken = plugin.refusal().filter(|it| plugin.id.is_none() || on && !it.is_chosen());
-            if let Some(refusal) = broken.cloned().map(Box::new) {
-                return Err(ChangeError::WouldBeRefused { id, refusal });
+            // A file without an id cannot be named in an entry.
+            if self.named(&id)?.id.is_none() || on {
+                self.check_runs(&id)?;
             }
         }
         let key = key_path!("plugins", "entries", &id, "enabled");
         edit::update(loaded.file(), |document| document.set(&key, &json!(on)))?;
         Ok(id)
+    }
+
+    /// Fails if the plugin is known not to run, unless the configuration asks for that.
+    pub fn check_runs(&self, id: &str) -> Result<(), ChangeError> {
+        let plugin = self.named(id)?;
+        let broken = plugin.refusal().filter(|it| plugin.id.is_none() || !it.is_chosen());
+        broken.cloned().map_or(Ok(()), |refusal| {
+            Err(ChangeError::WouldBeRefused { id: id.to_owned(), refusal: Box::new(refusal) })
+        })
     }
 
     /// Why the host would refuse the plugin that is now installed in the home's folder under this

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
-use tackroom_plugin_api::Failure;
+use tackroom_plugin_api::{Failure, FailureKind};
 use tokio::sync::watch;
 
 use crate::plugins::abi::threads;
@@ -47,6 +47,9 @@ pub(super) enum Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Failed(Failure { kind: FailureKind::HarnessFailure, .. }) => {
+                f.write_str("failed")
+            }
             Self::Failed(failure) => write!(f, "failed ({})", failure.kind.as_str()),
             Self::Crashed => f.write_str("crashed"),
             Self::Hung(limit) => write!(f, "did not answer within {limit:?}"),

@@ -124,7 +124,10 @@ impl TurnContext {
             workspace: Some(workspace.to_owned()),
             ..TurnRequest::default()
         };
-        request.check(Task::SideCompletion)?;
+        if request.prompt.trim().is_empty() {
+            return Err(Error::usage("the `prompt` of a side completion is empty"));
+        }
+        request.check_sizes()?;
         let session = SessionKey::generate();
         let inputs = TurnInputs {
             setup: Arc::clone(&self.setup),

@@ -141,7 +141,7 @@ impl TurnRequest {
 
     /// Refuses a request that is empty or passes a limit.
     pub(crate) fn check(&self, task: Task) -> Result<(), Error> {
-        if task != Task::Compact && self.prompt.trim().is_empty() && self.images.is_empty() {
+        if task == Task::Answer && self.prompt.trim().is_empty() && self.images.is_empty() {
             return Err(Error::usage("the message is empty; give some text or an image"));
         }
         self.check_sizes()

@@ -23,6 +23,7 @@ pub struct CallFacts {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "decision", rename_all = "lowercase")]
 enum OnToolCall {
+    Pass,
     Deny,
     Ask,
     Rewrite { args: Value },
@@ -31,6 +32,7 @@ enum OnToolCall {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "decision", rename_all = "lowercase")]
 enum OnPrompt {
+    Pass,
     Add,
     Refuse,
 }
@@ -64,6 +66,7 @@ impl Reply {
         }
         let reply = self.ok()?;
         Ok(match reply.fields()? {
+            OnToolCall::Pass => ToolDecision::Pass,
             OnToolCall::Deny => ToolDecision::Deny(reply.text),
             OnToolCall::Ask => ToolDecision::Ask(reply.text),
             OnToolCall::Rewrite { args } => ToolDecision::Rewrite(args),
@@ -77,6 +80,7 @@ impl Reply {
         }
         let reply = self.ok()?;
         Ok(match reply.fields()? {
+            OnPrompt::Pass => PromptDecision::Pass,
             OnPrompt::Add => PromptDecision::AddContext(reply.text),
             OnPrompt::Refuse => PromptDecision::Refuse(reply.text),
         })

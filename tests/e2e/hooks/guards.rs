@@ -183,6 +183,32 @@ fn the_example_waits_to_be_enabled_and_then_runs_in_order_of_plugin_id() {
 }
 
 #[test]
+fn a_guard_that_would_not_start_is_not_enabled() {
+    let room = Room::scripted();
+    room.install(&built("guard"));
+    room.entry("guard", json!({ "config": { "deny": ["("] } }));
+    let ran = room.tackroom(&["plugins", "enable", "guard", "--json"]);
+    assert!(ran.fails_with("entry_failed").contains("not a valid pattern"));
+    assert_eq!(room.prompt("script", "hi").text(), "hi");
+}
+
+#[test]
+fn doctor_finds_the_slips_that_make_a_guard_deny_nothing() {
+    let room = Room::scripted();
+    room.install(&built("guard"));
+    let entries = r#"gaurd: { config: {} }, gone: { config: {} }, guard: { enabled: true, config: { deny: ["git\s+push"] } }"#;
+    std::fs::write(
+        room.home.join("tackroom.json"),
+        format!("{{ plugins: {{ entries: {{ {entries} }} }} }}"),
+    )
+    .unwrap();
+    assert!(room.prompt("script", "hi").stderr.contains(r"Write `\\s`"));
+    let findings = room.tackroom(&["doctor", "--json"]).json()["findings"].take();
+    let count = |code| findings.as_array().unwrap().iter().filter(|it| it["code"] == code).count();
+    assert_eq!([count("lost_backslash"), count("plugin_unmatched")], [1, 1], "{findings:#}");
+}
+
+#[test]
 fn an_enabled_guard_that_cannot_be_loaded_fails_turns() {
     let room = Room::scripted();
     let library = room.install(&built("guard"));

@@ -901,6 +901,7 @@ typedef struct tackroom_before_tool_call_table {
    * Starts a call that decides on one tool call. TACKROOM_UNCHANGED passes it. TACKROOM_OK
    * carries one of these as its JSON:
    *
+   * - `{"decision": "pass"}`: the same as TACKROOM_UNCHANGED.
    * - `{"decision": "deny"}`: the call does not run. The payload's text tells the model why.
    * - `{"decision": "ask"}`: a person must approve it. The payload's text tells the person why.
    * - `{"decision": "rewrite", "args": {...}}`: it goes on with these arguments. If `canRewrite`
@@ -930,6 +931,7 @@ typedef struct tackroom_before_prompt_table {
    *
    * TACKROOM_UNCHANGED lets the turn go on. TACKROOM_OK carries one of these as its JSON:
    *
+   * - `{"decision": "pass"}`: the same as TACKROOM_UNCHANGED.
    * - `{"decision": "add"}`: the model gets the payload's text before the prompt.
    * - `{"decision": "refuse"}`: the turn fails. The payload's text tells the user why.
    *

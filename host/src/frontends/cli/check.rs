@@ -43,7 +43,7 @@ pub(super) struct RunOptions {
     /// Try harnesses on this model [default: a scripted model on loopback]
     #[arg(long, value_name = "PROVIDER/MODEL")]
     model: Option<String>,
-    /// The prompt of ordinary attempts, such as one that makes the harness call the tool `lookup`
+    /// The prompt of ordinary attempts and hooks, such as one that makes the harness call the tool `lookup`
     #[arg(long, value_name = "TEXT")]
     prompt: Option<String>,
     /// Let the plugin see this environment variable; may be repeated

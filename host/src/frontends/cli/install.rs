@@ -73,11 +73,12 @@ pub(super) async fn enable(
     on: bool,
     output: &Output,
 ) -> Result<ExitCode, Error> {
+    let restriction = if on { host.try_enabling(id).await? } else { None };
     let switch @ PluginSwitch { id, config_file, .. } = &host.set_plugin_enabled(id, on)?;
     let verb = if on { "Enabled" } else { "Disabled" };
     let (mut result, mut text) =
         (json!(switch), format!("{verb} {id} in {}\n", config_file.display()));
-    if on && let Some(restriction) = host.restriction_after_reload(id).await {
+    if let Some(restriction) = restriction {
         text += &format!("Note: {restriction}.\n");
         result["restriction"] = json!(restriction);
     }

@@ -32,9 +32,9 @@ impl Host {
         }
     }
 
-    /// The settings that the configuration accepts and ignores.
+    /// The settings that the configuration accepts and ignores, or reads otherwise than they look.
     pub fn config_warnings(&self) -> Vec<Problem> {
-        self.setup().loaded.warnings.clone()
+        self.setup().loaded.all_warnings().cloned().collect()
     }
 
     /// The runtime policies that no model can match, such as one for an unknown provider.

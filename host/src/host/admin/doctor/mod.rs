@@ -19,6 +19,7 @@ use crate::host::Host;
 use crate::plugins::{PluginState, PluginStatus};
 use crate::tools::sandbox;
 use crate::turn::setup::Setup;
+use crate::types::nearest;
 
 /// How much a finding matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -130,6 +131,8 @@ fn settings(setup: &Setup) -> Vec<Finding> {
         }
         findings.push(finding);
     }
+    let lost = setup.loaded.lost_backslashes.iter();
+    findings.extend(lost.map(|problem| Finding::of(Severity::Warning, "lost_backslash", problem)));
     for (key, old, new) in repair::legacy_references(config) {
         let message = format!("{key}: {old:?} names the former provider `openai-codex`");
         let remedy = format!("Write {new:?}, which `tackroom doctor --fix` does within the file");
@@ -179,7 +182,21 @@ fn plugins(setup: &Setup) -> Vec<Finding> {
     });
     let first =
         unavailable.iter().map(|first| plugin_unavailable(setup, &first.plugin, &first.cause));
-    first.chain(missing).chain(not_loaded).collect()
+    first.chain(missing).chain(not_loaded).chain(misspelled_entries(setup, &all)).collect()
+}
+
+/// An entry may outlive its plugin, so only one that looks like another plugin's id is reported.
+fn misspelled_entries(setup: &Setup, all: &[PluginStatus]) -> Vec<Finding> {
+    let ids = || all.iter().map(|status| status.id.as_str());
+    let unknown = setup.config().plugins.entries.keys().filter(|key| ids().all(|id| id != *key));
+    let finding = |key: &String| {
+        let (meant, _) = nearest(key, ids()).filter(|(_, is_close)| *is_close)?;
+        let message = format!("plugins.entries.{key} matches no plugin, so it has no effect");
+        let remedy = format!("Correct it, perhaps to {meant:?}");
+        let finding = Finding::new(Severity::Warning, "plugin_unmatched", message, remedy);
+        Some(finding.at_key(setup, &key_path!("plugins", "entries", key)))
+    };
+    unknown.filter_map(finding).collect()
 }
 
 fn restricted(setup: &Setup, restriction: &Restriction) -> Finding {

@@ -19,7 +19,6 @@ use crate::types::registry::BUILTIN;
 
 /// How long the host waits for a decision.
 const HOST_LIMIT: Duration = Duration::from_secs(30);
-const SAMPLE: &str = "ls -l notes";
 
 /// One of the two kinds of hook.
 pub trait Kind {
@@ -105,6 +104,11 @@ struct Hook {
 }
 
 impl Hook {
+    /// An ordinary command or prompt. The author can name one that the hook acts on.
+    fn sample(self) -> &'static str {
+        self.subject.job.prompt.as_deref().unwrap_or("ls -l notes")
+    }
+
     fn begin<K: Kind>(self, text: &str, turn: &Arc<MockTurn>, newer: bool) -> Pending {
         let arguments = OwnedArguments::texts_only(K::arguments(self.subject.job, text, newer));
         self.subject.call_with(K::FUNCTION, self.index, arguments, Some(turn)).1
@@ -140,14 +144,14 @@ fn on_hooks<K: Kind>(subject: Subject, check: impl Fn(Hook) -> Step) -> Step {
 /// Asks each hook once in this turn. It may fail without breaking a rule.
 pub fn ask_each<K: Kind>(subject: Subject, turn: &Arc<MockTurn>) -> Step {
     on_hooks::<K>(subject, |hook| {
-        hook.decision::<K>(hook.begin::<K>(SAMPLE, turn, false)).map(drop)
+        hook.decision::<K>(hook.begin::<K>(hook.sample(), turn, false)).map(drop)
     })
 }
 
 pub fn decision<K: Kind>(job: &'static Job) -> Step {
     on_hooks::<K>(job.start()?, |hook| {
         let turn = MockTurn::new(Scenario::Ordinary, None);
-        let Err(failure) = hook.decision::<K>(hook.begin::<K>(SAMPLE, &turn, false))? else {
+        let Err(failure) = hook.decision::<K>(hook.begin::<K>(hook.sample(), &turn, false))? else {
             return Ok(());
         };
         // The checker cannot know what answer a hook expects of its model.
@@ -170,7 +174,7 @@ pub fn input<K: Kind>(job: &'static Job) -> Step {
 pub fn unknown_fields<K: Kind>(job: &'static Job) -> Step {
     on_hooks::<K>(job.start()?, |hook| {
         let [old, new] =
-            [Scenario::Ordinary, Scenario::NewerHost].map(|it| hook.ask::<K>(SAMPLE, it));
+            [Scenario::Ordinary, Scenario::NewerHost].map(|it| hook.ask::<K>(hook.sample(), it));
         match (old?, new?) {
             (Err(failure), _) => cannot_run(format_args!("it fails on ordinary input: {failure}")),
             (_, Err(failure)) => fail(format_args!("unknown fields made it fail: {failure}")),
@@ -182,10 +186,11 @@ pub fn unknown_fields<K: Kind>(job: &'static Job) -> Step {
 pub fn concurrent<K: Kind>(job: &'static Job) -> Step {
     const COUNT: usize = 8;
     on_hooks::<K>(job.start()?, |hook| {
-        hook.ask::<K>(SAMPLE, Scenario::Ordinary)?
+        hook.ask::<K>(hook.sample(), Scenario::Ordinary)?
             .or_else(|failure| cannot_run(format_args!("it fails on ordinary input: {failure}")))?;
         let turn = MockTurn::new(Scenario::Ordinary, None);
-        let begin = |index| hook.begin::<K>(&format!("{SAMPLE} {}", marker(index)), &turn, false);
+        let begin =
+            |index| hook.begin::<K>(&format!("{} {}", hook.sample(), marker(index)), &turn, false);
         let all: [_; COUNT] = std::array::from_fn(begin);
         all.into_iter().enumerate().try_for_each(|(index, call)| {
             match hook.decision::<K>(call)? {
@@ -204,7 +209,7 @@ pub fn cancel<K: Kind>(job: &'static Job) -> Step {
     on_hooks::<K>(job.start()?, |hook| {
         [Scenario::CancelBefore, Scenario::Paused].into_iter().try_for_each(|scenario| {
             let turn = MockTurn::new(scenario, None);
-            let call = hook.begin::<K>(SAMPLE, &turn, false);
+            let call = hook.begin::<K>(hook.sample(), &turn, false);
             let early = call.0.recv_timeout(Duration::from_millis(100)).ok();
             turn.cancel();
             let reply = early.map_or_else(|| call.wait(&what, CANCEL_LIMIT), Ok)?;
