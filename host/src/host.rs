@@ -1,10 +1,13 @@
 //! The host as a library.
 
+pub(crate) mod access;
 pub mod admin;
 #[cfg(feature = "cli")]
 pub(crate) mod check;
+mod records;
 mod reload;
 pub(crate) mod status;
+pub(crate) mod tokens;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -273,7 +276,7 @@ impl Host {
 
     /// Says which harness a turn would get, and why. It makes no request to any model.
     pub async fn status(&self, request: &StatusRequest) -> Result<Status, Error> {
-        status::status(self, request).await
+        status::status(self, request, None).await
     }
 
     /// The text with the keys of the configuration and of the program masked.
@@ -296,6 +299,10 @@ impl Host {
         // It fails only by a panic, which has been printed.
         let stopping = threads::spawn(move || stopping.plugins.shutdown());
         let _ = tokio::join!(store.close(), stopping, setup.mcp.shutdown());
+    }
+
+    fn store(&self) -> &dyn Store {
+        &*self.0.runners.store
     }
 
     fn setup(&self) -> Arc<Setup> {

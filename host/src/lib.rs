@@ -69,6 +69,15 @@ pub mod sessions {
     };
 }
 
+/// What a team needs: named tokens, the host as each of them sees it, usage and the audit record.
+pub mod access {
+    pub use crate::host::access::Access;
+    pub use crate::host::tokens::Tokens;
+    pub use crate::types::audit::{AuditAction, AuditEvent, AuditQuery, AuditRecord};
+    pub use crate::types::token::{BudgetPeriod, Spent, Token, TokenLimits, TokenRole, actor};
+    pub use crate::types::usage::{UsageGroup, UsageQuery, UsageReport, UsageRow, UsageTotals};
+}
+
 /// The parts that the benchmarks and the end-to-end tests reach into. They may change at any time.
 #[doc(hidden)]
 pub mod internals {

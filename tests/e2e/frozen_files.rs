@@ -7,7 +7,7 @@ use crate::frozen_abi::c_ledger;
 use crate::support::*;
 
 /// Each frozen version of the store, with the number of its sessions.
-const STORES: [(u32, usize); 2] = [(1, 4), (2, 7)];
+const STORES: [(u32, usize); 2] = [(1, 4), (2, 8)];
 /// The folder that each store since version 2 was written in.
 const FIXTURE: &str = "/tmp/tackroom-fixture";
 
@@ -129,7 +129,7 @@ fn the_files_approvals_steering_workspaces_and_cleanups_of_a_frozen_store_stay_i
         with_store(&room, *version);
         let turn = &room.session("delivered")["turns"][0];
         assert_eq!(fs::read(turn["media"][0]["path"].as_str().unwrap()).unwrap(), b"The report");
-        assert_eq!(turn["approvals"][0]["by"], "api");
+        assert_eq!(turn["approvals"][0]["by"], "(server)");
 
         let run = ["run", "history", "-m", "ledger/any", "--session", "steered", "--json"];
         let result = room.tackroom(&run).ok().json();
@@ -139,6 +139,31 @@ fn the_files_approvals_steering_workspaces_and_cleanups_of_a_frozen_store_stay_i
         room.tackroom(&["sessions", "delete", "half-deleted"]).ok();
         assert!(room.read("journal").unwrap().lines().any(|line| line == "delete 1"));
     }
+}
+
+#[test]
+fn the_tokens_usage_and_audit_record_of_a_frozen_store_stay_in_use() {
+    for (version, _) in &STORES[1..] {
+        let room = Room::scripted();
+        with_store(&room, *version);
+        let read = |name| fs::read_to_string(frozen(&format!("store-{version}/{name}"))).unwrap();
+        let commands = [&["tokens", "list"][..], &["usage", "--by", "token"], &["audit"]];
+        for (command, then) in commands.into_iter().zip(read("team.jsonl").lines()) {
+            let now = room.tackroom(&[command, &["--json"]].concat()).ok().json();
+            assert_eq!(now, serde_json::from_str::<Value>(then).unwrap());
+        }
+        let server = room.serve(&[]);
+        let ann = server.client(read("secret-of-ann").trim_end().to_owned());
+        assert_eq!(ann.get("/api/sessions/own").is(200)["turns"][0]["token"], "ann");
+    }
+}
+
+#[test]
+fn the_turns_of_a_first_store_count_in_the_usage_figures() {
+    let room = Room::new();
+    with_store(&room, 1);
+    let rows = &room.tackroom(&["usage", "--json"]).ok().json()["rows"];
+    assert_eq!((&rows[0]["name"], &rows[0]["unpricedTokens"]), (&json!("(local)"), &json!(55)));
 }
 
 #[test]

@@ -74,6 +74,7 @@ mod silent;
 mod support;
 mod surface;
 mod surface_rig;
+mod team;
 mod tools;
 mod trace;
 mod vendor_sdks;

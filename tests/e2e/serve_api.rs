@@ -214,7 +214,7 @@ fn responses_fit_the_openapi_description_and_every_route_but_health_wants_the_to
             checked += 1;
         }
     }
-    assert_eq!(checked, 13);
+    assert_eq!(checked, 16);
 }
 
 #[test]

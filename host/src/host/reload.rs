@@ -1,5 +1,6 @@
 //! Takes up changes to the configuration and the plugins while the host runs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,12 +9,14 @@ use std::time::{Duration, Instant};
 use crate::config::{self, Config, ConfigError, Loaded};
 use crate::host::Host;
 use crate::plugins::abi::{Masker, threads};
-use crate::plugins::{Bundled, Placement, Plugins};
+use crate::plugins::{Bundled, Placement, PluginDetails, Plugins};
 use crate::system::home::Home;
 use crate::tools::mcp::Servers;
 use crate::turn::setup::Setup;
 use crate::types::TimeLimits;
+use crate::types::audit::{AuditAction, AuditEvent};
 use crate::types::registry::Registry;
+use crate::types::token::actor;
 
 /// How often the files are checked. Polling sees changes that file notifications miss, such as a
 /// swapped link, a folder that did not exist, or a change on a network file system.
@@ -129,7 +132,7 @@ impl Host {
     pub async fn reload(&self) -> Vec<String> {
         let host = self.clone();
         let reloading = Arc::clone(&self.0.reloader.reloading).lock_owned().await;
-        threads::run(move || {
+        let (problems, changes) = threads::run(move || {
             let (Reloader { options, config_unread, .. }, old) = (&host.0.reloader, host.setup());
             let loaded = options.load();
             config_unread.store(loaded.as_ref().is_err_and(|it| it.transient), Ordering::Relaxed);
@@ -141,10 +144,14 @@ impl Host {
             }
             let problems = new.problems();
             tracing::info!(target: "reload", problems = problems.len(), "configuration and plugins loaded");
+            // Before the first reload, the plugins may not have been started.
+            let changes = if old.generation == 0 { Vec::new() } else { new.plugin_changes(&old) };
             drop(reloading);
-            problems
+            (problems, changes)
         })
-        .await
+        .await;
+        self.record(changes).await;
+        problems
     }
 
     /// Reloads, and gives a future that reloads again whenever the files have changed since and
@@ -214,6 +221,28 @@ impl Setup {
         (config.map(|error| format!("the earlier configuration stays in force: {error}")))
             .chain(self.plugins.refusals().iter().map(ToString::to_string))
             .collect()
+    }
+
+    fn plugin_changes(&self, old: &Self) -> Vec<AuditEvent> {
+        let (old, new) = (old.plugin_states(), self.plugin_states());
+        let changed = new.iter().filter(|(id, state)| old.get(*id) != Some(state));
+        let gone = old.keys().filter(|id| !new.contains_key(*id)).map(|id| (id, "gone"));
+        let event = |(id, state): (&String, &str)| {
+            AuditEvent::new(actor::HOST, AuditAction::PluginChanged, id).details(state)
+        };
+        changed.map(|(id, state)| (id, state.as_str())).chain(gone).map(event).collect()
+    }
+
+    /// Each plugin's state, version and hash as a phrase, by id.
+    fn plugin_states(&self) -> BTreeMap<String, String> {
+        let described = |PluginDetails { status, sha256, .. }| {
+            let version = status.version.map(|version| format!(", version {version}"));
+            let hash = sha256.map(|hash| format!(", sha256 {hash}"));
+            let (version, hash) = (version.unwrap_or_default(), hash.unwrap_or_default());
+            (status.id, format!("{}{version}{hash}", status.state))
+        };
+        let all = self.plugins.list().into_iter();
+        all.filter_map(|status| self.plugins.inspect(&status.id)).map(described).collect()
     }
 
     fn warnings(&self) -> Vec<String> {

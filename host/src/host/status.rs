@@ -7,6 +7,8 @@ use tackroom_plugin_api::NativeTools;
 use super::Host;
 use crate::models::Auth;
 use crate::turn::selection::Selection;
+use crate::turn::token_limits;
+use crate::types::token::Token;
 use crate::types::{Error, SessionKey, TurnRequest};
 
 /// The turn that [`Host::status`] is asked about.
@@ -58,7 +60,11 @@ pub struct NativeToolsStatus {
     pub reason: Option<String>,
 }
 
-pub(crate) async fn status(host: &Host, request: &StatusRequest) -> Result<Status, Error> {
+pub(crate) async fn status(
+    host: &Host,
+    request: &StatusRequest,
+    token: Option<&Token>,
+) -> Result<Status, Error> {
     let StatusRequest { model, agent, .. } = request.clone();
     TurnRequest { model, agent, ..TurnRequest::default() }.check_sizes()?;
     let setup = host.setup();
@@ -66,9 +72,11 @@ pub(crate) async fn status(host: &Host, request: &StatusRequest) -> Result<Statu
         Some(key) => host.sessions()?.session(key).await?,
         None => None,
     };
-    let agent = setup.agent(request.agent.as_deref(), session.as_ref())?;
+    let agent =
+        token_limits::agent(token, setup.agent(request.agent.as_deref(), session.as_ref())?)?;
     let chain = setup.chain(&agent, request.model.as_deref(), session.as_ref()).await?;
-    let route = setup.route(&agent, &chain[0]).await?;
+    let chain = token_limits::chain(token, chain)?;
+    let route = token_limits::route(token, setup.route(&agent, &chain[0]).await?)?;
     let has_native_tools = route.harness()?.info.native_tools != NativeTools::None;
     let active =
         route.registry.middleware.iter().filter(|entry| entry.targets(&route.selection.harness));

@@ -30,8 +30,10 @@ impl RunningTurn {
 
     /// The turn's session. For a turn that continues the latest session, it is `None` until that
     /// session has been found.
-    pub fn session(&self) -> Option<&SessionKey> {
-        self.control.turn.session.get()
+    pub fn session(&self) -> Option<SessionKey> {
+        let mut key = self.control.turn.session.get()?.clone();
+        self.control.turn.token.iter().for_each(|token| token.show_key(&mut key));
+        Some(key)
     }
 
     /// A handle that cancels or steers the turn from elsewhere.
@@ -42,13 +44,17 @@ impl RunningTurn {
     /// The next event, or `None` when the turn has ended. Text that was not taken in time comes
     /// merged. It is cancel-safe.
     pub async fn next_event(&mut self) -> Option<TurnEvent> {
-        self.control.turn.events.next_for_owner().await
+        let mut event = self.control.turn.events.next_for_owner().await?;
+        self.control.turn.token.iter().for_each(|token| token.show_event(&mut event));
+        Some(event)
     }
 
     /// Waits for the end of the turn, and discards the events that were not taken.
     pub async fn result(self) -> TurnResult {
         self.control.turn.events.release();
-        self.control.turn.events.result().await
+        let mut result = self.control.turn.events.result().await;
+        self.control.turn.token.iter().for_each(|token| token.show_result(&mut result));
+        result
     }
 
     /// Lets the turn go on without this handle. [`Turns`](crate::Turns) can still follow it.

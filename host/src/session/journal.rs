@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tackroom_plugin_api::{History, HistoryQuery, Message, TurnStatus, async_trait};
 use tokio::runtime::Handle;
 
+use super::allowance::Allowance;
 use super::cleanup::Cleaner;
 use super::events::MAX_BACKLOG_BYTES;
 use super::opening::Opening;
@@ -39,6 +40,7 @@ pub(super) struct TurnJournal {
     key: SessionKey,
     turn: Arc<LiveTurn>,
     setup: Weak<Setup>,
+    allowance: Option<Arc<Allowance>>,
     state: Mutex<State>,
     /// The write that is under way holds this lock.
     writing: tokio::sync::Mutex<()>,
@@ -90,6 +92,7 @@ impl TurnJournal {
         lease: &Arc<Lease>,
         turn: Arc<LiveTurn>,
         setup: &Arc<Setup>,
+        allowance: Option<Arc<Allowance>>,
         opening: Opening,
     ) -> Arc<Self> {
         let state = State {
@@ -113,6 +116,7 @@ impl TurnJournal {
             key: lease.key.clone(),
             turn,
             setup: Arc::downgrade(setup),
+            allowance,
             state: Mutex::new(state),
             writing: Default::default(),
             begun: OnceLock::new(),
@@ -326,6 +330,9 @@ impl Sink for TurnJournal {
         state.bytes += entry.size();
         if state.bytes > MAX_TURN_BYTES {
             self.stop_at_limit(format!("the turn recorded more than {} MiB", MAX_TURN_BYTES >> 20));
+        }
+        if let Some(Err(spent)) = self.allowance.as_ref().map(|allowance| allowance.note(&entry)) {
+            self.turn.control.stop(spent);
         }
         // Usage comes just before a message or the end of the turn, and shares that write. The
         // entries of prompt hooks wait for the opening.

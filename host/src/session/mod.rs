@@ -4,6 +4,7 @@
 //! way to a running turn. Under the session's lease, each turn appends to the [journal]. The
 //! transcript, a harness's history, the result and the event streams are [views] of that journal.
 
+mod allowance;
 mod chat_history;
 mod cleanup;
 mod events;

@@ -105,6 +105,8 @@ pub(super) fn opening(
         entries: messages.map(Entry::Message).chain(moved).collect(),
         turn: NewTurn {
             run: turn.run.clone(),
+            token: request.actor().to_owned(),
+            is_pre_approved: request.pre_approved,
             agent: turn.agent.id.clone(),
             model: route.model.reference.to_string(),
             harness: route.selection.harness.clone(),

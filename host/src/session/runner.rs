@@ -19,6 +19,7 @@ use super::turn_task::QueuedTurn;
 use crate::store::Store;
 use crate::turn::setup::CurrentSetup;
 use crate::turn::{Control, EndHooks};
+use crate::types::token::Token;
 use crate::types::{
     Command, Error, ErrorCode, SessionChoice, SessionKey, Task, TurnObserver, TurnRequest,
     TurnResult,
@@ -71,6 +72,8 @@ pub(super) struct State {
     kept_bytes: usize,
     /// How many turns wait or run.
     pub active: usize,
+    /// The same for each token that has had a turn.
+    active_by_token: HashMap<String, u32>,
     pub is_draining: bool,
     /// Whether a task takes the commands that other hosts send.
     pub is_listening: bool,
@@ -86,6 +89,7 @@ enum Job {
 pub(super) struct LiveTurn {
     pub id: String,
     pub session: OnceLock<SessionKey>,
+    pub token: Option<Arc<Token>>,
     pub control: Arc<Control>,
     pub events: EventLog,
     pub has_started: AtomicBool,
@@ -108,7 +112,7 @@ impl Runners {
     /// Queues a turn. A refusal comes as a turn that has ended already.
     pub(crate) fn start(self: &Arc<Self>, task: Task, request: TurnRequest) -> RunningTurn {
         self.try_start(task, request).unwrap_or_else(|error| {
-            let turn = LiveTurn::new(None);
+            let turn = LiveTurn::new(None, None);
             turn.events.end(TurnResult { run: turn.id.clone(), ..TurnResult::refused(error) });
             RunningTurn::new(self, turn)
         })
@@ -120,15 +124,22 @@ impl Runners {
         request: TurnRequest,
     ) -> Result<RunningTurn, Error> {
         request.check(task)?;
-        let key = match &request.session {
+        let mut key = match &request.session {
             SessionChoice::New => Some(SessionKey::generate()),
             SessionChoice::Key(key) => Some(key.clone()),
             SessionChoice::Latest => None,
         };
-        let live = LiveTurn::new(request.observer.clone());
+        if let Some(token) = &request.token {
+            token.check_budget()?;
+            let given =
+                key.ok_or_else(|| Error::usage("a token's turn cannot take the latest session"))?;
+            key = Some(token.stored_key(&given)?);
+        }
+        let live = LiveTurn::new(request.token.clone(), request.observer.clone());
         let turn = QueuedTurn::new(Arc::clone(&live), task, request);
         let mut state = self.state.lock();
         self.admit(&state, key.as_ref())?;
+        live.token.iter().try_for_each(|token| state.count_turn_of(token))?;
         state.active += 1;
         state.turns.insert(live.id.clone(), Arc::clone(&live));
         if !std::mem::replace(&mut state.is_listening, true) {
@@ -307,6 +318,8 @@ impl Runners {
             let _ = std::panic::catch_unwind(AssertUnwindSafe(|| observer.ended(&result)));
         }
         let mut state = self.state.lock();
+        let of_token = turn.token.as_ref().and_then(|it| state.active_by_token.get_mut(&it.name));
+        of_token.into_iter().for_each(|active| *active -= 1);
         turn.events.end(result);
         if turn.is_kept.load(Ordering::Relaxed) {
             state.keep_ended(turn);
@@ -319,6 +332,19 @@ impl Runners {
 }
 
 impl State {
+    fn count_turn_of(&mut self, Token { name, limits, .. }: &Token) -> Result<(), Error> {
+        let active = self.active_by_token.entry(name.clone()).or_default();
+        if let Some(most) = limits.max_turns.filter(|most| *active >= most.get()) {
+            let why = format!(
+                "the token {name:?} has reached its limit on turns at once, which is {most}; try \
+                 again when one of them has ended"
+            );
+            return Err(Error::new(ErrorCode::ConcurrencyLimit, why));
+        }
+        *active += 1;
+        Ok(())
+    }
+
     /// The runner ends if there is no job, and this removes its queue in the same step.
     fn next_job(&mut self, key: &SessionKey, has_ended_a_turn: bool) -> Option<Job> {
         self.active -= usize::from(has_ended_a_turn);
@@ -351,10 +377,11 @@ impl State {
 }
 
 impl LiveTurn {
-    fn new(observer: Option<Arc<dyn TurnObserver>>) -> Arc<Self> {
+    fn new(token: Option<Arc<Token>>, observer: Option<Arc<dyn TurnObserver>>) -> Arc<Self> {
         Arc::new(Self {
             id: uuid::Uuid::now_v7().to_string(),
             session: OnceLock::new(),
+            token,
             control: Arc::default(),
             events: EventLog::new(),
             has_started: AtomicBool::new(false),

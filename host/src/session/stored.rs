@@ -14,6 +14,7 @@ use super::{chat_history, views};
 use crate::store::{Extent, Lease, SessionQuery, SessionUpdate, TurnQuery};
 use crate::turn::named_folder;
 use crate::types::records::{SearchHit, SessionInfo, Transcript};
+use crate::types::token::actor;
 use crate::types::{Command, Error, ErrorCode, SessionKey, TurnRequest};
 
 /// How many sessions a sweep works on at once. Their writes share commits.
@@ -38,7 +39,7 @@ impl Sessions {
 
     /// Up to `limit` sessions, the last used first, from below a [`SessionInfo::position`].
     pub async fn list(&self, limit: usize, before: Option<u64>) -> Result<Vec<SessionInfo>, Error> {
-        Ok(self.0.store.sessions(SessionQuery::Page { limit, before }).await?)
+        Ok(self.0.store.sessions(SessionQuery::Page { owner: None, limit, before }).await?)
     }
 
     /// Like [`list`](Self::list), for the sessions that a person may come back to. Those never
@@ -88,7 +89,7 @@ impl Sessions {
     /// The newest `limit` messages that contain every word of `text`, in any letter case, also as
     /// part of a longer word. No character of `text` has a special meaning.
     pub async fn search(&self, text: &str, limit: usize) -> Result<Vec<SearchHit>, Error> {
-        Ok(self.0.store.search(text, limit).await?)
+        Ok(self.0.store.search(text, None, limit).await?)
     }
 
     /// Where a delivered file is, by the last part of its path.
@@ -131,9 +132,34 @@ impl Sessions {
     /// If something cannot be removed, the error says what remains. Calling this again, even though
     /// the session is gone, finishes the job.
     pub async fn delete(&self, key: &SessionKey) -> Result<(), Error> {
+        self.delete_as(actor::LOCAL, key).await
+    }
+
+    /// Only the operator's delete erases the commands that the audit record quotes from the session.
+    /// The holder of a named token must not be able to hide what was approved.
+    pub(crate) async fn delete_as(&self, by: &str, key: &SessionKey) -> Result<(), Error> {
+        let is_operator = matches!(by, actor::LOCAL | actor::SERVER_TOKEN);
+        let (sessions, key, by) = (self.clone(), key.clone(), by.to_owned());
+        let erasing = sessions.erase(&key, by);
+        to_completion(async move {
+            let erased = erasing.await;
+            if is_operator {
+                sessions.0.store.erase_audit_details(&key).await?;
+            }
+            erased
+        })
+        .await
+    }
+
+    /// The session's turns are cancelled now, and not when the future is first polled.
+    fn erase(
+        &self,
+        key: &SessionKey,
+        by: String,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
         let (sessions, key, pause) = (self.clone(), key.clone(), self.0.pause(key));
         let cancelled = self.0.cancel_session(&key);
-        to_completion(async move {
+        async move {
             let (store, cleaner, _pause) = (&sessions.0.store, sessions.cleaner(&key), pause);
             let has_cleanups = !store.cleanups(Some(&key)).await?.is_empty();
             if cancelled.is_empty() && !has_cleanups && sessions.session(&key).await?.is_none() {
@@ -145,7 +171,7 @@ impl Sessions {
             sessions.0.forget_ended(&key);
             let prompts_removed =
                 chat_history::remove_prompts(&cleaner.setup.home, &**store, &key).await;
-            let existed = store.update(&key, SessionUpdate::Delete).await?;
+            let existed = store.update(&key, SessionUpdate::Delete { by: Some(by) }).await?;
             if !existed && !has_cleanups {
                 return Err(not_found(&key));
             }
@@ -153,8 +179,7 @@ impl Sessions {
             drop((lease, _pause));
             store.erase_deleted().await?;
             report("deleted", remaining?).and(prompts_removed)
-        })
-        .await
+        }
     }
 
     /// Deletes the sessions that have expired, and tries again to remove what earlier resets and
@@ -180,7 +205,7 @@ impl Sessions {
         // A turn may have renewed the session since it was listed.
         let expires = lease.session.as_ref().and_then(|session| session.expires);
         let is_deleted = expires.is_some_and(|at| at <= now)
-            && self.0.store.update(key, SessionUpdate::Delete).await?;
+            && self.0.store.update(key, SessionUpdate::Delete { by: None }).await?;
         if is_deleted {
             self.0.forget_ended(key);
         }

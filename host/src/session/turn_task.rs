@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::allowance::Allowance;
 use super::journal::TurnJournal;
 use super::opening;
 use super::runner::{LiveTurn, Runners};
-use crate::store::{Lease, SessionQuery, StoreError};
+use crate::store::{Account, Lease, SessionQuery, StoreError};
 use crate::turn::{Journal, Target, TurnInputs, time_limit};
 use crate::types::records::SessionInfo;
 use crate::types::{Error, ErrorCode, SessionChoice, SessionKey, Task, TurnRequest, TurnResult};
@@ -159,10 +161,15 @@ impl QueuedTurn {
         let mut turn =
             TurnInputs { setup, task, request, control, session, run, started }.resolve(stored)?;
         let (control, timeout) = (Arc::clone(&live.control), turn.timeout);
-        let (lost, key) = (lease.lost.clone(), lease.key.clone());
+        let allowance = Allowance::open(&runners.store, live.token.as_deref()).await?;
+        let (lost, key, watched) = (lease.lost.clone(), lease.key.clone(), allowance.clone());
         let _watchdog = AbortOnDropHandle::new(tokio::spawn(async move {
-            let timed_out = lost.run_until_cancelled(deadline(started, timeout)).await;
-            control.stop(timed_out.unwrap_or_else(|| StoreError::LeaseLost(key).into()));
+            let revocation = OptionFuture::from(watched.as_deref().map(Allowance::revocation));
+            control.stop(tokio::select! {
+                timed_out = deadline(started, timeout) => timed_out,
+                () = lost.cancelled() => StoreError::LeaseLost(key).into(),
+                Some(revoked) = revocation => revoked,
+            });
         }));
 
         let models = turn.control.despite_shutdown(turn.select(stored, target)).await??;
@@ -171,8 +178,8 @@ impl QueuedTurn {
             turn.request.history.clear();
         }
         let opening = opening::opening(&mut turn, &models.first, stored);
-        let journal =
-            TurnJournal::new(Arc::clone(&runners.store), &lease, live, &turn.setup, opening);
+        let store = Arc::clone(&runners.store);
+        let journal = TurnJournal::new(store, &lease, live, &turn.setup, allowance, opening);
         let (turn, registry) = (Arc::new(turn), Arc::clone(&models.first.registry));
         let secrets = models.first.secrets.clone();
         let shared = Arc::clone(&journal) as Arc<dyn Journal>;
@@ -190,7 +197,9 @@ impl QueuedTurn {
 
         if task == Task::Answer && !registry.end_hooks.is_empty() {
             let (store, id) = (Arc::clone(&runners.store), journal.turn_id());
-            let record = move |usage| async move { Ok(store.add_usage(id, usage).await?) };
+            let account =
+                Account { token: turn.request.actor().to_owned(), agent: turn.agent.id.clone() };
+            let record = move |usage| async move { Ok(store.add_usage(id, account, usage).await?) };
             let messages = journal.messages().await;
             runners.hooks.fire(
                 &registry.end_hooks,

@@ -15,6 +15,7 @@ use super::runner::{KEPT_FOR, LiveTurn, MAX_KEPT_TURNS, Runners, to_completion};
 use super::views::{self, Replay, ResultView};
 use crate::store::{Reader, SentCommand, Store, Topic, TurnInfo, TurnQuery};
 use crate::types::records::{TurnProgress, TurnState, TurnSummary, TurnUpdate};
+use crate::types::token::actor;
 use crate::types::{Command, Error, ErrorCode, SessionKey, Task, TurnRequest, TurnResult};
 
 /// The id of an interrupted turn's result. Nothing records how many events such a turn streamed, so
@@ -208,6 +209,7 @@ impl Turns {
         Ok(TurnSummary {
             id: turn.run,
             session,
+            token: turn.token,
             state,
             last_event_id,
             requests: open.into_values().collect(),
@@ -216,11 +218,7 @@ impl Turns {
 }
 
 async fn stored_turn(store: &dyn Store, id: &str) -> Result<TurnInfo, Error> {
-    store
-        .turns(TurnQuery::Run(id.to_owned()))
-        .await?
-        .pop()
-        .ok_or_else(|| Error::new(ErrorCode::TurnNotFound, format_args!("there is no turn {id:?}")))
+    store.turns(TurnQuery::Run(id.to_owned())).await?.pop().ok_or_else(|| Error::turn_not_found(id))
 }
 
 impl LiveTurn {
@@ -240,6 +238,7 @@ impl LiveTurn {
         Some(TurnSummary {
             id: self.id.clone(),
             session: self.session.get()?.clone(),
+            token: self.token.as_ref().map_or(actor::LOCAL, |token| &token.name).to_owned(),
             state,
             last_event_id,
             requests,

@@ -6,6 +6,7 @@
 //! [`acquire`](Store::acquire), [`begin`](Store::begin), [`history`](Store::history) and
 //! [`append`](Store::append).
 
+mod accounting;
 mod encoding;
 mod error;
 mod history;
@@ -23,10 +24,14 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt as _};
 use tackroom_plugin_api::{History, TurnError, async_trait};
 
+pub(crate) use self::accounting::Account;
 pub use self::error::StoreError;
 pub(crate) use self::operations::*;
+use crate::types::audit::{AuditEvent, AuditQuery, AuditRecord};
 use crate::types::records::{SearchHit, SessionInfo};
-use crate::types::{Command, NumberedEntry, PricedUsage, SessionKey};
+use crate::types::token::Token;
+use crate::types::usage::{UsageQuery, UsageRow};
+use crate::types::{Command, ModelUsage, NumberedEntry, SessionKey};
 
 pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -35,8 +40,8 @@ pub(crate) type CommandReply = Result<(), TurnError>;
 
 /// The sessions of one installation, which several hosts may use at once.
 ///
-/// A store keeps a table of turns and a table of native threads beside the entries. It changes
-/// them as it appends entries, and in the same transaction.
+/// Beside the entries, a store keeps the turns, the native threads, the usage figures and the audit
+/// record. It changes them as it appends entries, and in the same transaction.
 #[async_trait]
 pub(crate) trait Store: Send + Sync + 'static {
     /// Takes the session's lease, or gives `None` if somebody holds it. With `is_new`, the caller
@@ -64,9 +69,9 @@ pub(crate) trait Store: Send + Sync + 'static {
         entries: Vec<NumberedEntry>,
     ) -> Result<Appended>;
 
-    /// Adds what hooks have spent to a turn that has ended. It needs no lease, and does nothing if
-    /// the turn is gone.
-    async fn add_usage(&self, turn: u64, usage: PricedUsage) -> Result<()>;
+    /// Adds what hooks have spent to a turn that has ended. It needs no lease. The account is
+    /// charged even if the turn is gone.
+    async fn add_usage(&self, turn: u64, account: Account, usage: Vec<ModelUsage>) -> Result<()>;
 
     /// Changes a session whoever holds its lease, and says whether the session existed.
     async fn update(&self, key: &SessionKey, update: SessionUpdate) -> Result<bool>;
@@ -102,8 +107,29 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// The messages before a turn that a model may see, as they were stored.
     async fn history(&self, request: HistoryRequest) -> Result<History>;
 
-    /// The newest messages that contain every word of `text`, in any letter case.
-    async fn search(&self, text: &str, limit: usize) -> Result<Vec<SearchHit>>;
+    /// The newest messages that contain every word of `text`, in any letter case. With an `owner`,
+    /// only that user's sessions are searched.
+    async fn search(&self, text: &str, owner: Option<&str>, limit: usize)
+    -> Result<Vec<SearchHit>>;
+
+    /// The tokens that match, in order of name. Those with a budget come with what they have spent.
+    /// A server calls this for each request.
+    async fn tokens(&self, query: TokenQuery) -> Result<Vec<Token>>;
+
+    /// Makes the change and records the event, or does neither if the change does not apply.
+    async fn change_token(&self, change: TokenChange, event: AuditEvent) -> Result<bool>;
+
+    /// The usage figures, in order of name.
+    async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>>;
+
+    /// The audit records that match, the newest first.
+    async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditRecord>>;
+
+    /// Records events that are no part of a turn.
+    async fn add_audit(&self, events: Vec<AuditEvent>) -> Result<()>;
+
+    /// Overwrites what the audit record quotes from a session. The events themselves stay.
+    async fn erase_audit_details(&self, key: &SessionKey) -> Result<()>;
 
     /// Sends a command to the host that runs a turn. It gives `None` if no reply comes in time.
     async fn send(

@@ -8,6 +8,7 @@ use serde_json::Value;
 use tackroom_plugin_api::{Binding, CancellationToken, HistoryQuery};
 
 use crate::types::records::{SessionInfo, StoredTurn};
+use crate::types::token::{Token, TokenDigest, TokenLimits};
 use crate::types::{Command, NumberedEntry, SessionKey};
 
 /// The right to write to a session. It ends when this is dropped, or when its host dies.
@@ -29,6 +30,10 @@ pub struct Lease {
 #[derive(Debug, Clone, Default)]
 pub struct NewTurn {
     pub run: String,
+    /// The name of the token that pays for it.
+    pub token: String,
+    /// Whether its caller has approved its actions in advance.
+    pub is_pre_approved: bool,
     pub agent: String,
     /// The `provider/model` of the first attempt.
     pub model: String,
@@ -75,8 +80,8 @@ pub enum SessionUpdate {
     /// Starts an empty history, and turns each native thread into a cleanup.
     Reset,
     /// Hides the session at once and frees its key. Its native threads and its files become
-    /// cleanups.
-    Delete,
+    /// cleanups. The audit record names `by`, which is `None` for a session that has expired.
+    Delete { by: Option<String> },
 }
 
 /// Something outside the store that is to be removed. It stays recorded until that has succeeded.
@@ -100,6 +105,8 @@ pub enum SessionQuery {
     Key(SessionKey),
     /// Up to `limit` sessions, the last used first, from below a [`SessionInfo::position`].
     Page {
+        /// Only the sessions of this [owner](SessionKey::owner).
+        owner: Option<String>,
         limit: usize,
         before: Option<u64>,
     },
@@ -141,6 +148,23 @@ pub struct TurnInfo {
     pub turn: StoredTurn,
     /// The id of its last event, if it has ended.
     pub last_event: Option<u64>,
+}
+
+#[derive(Debug, Clone)]
+pub enum TokenQuery {
+    All,
+    Name(String),
+    Digest(TokenDigest),
+}
+
+#[derive(Debug, Clone)]
+pub enum TokenChange {
+    /// Adds a token. It does not apply if an active token has the name, and replaces any other.
+    Create(Token),
+    /// Replaces the limits of a token that has not been revoked.
+    Limit { name: String, limits: TokenLimits },
+    /// It does not apply to a token that has been revoked already.
+    Revoke { name: String },
 }
 
 /// Who reads a turn's entries.

@@ -9,7 +9,11 @@ use tackroom_plugin_api::{
 };
 
 use super::*;
-use crate::types::PricedUsage;
+use crate::types::audit::AuditAction;
+use crate::types::records::RequestOutcome;
+use crate::types::token::{BudgetPeriod, Spent, TokenDigest, TokenLimits, TokenRole};
+use crate::types::usage::UsageGroup;
+use crate::types::{Action, PricedUsage};
 use crate::types::{AttemptEnd, AttemptRecord, Entry, MessageEntry, Origin, ThreadState, TurnEnd};
 
 pub const MODEL: &str = "acme/large";
@@ -97,6 +101,18 @@ impl<'a> Turn<'a> {
     }
 }
 
+fn token(secret: &str, limits: TokenLimits) -> Token {
+    Token {
+        digest: Some(TokenDigest::of(secret)),
+        ..Token::new("ann".into(), TokenRole::User, limits)
+    }
+}
+
+async fn change(store: &dyn Store, change: TokenChange) -> bool {
+    let event = AuditEvent::new("(local)", AuditAction::TokenUpdated, "ann");
+    store.change_token(change, event).await.unwrap()
+}
+
 /// Its run is named after its prompt.
 fn new_turn(run: &str) -> NewTurn {
     let (agent, model, harness) = ("main".into(), MODEL.into(), HARNESS.into());
@@ -105,8 +121,9 @@ fn new_turn(run: &str) -> NewTurn {
         agent,
         model,
         harness,
+        token: "ann".into(),
         workspace: "/here".into(),
-        expires: None,
+        ..NewTurn::default()
     }
 }
 
@@ -216,11 +233,98 @@ for_each_store! {
         let _second = Turn::begin(store, "s", "again").await;
         let tokens = tackroom_plugin_api::Usage { input_tokens: 2, ..Default::default() };
         for turn in [id, id, id + 1000] {
-            store.add_usage(turn, PricedUsage { tokens, cost: Some(0.25) }).await.unwrap();
+            let spent = ModelUsage { model: MODEL.into(), usage: PricedUsage { tokens, cost: Some(0.25) } };
+            store.add_usage(turn, Account::default(), vec![spent]).await.unwrap();
         }
+        assert_eq!(store.usage(UsageQuery::default()).await.unwrap()[0].totals.cost, 0.75);
         let turns = store.journal(&key("s"), Extent::SinceReset).await.unwrap().unwrap().turns;
         assert_eq!((turns[0].usage.unwrap().input_tokens, turns[0].cost), (4, Some(0.5)));
         assert_eq!(turns[1].usage, None);
+    }
+
+    async fn usage_outlives_its_session_and_counts_towards_the_budget_of_a_name(store) {
+        let spend = |model: &str, input_tokens, cost| {
+            let usage = PricedUsage { tokens: Usage { input_tokens, ..Usage::default() }, cost };
+            Entry::Usage(ModelUsage { model: model.into(), usage })
+        };
+        let end = Entry::Ended(TurnEnd { model: Some(MODEL.into()), ..TurnEnd::default() });
+        let entries = [spend(MODEL, 1, Some(0.1)), spend(MODEL, 2, Some(0.2)), spend("a/judge", 4, None), end];
+        Turn::begin(store, "s", "q").await.append(entries).await.unwrap();
+        store.update(&key("s"), SessionUpdate::Delete { by: None }).await.unwrap();
+
+        let report = async |query| {
+            let rows = store.usage(query).await.unwrap().into_iter();
+            Vec::from_iter(rows.map(|UsageRow { name, totals }| (name, totals.turns, totals.cost, totals.unpriced_tokens)))
+        };
+        let by = |by| UsageQuery { by, ..UsageQuery::default() };
+        assert_eq!(report(by(UsageGroup::Model)).await, [("a/judge".into(), 0, 0.0, 4), (MODEL.into(), 1, 0.3, 0)]);
+        assert_eq!(report(by(UsageGroup::Token)).await, [("ann".into(), 1, 0.3, 4)]);
+        assert_eq!(report(by(UsageGroup::Agent)).await[0].0, "main");
+        let day = report(by(UsageGroup::Day)).await[0].0.parse::<jiff::civil::Date>().unwrap();
+        assert_eq!(report(UsageQuery { since: Some(day), until: Some(day), ..Default::default() }).await.len(), 1);
+        assert_eq!(report(UsageQuery { since: day.tomorrow().ok(), ..Default::default() }).await, []);
+        assert_eq!(report(UsageQuery { token: Some("bob".into()), ..Default::default() }).await, []);
+
+        let limits = TokenLimits { budget: Some(1.0), budget_period: BudgetPeriod::Total, ..Default::default() };
+        assert!(change(store, TokenChange::Create(token("secret", limits))).await);
+        let found = store.tokens(TokenQuery::Digest(TokenDigest::of("secret"))).await.unwrap();
+        assert_eq!(found[0].spent, Some(Spent { cost: 0.3, tokens: 7 }));
+    }
+
+    async fn a_name_has_one_active_token_and_only_a_change_that_applies_is_recorded(store) {
+        let create = |secret| TokenChange::Create(token(secret, TokenLimits::default()));
+        let limit = |expires| TokenChange::Limit { name: "ann".into(), limits: TokenLimits { expires, ..Default::default() } };
+        let revoke = || TokenChange::Revoke { name: "ann".into() };
+        let past = Some(Timestamp::UNIX_EPOCH);
+        for (step, applies) in [
+            (revoke(), false),
+            (create("one"), true),
+            (create("two"), false),
+            (limit(past), true),
+            (create("three"), true),
+            (revoke(), true),
+            (revoke(), false),
+            (limit(None), false),
+            (create("four"), true),
+        ] {
+            assert_eq!(change(store, step.clone()).await, applies, "{step:?}");
+        }
+        for (secret, count) in [("one", 0), ("three", 0), ("four", 1)] {
+            assert_eq!(store.tokens(TokenQuery::Digest(TokenDigest::of(secret))).await.unwrap().len(), count);
+        }
+        assert!(store.tokens(TokenQuery::All).await.unwrap().iter().all(Token::is_active));
+        assert_eq!(store.audit(AuditQuery::default()).await.unwrap().len(), 5);
+    }
+
+    async fn decisions_stay_in_the_audit_record_and_their_details_can_be_erased(store) {
+        let action = Some(Action { tool: "exec".into(), summary: "make".into() });
+        let closed = Entry::RequestClosed { id: 1, outcome: RequestOutcome::Approved, by: Some("bob".into()), action };
+        Turn::begin(store, "s", "q").await.append([closed, ended()]).await.unwrap();
+        store.update(&key("s"), SessionUpdate::Delete { by: Some("ann".into()) }).await.unwrap();
+        let events = async |query| Vec::from_iter(store.audit(query).await.unwrap().into_iter().map(|it| it.event));
+        let deleted = AuditEvent::new("ann", AuditAction::SessionDeleted, "s");
+        let approved = AuditEvent::new("bob", AuditAction::Approved, "exec");
+        let approved = AuditEvent { session: Some("s".into()), run: Some("q".into()), ..approved };
+        assert_eq!(events(AuditQuery::default()).await, [deleted.clone(), approved.clone().details("make")]);
+
+        store.erase_audit_details(&key("s")).await.unwrap();
+        let newest = store.audit(AuditQuery { limit: Some(1), ..Default::default() }).await.unwrap();
+        assert_eq!(events(AuditQuery { before: Some(newest[0].id), ..Default::default() }).await, [approved]);
+        assert_eq!(events(AuditQuery { actor: Some("ann".into()), ..Default::default() }).await, [deleted]);
+        assert_eq!(events(AuditQuery { action: Some(AuditAction::Denied), ..Default::default() }).await, []);
+        assert_eq!(events(AuditQuery { since: Some(Timestamp::MAX), ..Default::default() }).await, []);
+    }
+
+    async fn an_owner_finds_only_her_own_sessions(store) {
+        for session in ["token:ann:s", "token:anna:s", "s"] {
+            turn(store, session, "apple pie", "a").await;
+        }
+        let page = SessionQuery::Page { owner: Some("ann".into()), limit: 9, before: None };
+        assert_eq!(Vec::from_iter(store.sessions(page).await.unwrap().into_iter().map(|it| it.key)), [key("token:ann:s")]);
+        for text in ["apple", "pi"] {
+            let hits = store.search(text, Some("ann"), 1).await.unwrap();
+            assert_eq!(hits[0].session, key("token:ann:s"));
+        }
     }
 
     async fn a_budget_keeps_the_newest_whole_turns_and_the_summary(store) {
@@ -331,11 +435,11 @@ for_each_store! {
     async fn a_delete_ends_the_lease_and_lists_what_is_left_to_remove(store) {
         let mut running = Turn::begin(store, "s", "q1").await;
         running.append([saved(json!(1))]).await.unwrap();
-        assert!(store.update(&key("s"), SessionUpdate::Delete).await.unwrap());
-        assert!(!store.update(&key("s"), SessionUpdate::Delete).await.unwrap());
+        assert!(store.update(&key("s"), SessionUpdate::Delete { by: None }).await.unwrap());
+        assert!(!store.update(&key("s"), SessionUpdate::Delete { by: None }).await.unwrap());
         assert_eq!(store.journal(&key("s"), Extent::Everything).await.unwrap(), None);
         assert_eq!(store.turns(TurnQuery::Run("q1".into())).await.unwrap(), []);
-        assert_eq!(store.search("q1", 9).await.unwrap(), []);
+        assert_eq!(store.search("q1", None, 9).await.unwrap(), []);
         assert_eq!(leftovers(store).await, [thread(json!(1), true), Leftover::Files]);
 
         running.lease._guard = Box::new(());
@@ -354,13 +458,13 @@ for_each_store! {
         begin("brief", NewTurn { expires: Some(expires), ..new_turn("q") }).await;
         store.update(&key("a"), SessionUpdate::ChooseModel(Some("acme/small".into()))).await.unwrap();
 
-        let page = store.sessions(SessionQuery::Page { limit: 2, before: None }).await.unwrap();
+        let page = store.sessions(SessionQuery::Page { owner: None, limit: 2, before: None }).await.unwrap();
         assert_eq!([&page[0].key, &page[1].key], [&key("brief"), &key("a")]);
         assert_eq!((page[1].turns, page[1].chosen_model.as_deref()), (2, Some("acme/small")));
         let keys = async |query| -> Vec<_> {
             store.sessions(query).await.unwrap().iter().map(|it| it.key.to_string()).collect()
         };
-        assert_eq!(keys(SessionQuery::Page { limit: usize::MAX, before: Some(page[1].position) }).await, ["b"]);
+        assert_eq!(keys(SessionQuery::Page { owner: None, limit: usize::MAX, before: Some(page[1].position) }).await, ["b"]);
         let latest = |agent: Option<&str>, workspace: Option<&str>| {
             keys(SessionQuery::Latest { agent: agent.map(Into::into), workspace: workspace.map(Into::into) })
         };
@@ -425,7 +529,7 @@ for_each_store! {
     async fn a_search_finds_plain_text_in_any_script_newest_first(store) {
         turn(store, "a", "Die STRASSE, ÜBER\0dem Fluss", "我们明天去北京开会").await;
         let found = async |text: &str, limit| -> Vec<_> {
-            store.search(text, limit).await.unwrap().into_iter().map(|hit| hit.snippet).collect()
+            store.search(text, None, limit).await.unwrap().into_iter().map(|hit| hit.snippet).collect()
         };
         assert_eq!(found("fluss über", 9).await, ["Die STRASSE, ÜBER dem Fluss"]);
         assert_eq!(found("北京", 9).await, ["我们明天去北京开会"]);

@@ -30,34 +30,64 @@ pub(super) enum NeedsPerson<'a> {
     Guard(&'a str),
 }
 
+/// Which actions have their yes in advance.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum PreApproval {
+    #[default]
+    Nothing,
+    /// Those that the sandbox confines. A user's token can approve no others.
+    Confined,
+    Everything,
+}
+
+/// Whether the sandbox limits what an action can do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Confined,
+    /// It has the host's own rights, or a harness decides which rights it has.
+    Unlimited,
+}
+
 /// Who can say yes in one attempt.
 pub(super) struct Approver {
     asker: Option<Arc<dyn Asker>>,
-    pub(super) pre_approved: bool,
+    pre_approval: PreApproval,
     secrets: Secrets,
     prompt: tokio::sync::Mutex<()>,
     denials: Mutex<Vec<Denial>>,
 }
 
 impl Approver {
-    pub(super) fn new(asker: Option<Arc<dyn Asker>>, pre_approved: bool, secrets: Secrets) -> Self {
+    pub(super) fn new(
+        asker: Option<Arc<dyn Asker>>,
+        pre_approval: PreApproval,
+        secrets: Secrets,
+    ) -> Self {
         let (prompt, denials) = Default::default();
-        Self { asker, pre_approved, secrets, prompt, denials }
+        Self { asker, pre_approval, secrets, prompt, denials }
     }
 
     pub(super) fn can_ask(&self) -> bool {
         self.asker.is_some()
     }
 
+    pub(super) fn is_pre_approved(&self, reach: Reach) -> bool {
+        matches!(
+            (self.pre_approval, reach),
+            (PreApproval::Everything, _) | (PreApproval::Confined, Reach::Confined)
+        )
+    }
+
     /// One request is shown at a time.
     pub(super) async fn approve(
         &self,
         request: &ApprovalRequest,
+        reach: Reach,
         needs_person: Option<NeedsPerson<'_>>,
     ) -> Approval {
         let yes = Approval { approved: true, reason: String::new() };
         let denial = match (&self.asker, needs_person) {
-            (_, None) if self.pre_approved => return yes,
+            (_, None) if self.is_pre_approved(reach) => return yes,
             (None, None) => "it needs approval and there is nobody to ask. The user can allow it \
                              with --yes or tools.approval: \"allow\""
                 .to_owned(),
@@ -80,7 +110,11 @@ impl Approver {
                 self.secrets.scrub_in_place(&mut shown.summary);
                 self.secrets.scrub_json(&mut shown.details);
                 let _one_at_a_time = self.prompt.lock().await;
-                if asker.approve(&shown).await {
+                let answer = match reach {
+                    Reach::Confined => asker.approve_confined(&shown),
+                    Reach::Unlimited => asker.approve(&shown),
+                };
+                if answer.await {
                     return yes;
                 }
                 "the user did not approve it. Do not try to do the same in another way".to_owned()

@@ -17,7 +17,7 @@ use tackroom_plugin_api::{
 
 use self::answer::Answer;
 use self::checks::{Guarded, Runner};
-use super::approval::Approver;
+use super::approval::{Approver, PreApproval, Reach};
 use super::arguments::{self, Schema};
 use super::call_queue::{CallPermit, CallQueue};
 use super::files::{CallContext, Output, Reservation, Workspace};
@@ -59,8 +59,8 @@ pub struct GatewaySetup<'a> {
     pub protected: Vec<PathBuf>,
     /// Who answers for the user, if anybody can.
     pub asker: Option<Arc<dyn Asker>>,
-    /// Whether the user said yes to everything in advance.
-    pub pre_approved: bool,
+    /// What the user has said yes to in advance.
+    pub pre_approval: PreApproval,
     /// The keys that no result may hold.
     pub secrets: Secrets,
     /// The model's context window in tokens, which limits the size of a result.
@@ -176,7 +176,8 @@ impl Gateway {
         });
         let middleware: Vec<_> =
             registry.middleware.iter().filter(|entry| entry.targets(runtime)).cloned().collect();
-        let pre_approved = setup.pre_approved || config.approval == ApprovalMode::Allow;
+        let is_allowed = config.approval == ApprovalMode::Allow;
+        let pre_approval = if is_allowed { PreApproval::Everything } else { setup.pre_approval };
         Arc::new(Self {
             tools: tools.collect(),
             middleware,
@@ -194,7 +195,7 @@ impl Gateway {
                 setup.protected,
                 setup.sandbox.clone(),
             )),
-            approver: Approver::new(setup.asker, pre_approved, setup.secrets.clone()),
+            approver: Approver::new(setup.asker, pre_approval, setup.secrets.clone()),
             secrets: setup.secrets,
             result_limit: shorten::limit(setup.context_window),
             queue: CallQueue::default(),
@@ -235,12 +236,12 @@ impl Gateway {
 
     /// Whether every action has its yes in advance, from the command line or `tools.approval`.
     pub fn is_pre_approved(&self) -> bool {
-        self.approver.pre_approved
+        self.approver.is_pre_approved(Reach::Unlimited)
     }
 
     /// Gets the user's yes for an action, a native tool's too. One request is shown at a time.
     pub async fn approve(&self, request: &ApprovalRequest) -> Approval {
-        self.approver.approve(request, None).await
+        self.approver.approve(request, Reach::Unlimited, None).await
     }
 
     /// Runs one call to its result, which has passed middleware.
@@ -318,8 +319,8 @@ impl Gateway {
         let mut invocation = self.invocation(call.id, call.args);
         let context = self.context(&invocation.call_id, permit);
         let mut approved = None;
-        let is_risky =
-            !spec.read_only && (!self.is_pre_approved() || parsed.unconfined().is_some());
+        let has_yes = self.approver.is_pre_approved(self.reach(&parsed));
+        let is_risky = !spec.read_only && (!has_yes || parsed.unconfined().is_some());
         if is_risky || demand.is_some() {
             let (args, demand) = (&invocation.args, demand.as_deref());
             approved = self.seek_approval(spec, &parsed, args, demand, &context).await?;
@@ -345,6 +346,13 @@ impl Gateway {
             (result, _) => result,
         };
         Ok(Answer { result, lacks_middle, limit: self.result_limit, memory, message })
+    }
+
+    fn reach(&self, call: &ParsedCall) -> Reach {
+        let is_confined = self.workspace.inputs.settings.mode != SandboxMode::Off
+            && !matches!(call, ParsedCall::Plugin(_))
+            && call.unconfined().is_none();
+        if is_confined { Reach::Confined } else { Reach::Unlimited }
     }
 
     fn invocation(&self, call_id: String, args: Value) -> ToolInvocation {

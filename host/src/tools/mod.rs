@@ -21,6 +21,7 @@ mod shorten;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use approval::PreApproval;
 pub use files::image_type;
 pub use gateway::{Definition, Gateway, GatewaySetup};
 pub use policy::denies_all_under;

@@ -13,7 +13,7 @@ use super::context::TurnContext;
 use super::journal::Sink;
 use crate::secrets::Secrets;
 use crate::types::registry::HookEntry;
-use crate::types::{Entry, Error, PricedUsage, TurnEvent, TurnResult};
+use crate::types::{Entry, Error, ModelUsage, TurnEvent, TurnResult};
 
 /// The `agent_end` hooks that are running in a host.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl EndHooks {
         turn: &Arc<TurnContext>,
         result: TurnResult,
         messages: Vec<Message>,
-        record_usage: impl FnOnce(PricedUsage) -> F + Send + 'static,
+        record_usage: impl FnOnce(Vec<ModelUsage>) -> F + Send + 'static,
     ) {
         let (model, sink) = (result.model.unwrap_or_default(), Arc::new(AfterTurn::default()));
         let deadline = Instant::now() + turn.setup.limits.hook;
@@ -71,9 +71,9 @@ impl EndHooks {
         self.running.spawn(async move {
             calls.await;
             turn.side_completions.finish().await;
-            let spent = sink.usage.lock().take();
-            if let Some(usage) = spent
-                && let Err(error) = record_usage(usage).await
+            let spent = std::mem::take(&mut *sink.usage.lock());
+            if !spent.is_empty()
+                && let Err(error) = record_usage(spent).await
             {
                 tracing::warn!(target: "sessions", "the usage of agent_end hooks is lost: {error}");
             }
@@ -93,16 +93,13 @@ impl EndHooks {
 /// Stands in for the journal of a turn that has ended.
 #[derive(Default)]
 struct AfterTurn {
-    usage: Mutex<Option<PricedUsage>>,
+    usage: Mutex<Vec<ModelUsage>>,
 }
 
 impl Sink for AfterTurn {
     fn append(&self, entry: Entry) {
         match entry {
-            Entry::Usage(more) => {
-                let mut usage = self.usage.lock();
-                *usage = Some(more.plus(*usage));
-            }
+            Entry::Usage(more) => self.usage.lock().push(more),
             Entry::Notice { text } => tracing::warn!(target: "plugins", "{text}"),
             _ => {}
         }

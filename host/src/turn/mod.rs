@@ -34,6 +34,7 @@ mod services;
 pub(crate) mod setup;
 mod side_completion;
 mod steering;
+pub(crate) mod token_limits;
 
 pub(crate) use context::TurnContext;
 pub(crate) use control::Control;

@@ -13,6 +13,7 @@ use super::requests::JournalingAsker;
 use super::resolve::create_workspace;
 use super::services::{ServiceInputs, Services};
 use super::setup::Route;
+use super::token_limits;
 use crate::config::{ToolSearchMode, ToolsConfig};
 use crate::models::plan::Plan;
 use crate::tools::mcp::McpTools;
@@ -101,7 +102,7 @@ impl TurnContext {
             home: &self.setup.home,
             protected: self.setup.protected_paths(),
             asker,
-            pre_approved: self.request.pre_approved,
+            pre_approval: token_limits::pre_approval(&self.request),
             secrets: route.secrets.clone(),
             context_window: route.model.context_window,
             limits: &self.setup.limits,

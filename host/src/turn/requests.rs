@@ -15,10 +15,8 @@ use super::journal::{Journal, Sink};
 use crate::secrets::Secrets;
 use crate::types::ask::{Asker, parse_reply};
 use crate::types::records::RequestOutcome;
-use crate::types::{Answer, Entry, Error, ErrorCode, MAX_JSON_DEPTH, UserRequest, json};
-
-/// The name that the journal gives to the `asker` of a turn's request.
-const CALLER: &str = "caller";
+use crate::types::token::actor;
+use crate::types::{Action, Answer, Entry, Error, MAX_JSON_DEPTH, UserRequest, json};
 
 /// The requests of a turn that wait for an answer.
 #[derive(Default)]
@@ -40,13 +38,10 @@ impl OpenRequests {
     /// An answer that does not fit its request leaves the request open.
     pub(crate) fn answer(&self, id: u64, answer: Answer, by: &str) -> Result<(), Error> {
         let mut state = self.0.lock();
-        let open = state.open.get(&id).ok_or_else(|| {
-            let why = format!("the request {id} does not wait: it was answered or withdrawn");
-            Error::new(ErrorCode::RequestNotFound, why)
-        })?;
+        let open = state.open.get(&id).ok_or_else(|| Error::request_not_found(id))?;
         let answer = match (&open.request, answer) {
-            (UserRequest::Approval(_), answer @ Answer::Approved(_)) => answer,
-            (UserRequest::Approval(_), _) => {
+            (UserRequest::Approval { .. }, answer @ Answer::Approved(_)) => answer,
+            (UserRequest::Approval { .. }, _) => {
                 return Err(Error::usage("`approved` alone answers an approval"));
             }
             (UserRequest::Questions(asked), Answer::Answers(given)) => {
@@ -74,7 +69,7 @@ impl OpenRequests {
 impl State {
     /// Records the answer and who gave it, and passes it on. Without one, the request is withdrawn.
     fn close(&mut self, id: u64, answered: Option<(Answer, &str)>) {
-        let Some(OpenRequest { journal, waiter, .. }) = self.open.remove(&id) else { return };
+        let Some(OpenRequest { request, journal, waiter }) = self.open.remove(&id) else { return };
         let (answer, by) = answered.unzip();
         let outcome = match answer {
             Some(Answer::Approved(true)) => RequestOutcome::Approved,
@@ -82,7 +77,13 @@ impl State {
             Some(_) => RequestOutcome::Answered,
             None => RequestOutcome::Withdrawn,
         };
-        journal.append(Entry::RequestClosed { id, outcome, by: by.map(str::to_owned) });
+        let action = match request {
+            UserRequest::Approval { request: ApprovalRequest { tool, summary, .. }, .. } => {
+                Some(Action { tool, summary })
+            }
+            UserRequest::Questions(_) => None,
+        };
+        journal.append(Entry::RequestClosed { id, outcome, by: by.map(str::to_owned), action });
         // The waiter may be going away just now.
         let _ = answer.map(|answer| waiter.send(answer));
     }
@@ -153,7 +154,7 @@ impl JournalingAsker {
         let _withdrawal = Withdrawal(requests, id);
         let from_caller = async {
             if let Some(answer) = caller.await {
-                requests.0.lock().close(id, Some((answer, CALLER)));
+                requests.0.lock().close(id, Some((answer, actor::LOCAL)));
             }
             pending().await
         };
@@ -163,11 +164,21 @@ impl JournalingAsker {
         }
     }
 
+    async fn put_approval(&self, request: &ApprovalRequest, needs_admin: bool) -> bool {
+        let caller = self.caller.as_ref().map(|caller| match needs_admin {
+            true => caller.approve(request),
+            false => caller.approve_confined(request),
+        });
+        let caller = async { OptionFuture::from(caller).await.map(Answer::Approved) };
+        let request = UserRequest::Approval { request: request.clone(), needs_admin };
+        self.put(request, caller).await == Some(Answer::Approved(true))
+    }
+
     /// An approval has been masked already.
     fn as_recorded(&self, request: &UserRequest) -> UserRequest {
         let mut request = request.clone();
         match &mut request {
-            UserRequest::Approval(ApprovalRequest { details, .. }) => {
+            UserRequest::Approval { request: ApprovalRequest { details, .. }, .. } => {
                 if json::depth(details) > MAX_JSON_DEPTH {
                     *details = details.to_string().into();
                 }
@@ -189,10 +200,11 @@ impl JournalingAsker {
 #[async_trait]
 impl Asker for JournalingAsker {
     async fn approve(&self, request: &ApprovalRequest) -> bool {
-        let caller = OptionFuture::from(self.caller.as_ref().map(|it| it.approve(request)));
-        let caller = async { caller.await.map(Answer::Approved) };
-        self.put(UserRequest::Approval(request.clone()), caller).await
-            == Some(Answer::Approved(true))
+        self.put_approval(request, true).await
+    }
+
+    async fn approve_confined(&self, request: &ApprovalRequest) -> bool {
+        self.put_approval(request, false).await
     }
 
     async fn ask(&self, questions: &[Question]) -> Answers {

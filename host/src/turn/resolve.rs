@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::context::TurnContext;
 use super::control::Control;
 use super::setup::Setup;
+use super::token_limits;
 use crate::config::Agent;
 use crate::system::home::create_private_dir;
 use crate::types::records::SessionInfo;
@@ -35,6 +36,7 @@ impl TurnInputs {
     pub(crate) fn resolve(self, stored: Option<&SessionInfo>) -> Result<TurnContext, Error> {
         let Self { setup, task, request, control, session, run, started } = self;
         let agent = setup.agent(request.agent.as_deref(), stored)?;
+        let agent = token_limits::agent(request.token.as_deref(), agent)?;
         let (workspace, has_own_workspace) = match named_workspace(&request, &agent) {
             Some(path) => (real_folder(path)?, false),
             None => session_workspace(&setup, &session, stored)?,

@@ -2,6 +2,7 @@
 
 use super::context::TurnContext;
 use super::setup::Route;
+use super::token_limits;
 use crate::models::ModelRef;
 use crate::tools::mcp::CallerServers;
 use crate::types::records::SessionInfo;
@@ -27,8 +28,8 @@ impl TurnContext {
         stored: Option<&SessionInfo>,
         target: &mut Target,
     ) -> Result<Models, Error> {
-        let mut fallbacks =
-            self.setup.chain(&self.agent, self.request.model.as_deref(), stored).await?;
+        let chain = self.setup.chain(&self.agent, self.request.model.as_deref(), stored).await?;
+        let mut fallbacks = token_limits::chain(self.request.token.as_deref(), chain)?;
         let first = self.route(&fallbacks.remove(0), target).await?;
         let harness = &first.harness()?.info;
         if self.task == Task::Compact {
@@ -52,6 +53,6 @@ impl TurnContext {
         if let Some(servers) = CallerServers::of(&self.request) {
             servers.add_credentials_to(&route.secrets);
         }
-        Ok(route)
+        token_limits::route(self.request.token.as_deref(), route)
     }
 }

@@ -24,7 +24,8 @@ use super::setup::Route;
 use crate::tools::mcp::McpTools;
 use crate::types::registry::{HarnessEntry, Registry};
 use crate::types::{
-    AttemptEnd, Entry, Error, ErrorCode, PricedUsage, SessionKey, Task, TurnEvent, TurnRequest,
+    AttemptEnd, Entry, Error, ErrorCode, ModelUsage, PricedUsage, SessionKey, Task, TurnEvent,
+    TurnRequest,
 };
 
 /// How many side completions of one turn run at once. Each may start an agent's program.
@@ -224,7 +225,7 @@ impl Sink for SideJournal {
         }
         match entry {
             Entry::BindingSaved { data, .. } => collected.binding = data,
-            Entry::Usage(usage) => {
+            Entry::Usage(ModelUsage { usage, .. }) => {
                 collected.usage = Some(usage.plus(collected.usage));
                 self.parent.append(entry);
             }

@@ -23,6 +23,15 @@ impl PricedUsage {
     }
 }
 
+/// The usage of one request, with the model that answered it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModelUsage {
+    /// The `provider/model`. For a side completion it may differ from the attempt's.
+    pub model: String,
+    #[serde(flatten)]
+    pub usage: PricedUsage,
+}
+
 /// Rounds away the error of binary fractions, so that 0.1 and 0.2 make 0.3.
 pub fn round_cost(dollars: f64) -> f64 {
     (dollars * 1e10).round() / 1e10

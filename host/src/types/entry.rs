@@ -12,7 +12,7 @@ use tackroom_plugin_api::{
 };
 
 use super::records::RequestOutcome;
-use super::{AttemptRecord, Denial, MediaFile, PricedUsage, Rewrite, json};
+use super::{AttemptRecord, Denial, MediaFile, ModelUsage, PricedUsage, Rewrite, json};
 
 /// One fact about a turn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,11 +58,14 @@ pub enum Entry {
         id: u64,
         outcome: RequestOutcome,
         by: Option<String>,
+        /// What was approved or denied. It is for the audit record, and is not stored in the entry.
+        #[serde(skip)]
+        action: Option<Action>,
     },
     /// A tool's file has been saved for the user.
     Delivered(MediaFile),
     /// One model request.
-    Usage(PricedUsage),
+    Usage(ModelUsage),
     /// The runtime shortened its context. A summary stands for the messages up to `through`.
     Compacted {
         summary: Option<String>,
@@ -191,8 +194,21 @@ impl Separator {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum UserRequest {
-    Approval(ApprovalRequest),
+    Approval {
+        #[serde(flatten)]
+        request: ApprovalRequest,
+        /// Whether the sandbox does not confine the action.
+        #[serde(default, rename = "needsAdmin")]
+        needs_admin: bool,
+    },
     Questions(Vec<Question>),
+}
+
+/// What a tool wanted to do.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Action {
+    pub tool: String,
+    pub summary: String,
 }
 
 /// How an attempt ended.

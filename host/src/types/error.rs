@@ -63,6 +63,15 @@ impl Error {
         Self::new(ErrorCode::InvalidRequest, message)
     }
 
+    pub(crate) fn turn_not_found(id: &str) -> Self {
+        Self::new(ErrorCode::TurnNotFound, format_args!("there is no turn {id:?}"))
+    }
+
+    pub(crate) fn request_not_found(id: u64) -> Self {
+        let why = format_args!("the request {id} does not wait: it was answered or withdrawn");
+        Self::new(ErrorCode::RequestNotFound, why)
+    }
+
     /// A file or folder that was named cannot serve as `what`.
     pub(crate) fn path(what: &str, path: impl AsRef<Path>, cause: io::Error) -> Self {
         Self::usage(format_args!("cannot use {} as {what}: {cause}", path.as_ref().display()))

@@ -101,6 +101,12 @@ error_codes! {
     StoreCorrupt = "store_corrupt", 500, 1;
     StoreFailure = "store_failure", 500, 1;
 
+    // A token has reached a limit, or a command to manage tokens failed.
+    BudgetExceeded = "budget_exceeded", 429, 1;
+    ConcurrencyLimit = "concurrency_limit", 429, 1;
+    TokenExists = "token_exists", 409, 1;
+    TokenNotFound = "token_not_found", 404, 1;
+
     // A plugin is off.
     PluginsDisabled = "plugins_disabled", 503, 1;
     Denied = "denied", 503, 1;
@@ -183,7 +189,10 @@ impl ErrorCode {
     /// Whether the same request may succeed a little later.
     pub fn is_transient(self) -> bool {
         use ErrorCode::*;
-        matches!(self, RateLimit | Overloaded | ModelTimeout | TooManyTurns | ShuttingDown)
+        matches!(
+            self,
+            RateLimit | Overloaded | ModelTimeout | TooManyTurns | ConcurrencyLimit | ShuttingDown
+        )
     }
 }
 

@@ -47,8 +47,9 @@ pub enum TurnEvent {
     Repair { model: String, text: String },
     /// The session's previous turn worked in the folder `from`, and this turn works in `to`.
     WorkspaceChanged { from: String, to: String },
-    /// The turn waits until the action is approved or denied.
-    Approval { request: u64, tool: String, summary: String, details: Value },
+    /// The turn waits until the action is approved or denied. With `needs_admin`, the sandbox does
+    /// not confine the action, so a user's token can only deny it.
+    Approval { request: u64, tool: String, summary: String, details: Value, needs_admin: bool },
     /// The turn waits for answers. `text` has the questions in a form for people.
     Question { request: u64, questions: Vec<Question>, text: String },
     /// That request was answered or withdrawn.

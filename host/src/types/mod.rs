@@ -1,6 +1,7 @@
 //! The data that every layer shares. Nothing here reads or writes a file, a socket or a process.
 
 pub mod ask;
+pub mod audit;
 mod command;
 mod cost;
 mod entry;
@@ -19,10 +20,12 @@ mod result;
 mod session_key;
 mod spelling;
 mod time_limits;
+pub mod token;
 pub(crate) mod tool_name;
+pub mod usage;
 
 pub use command::{Answer, Command};
-pub(crate) use cost::{PricedUsage, round_cost};
+pub(crate) use cost::{ModelUsage, PricedUsage, round_cost};
 pub(crate) use entry::*;
 pub use error::Error;
 pub(crate) use error::into_error;

@@ -90,6 +90,8 @@ pub struct StoredTurn {
     pub run: String,
     /// The number of resets before it.
     pub generation: u64,
+    /// The name of the token that started it, or `(local)`.
+    pub token: String,
     /// The agent's id.
     pub agent: String,
     /// The `provider/model` of its last attempt.
@@ -219,6 +221,8 @@ pub struct TurnSummary {
     pub id: String,
     /// Its session.
     pub session: SessionKey,
+    /// The name of the token that started it, or `(local)`.
+    pub token: String,
     /// How far it has come.
     pub state: TurnProgress,
     /// The id of its latest event.

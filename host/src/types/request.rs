@@ -8,6 +8,7 @@ use std::time::Duration;
 use tackroom_plugin_api::{Media, Message, Sampling, ThinkingLevel};
 
 use super::ask::Asker;
+use super::token::{Token, actor};
 use super::{Error, SessionKey, TurnEvent, TurnResult};
 
 /// The longest prompt, which is far more than any model's context holds.
@@ -67,6 +68,9 @@ pub struct TurnRequest {
     pub observer: Option<Arc<dyn TurnObserver>>,
     /// The caller's own MCP servers, whose tools the turn gets beside the configured ones.
     pub mcp_servers: Option<McpServers>,
+    /// The token whose limits bind the turn, and which pays for it. [`Access`](crate::access::Access)
+    /// sets it.
+    pub(crate) token: Option<Arc<Token>>,
 }
 
 /// MCP servers that only the turns which are given this handle can use.
@@ -137,6 +141,11 @@ impl TurnRequest {
     pub fn session(mut self, key: SessionKey) -> Self {
         self.session = SessionChoice::Key(key);
         self
+    }
+
+    /// Who the turn is recorded for.
+    pub(crate) fn actor(&self) -> &str {
+        self.token.as_ref().map_or(actor::LOCAL, |token| &token.name)
     }
 
     /// Refuses a request that is empty or passes a limit.

@@ -7,9 +7,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
-use super::{Error, ErrorCode};
+use super::{Error, ErrorCode, token};
 
 const MAX_BYTES: usize = 256;
+/// The session that the user `alice` calls `ops` is stored as `token:alice:ops`.
+const OWNED: &str = "token:";
 
 /// A session's name. It is only text, and never becomes part of a path or a query.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, JsonSchema)]
@@ -17,11 +19,12 @@ const MAX_BYTES: usize = 256;
 pub struct SessionKey(Arc<str>);
 
 impl SessionKey {
-    /// Accepts 1 to 256 bytes without control characters, exactly as given.
+    /// Accepts 1 to 256 bytes without control characters, exactly as given. The part that names an
+    /// [owner](Self::owner) does not count.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let problem = if text.is_empty() {
             "is empty"
-        } else if text.len() > MAX_BYTES {
+        } else if split_owner(text).map_or(text, |(_, rest)| rest).len() > MAX_BYTES {
             "is too long"
         } else if text.contains(char::is_control) {
             "has a control character"
@@ -40,6 +43,19 @@ impl SessionKey {
         Self(uuid::Uuid::now_v7().to_string().into())
     }
 
+    /// The name of the user's token that the session belongs to: `alice` for `token:alice:ops`.
+    pub fn owner(&self) -> Option<&str> {
+        Some(split_owner(&self.0)?.0)
+    }
+
+    pub(crate) fn owned_by(&self, owner: &str) -> Result<Self, Error> {
+        Self::parse(&format!("{OWNED}{owner}:{self}"))
+    }
+
+    pub(crate) fn without_owner(&self) -> Self {
+        split_owner(&self.0).map_or_else(|| self.clone(), |(_, rest)| Self(rest.into()))
+    }
+
     /// A name for the session's files and folders that is safe on every file system.
     pub(crate) fn file_name(&self) -> String {
         hex::encode(&Sha256::digest(self.as_str())[..16])
@@ -49,6 +65,11 @@ impl SessionKey {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
+
+fn split_owner(key: &str) -> Option<(&str, &str)> {
+    let parts = key.strip_prefix(OWNED)?.split_once(':');
+    parts.filter(|(owner, rest)| token::is_name(owner) && !rest.is_empty())
 }
 
 impl std::str::FromStr for SessionKey {

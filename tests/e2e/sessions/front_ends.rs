@@ -62,7 +62,7 @@ fn an_approval_of_one_servers_turn_is_answered_through_another() {
         other.post(&request, json!({ "approved": approved })).is(204);
         assert_eq!(other.result(&turn), owner.result(&turn));
         assert_eq!(room.read("a").as_deref(), approved.then_some("written"));
-        assert_eq!(room.session("s")["turns"][0]["approvals"][0]["by"], "api");
+        assert_eq!(room.session("s")["turns"][0]["approvals"][0]["by"], "(server)");
         other.post(&request, json!({ "approved": true })).fails(404, "request_not_found");
     }
 }

@@ -9,14 +9,39 @@ pub const COMPLETIONS: &str = "POST /v1/chat/completions";
 
 pub struct Server {
     pub process: Running,
+    /// It has the server's own token.
+    client: Client,
+}
+
+/// Calls a server with one token.
+pub struct Client {
     pub address: String,
+    pub token: String,
+}
+
+impl std::ops::Deref for Server {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
 }
 
 impl Room {
+    /// Creates a named token with this role and any further options, and gives its secret.
+    pub fn token(&self, name: &str, role: &str, options: &[&str]) -> String {
+        let create = ["tokens", "create", name, "--role", role, "--json"];
+        self.tackroom(&[&create, options].concat()).ok().json()["token"].as_str().unwrap().into()
+    }
+
     /// A server with the tests' token that works in the room's workspace.
     pub fn serve(&self, options: &[&str]) -> Server {
-        let usual = ["serve", "--listen", "0", "--workspace", self.workspace.to_str().unwrap()];
-        let mut command = self.command(&[&usual, options].concat());
+        self.serve_apart(&[&["--workspace", self.workspace.to_str().unwrap()], options].concat())
+    }
+
+    /// A server with the tests' token that gives each session a workspace of its own.
+    pub fn serve_apart(&self, options: &[&str]) -> Server {
+        let mut command = self.command(&[&["serve", "--listen", "0"], options].concat());
         command.env("TACKROOM_TOKEN", TOKEN).env_remove("TACKROOM_ISOLATION");
         Server::ready(Running::start(command))
     }
@@ -38,11 +63,28 @@ impl Server {
         process.expect("\n");
         let address =
             process.stdout().trim_end().strip_prefix("listening on http://").unwrap().to_owned();
-        Self { process, address }
+        Self { process, client: Client { address, token: TOKEN.to_owned() } }
     }
 
+    pub fn client(&self, token: String) -> Client {
+        Client { address: self.address.clone(), token }
+    }
+
+    pub fn stop(self) -> Ran {
+        self.process.signal(Signal::TERM);
+        self.process.wait().ok()
+    }
+}
+
+impl Client {
     pub fn connect(&self) -> Connection {
-        Connection::open(&self.address)
+        let mut connection = Connection::open(&self.address);
+        connection.token = Some(self.token.clone());
+        connection
+    }
+
+    pub fn delete(&self, path: &str) -> Response {
+        self.connect().call(&format!("DELETE {path}"), &[], "")
     }
 
     pub fn get(&self, path: &str) -> Response {
@@ -103,10 +145,5 @@ impl Server {
     #[track_caller]
     pub fn counts(&self, line: &str) {
         wait_until(line, || self.get("/metrics").body.lines().any(|found| found == line));
-    }
-
-    pub fn stop(self) -> Ran {
-        self.process.signal(Signal::TERM);
-        self.process.wait().ok()
     }
 }

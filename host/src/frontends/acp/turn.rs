@@ -19,10 +19,8 @@ use super::plan::Plan;
 use super::running::Registration;
 use super::session::{ModelChoice, Session};
 use super::{calls, permission, questions};
+use crate::access::actor;
 use crate::{Answer, Command, Error, Rewrite, RunningTurn, TurnEvent, TurnResult, Turns};
-
-/// The name that the journal gives to whoever answers in the editor.
-const EDITOR: &str = "editor";
 
 /// What the editor can show beyond the protocol's basics.
 #[derive(Debug, Clone, Copy, Default)]
@@ -165,7 +163,7 @@ impl Follower {
             TurnEvent::Media(file) => {
                 updates.push(self.messages.chunk(Author::Agent, messages::delivered(&file).await));
             }
-            TurnEvent::Approval { request, tool, summary, details } => {
+            TurnEvent::Approval { request, tool, summary, details, .. } => {
                 self.ask_permission(request, &tool, &summary, &details).await;
             }
             TurnEvent::Question { request, questions, .. } => self.ask(request, questions).await,
@@ -254,7 +252,7 @@ impl Follower {
 
     async fn answer(&mut self, request: u64, answer: Answer) {
         let is_approval = answer == Answer::Approved(true);
-        let command = Command::Answer { request, answer, by: EDITOR.to_owned() };
+        let command = Command::Answer { request, answer, by: actor::EDITOR.to_owned() };
         // It fails if the turn has stopped waiting meanwhile.
         let was_taken = self.turns.command(&self.run, command).await.is_ok();
         self.close(request, is_approval && was_taken).await;

@@ -7,7 +7,10 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 use serde_json::json;
 
-use super::{acp, chat, doctor, models, plugins, run, sessions, status, terminal, tools};
+use super::{
+    acp, audit, chat, doctor, models, plugins, run, sessions, status, terminal, tokens, tools,
+    usage,
+};
 use crate::types::json;
 
 /// A host for agent harnesses that ship as native libraries.
@@ -25,7 +28,7 @@ Environment:
   TACKROOM_ISOLATION  Where installed plugins run unless configured: `worker` or `in-process`
   TACKROOM_HOME       Holds tackroom.json, plugins/ and the sessions [default: ~/.tackroom]
   TACKROOM_LOG        Filters the log on standard error, such as `debug` or `abi=trace`
-  TACKROOM_TOKEN      What `serve` wants as the bearer token [default: generated into a file]
+  TACKROOM_TOKEN      The admin token of `serve` [default: generated into a file]
 
 Exit status: 0 success, 1 failure, 2 bad usage or configuration,
              3 an action was denied because nobody could be asked, 130 cancelled";
@@ -63,13 +66,13 @@ pub(super) enum Command {
     #[command(subcommand, display_order = 7)]
     Plugins(plugins::Command),
     /// Find what would make a turn fail or surprise you
-    #[command(display_order = 9)]
+    #[command(display_order = 20)]
     Doctor(doctor::Options),
     /// Print a shell's completion script
-    #[command(display_order = 10)]
+    #[command(display_order = 21)]
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
-    #[command(display_order = 11)]
+    #[command(display_order = 22)]
     Man { folder: PathBuf },
 }
 
@@ -92,6 +95,15 @@ pub(super) enum HostCommand {
     /// Look at the tools that a model gets
     #[command(subcommand, display_order = 8)]
     Tools(tools::Command),
+    /// Create, list, change or revoke the named tokens that `serve` accepts
+    #[command(subcommand, display_order = 9)]
+    Tokens(tokens::Command),
+    /// Report tokens and cost for a period
+    #[command(display_order = 10)]
+    Usage(usage::Options),
+    /// List approvals, denials, deletes, token changes, plugin changes and failed logins
+    #[command(display_order = 11)]
+    Audit(audit::Options),
 }
 
 /// Reads this process's arguments.

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::check::{RunOptions, Scope};
 use super::output::{self, Output};
 use super::terminal::flat;
+use crate::access::{AuditAction, AuditEvent, actor};
 use crate::admin::{Installed, PluginSwitch};
 use crate::check::{Report, Verdict};
 use crate::{Error, Host};
@@ -28,6 +29,10 @@ fn describe(Installed { id, version, file, .. }: &Installed) -> String {
     format!("{id}{version} ({file})")
 }
 
+fn changed(action: AuditAction, plugin: &str) -> AuditEvent {
+    AuditEvent::new(actor::LOCAL, action, plugin)
+}
+
 pub(super) async fn install(
     host: &Host,
     options: &Options,
@@ -46,6 +51,10 @@ pub(super) async fn install(
     let installation = host.install_plugin(snapshot)?;
 
     let plugin = describe(&installation.plugin);
+    if !installation.unchanged {
+        let event = changed(AuditAction::PluginInstalled, &installation.plugin.id);
+        host.record(vec![event.details(format!("{plugin}, sha256 {}", installation.sha256))]).await;
+    }
     let mut lines = vec![match installation.unchanged {
         true => format!("Nothing was changed, because this is the installed {plugin}"),
         false => format!("Installed {plugin}"),
@@ -61,8 +70,10 @@ pub(super) async fn install(
     output.result(&result, |_| lines.iter().map(|line| flat(line) + "\n").collect())
 }
 
-pub(super) fn remove(host: &Host, id: &str, output: &Output) -> Result<ExitCode, Error> {
-    output.result(&host.remove_plugin(id)?, |removal| {
+pub(super) async fn remove(host: &Host, id: &str, output: &Output) -> Result<ExitCode, Error> {
+    let removal = host.remove_plugin(id)?;
+    host.record(vec![changed(AuditAction::PluginRemoved, &removal.id)]).await;
+    output.result(&removal, |removal| {
         removal.removed.iter().map(|old| format!("Removed {}\n", flat(describe(old)))).collect()
     })
 }
@@ -75,7 +86,11 @@ pub(super) async fn enable(
 ) -> Result<ExitCode, Error> {
     let restriction = if on { host.try_enabling(id).await? } else { None };
     let switch @ PluginSwitch { id, config_file, .. } = &host.set_plugin_enabled(id, on)?;
-    let verb = if on { "Enabled" } else { "Disabled" };
+    let (verb, action) = match on {
+        true => ("Enabled", AuditAction::PluginEnabled),
+        false => ("Disabled", AuditAction::PluginDisabled),
+    };
+    host.record(vec![changed(action, id)]).await;
     let (mut result, mut text) =
         (json!(switch), format!("{verb} {id} in {}\n", config_file.display()));
     if let Some(restriction) = restriction {

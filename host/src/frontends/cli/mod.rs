@@ -3,6 +3,7 @@
 mod acp;
 mod args;
 mod asker;
+mod audit;
 mod chat;
 mod check;
 mod console;
@@ -12,6 +13,7 @@ mod install;
 mod logging;
 mod manual;
 mod models;
+mod moment;
 mod new;
 mod outcome;
 mod output;
@@ -26,7 +28,9 @@ mod signals;
 mod status;
 mod stdin;
 mod terminal;
+mod tokens;
 mod tools;
+mod usage;
 mod workers;
 
 use std::process::ExitCode;
@@ -108,6 +112,9 @@ async fn dispatch_on(
         HostCommand::Models(options) => models::models(host, options, output).await,
         HostCommand::Sessions(command) => sessions::sessions(host, command, output).await,
         HostCommand::Tools(command) => tools::tools(host, command, output).await,
+        HostCommand::Tokens(command) => tokens::tokens(host, command, output).await,
+        HostCommand::Usage(options) => usage::usage(host, options, output).await,
+        HostCommand::Audit(options) => audit::audit(host, options, output).await,
     }
 }
 

@@ -78,7 +78,7 @@ pub(super) async fn plugins(
             output.result(&details, inspect)
         }
         HostCommand::Install(options) => install::install(host, &options, output).await,
-        HostCommand::Remove { id } => install::remove(host, &id, output),
+        HostCommand::Remove { id } => install::remove(host, &id, output).await,
         HostCommand::Enable { id } => install::enable(host, &id, true, output).await,
         HostCommand::Disable { id } => install::enable(host, &id, false, output).await,
     }

@@ -7,7 +7,7 @@ use super::output::{Output, unwritable};
 use super::signals::{EXIT_LIMIT, ForcedExit, Interrupt, Interrupts};
 use super::{logging, workers};
 use crate::ErrorCode;
-use crate::frontends::http::{Options, Server, Token};
+use crate::frontends::http::{Options, Server, ServerToken};
 use crate::system::home::Home;
 use crate::{Error, Host};
 
@@ -25,7 +25,7 @@ pub(super) fn serve(
     let given = unsafe { crate::system::platform::take_variable(c"TACKROOM_TOKEN") };
     let _log = logging::start_json().map_err(|error| Error::new(ErrorCode::HostFailure, error))?;
     let home = Home::from_env().map_err(|error| Error::usage(error.to_string()))?;
-    let token = Token::obtain(given, &home)?;
+    let token = ServerToken::obtain(given, &home)?;
     let host = workers::configure(super::builder(globals), true)?;
     let host = host.secret(token.expose()).queue_limits(options.queue_limits()).build()?;
 
@@ -43,7 +43,12 @@ pub(super) fn serve(
     served.map(|()| ExitCode::SUCCESS)
 }
 
-async fn run(host: &Host, options: Options, token: Token, output: &Output) -> Result<(), Error> {
+async fn run(
+    host: &Host,
+    options: Options,
+    token: ServerToken,
+    output: &Output,
+) -> Result<(), Error> {
     let exit =
         ForcedExit { least: Interrupt::Cancel, limit: options.drain + EXIT_LIMIT, status: 0 };
     let mut interrupts = Interrupts::listen_without_hangup(Some(exit))?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tackroom_plugin_api::CancellationToken;
@@ -16,7 +17,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_io_timeout::TimeoutWriter;
 
-use super::{App, Options, Token, routes};
+use super::input::Peer;
+use super::{App, Options, ServerToken, routes};
 use crate::Error;
 use crate::ErrorCode;
 
@@ -30,7 +32,7 @@ const SPARE_FILES: u64 = 1024;
 
 pub(super) async fn listen(
     options: &Options,
-    token: &Token,
+    token: &ServerToken,
 ) -> Result<(TcpListener, SocketAddr), Error> {
     let text = &options.listen;
     let address = resolve(text).await.map_err(|error| {
@@ -76,8 +78,9 @@ pub(super) async fn accept(listener: TcpListener, app: Arc<App>, close: Cancella
     let accepting = async {
         while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
             match listener.accept().await {
-                Ok((stream, _)) => {
-                    let served = serve(stream, router.clone(), client_timeout, close.clone());
+                Ok((stream, address)) => {
+                    let peer = Peer(address.ip().to_canonical());
+                    let served = serve(stream, peer, router.clone(), client_timeout, close.clone());
                     tokio::spawn(async move { (served.await, drop(permit)) });
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -95,6 +98,7 @@ pub(super) async fn accept(listener: TcpListener, app: Arc<App>, close: Cancella
 
 async fn serve(
     mut stream: TcpStream,
+    peer: Peer,
     router: Router,
     patience: Duration,
     close: CancellationToken,
@@ -110,7 +114,11 @@ async fn serve(
         http.timer(TokioTimer::new()).header_read_timeout(patience);
         // The buffer's size alone lets a longer head through if it arrives in one piece.
         http.max_buf_size(MAX_BUFFER).max_header_size(MAX_BUFFER);
-        let service = TowerToHyperService::new(router);
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(move |mut request: http::Request<_>| {
+            request.extensions_mut().insert(peer);
+            router.call(request)
+        });
         let mut connection = pin!(http.serve_connection(TokioIo::new(timed), service));
         let ended = match close.run_until_cancelled(connection.as_mut()).await {
             Some(ended) => ended,

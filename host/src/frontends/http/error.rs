@@ -110,7 +110,9 @@ impl IntoResponse for ApiError {
             ErrorCode::Unauthorized => {
                 headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }
-            ErrorCode::TooManyTurns => headers.insert(RETRY_AFTER, HeaderValue::from(1)),
+            ErrorCode::TooManyTurns | ErrorCode::ConcurrencyLimit => {
+                headers.insert(RETRY_AFTER, HeaderValue::from(1))
+            }
             _ => self
                 .error
                 .retry_after_ms

@@ -1,5 +1,6 @@
 //! What clients send, read within limits.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -21,6 +22,10 @@ use crate::types::json;
 const MAX_BYTES_IN_MEMORY: usize = 512 << 20;
 /// This much of each body does not count, so that large uploads cannot keep an answer out.
 const UNCOUNTED_BYTES: usize = 64 << 10;
+
+/// The address that a request came from. Behind a proxy it is the proxy's.
+#[derive(Clone, Copy)]
+pub(super) struct Peer(pub IpAddr);
 
 /// The bytes of bodies that may still enter memory.
 pub(super) struct BodyBudget(Arc<Semaphore>);

@@ -1,6 +1,7 @@
 //! What Prometheus scrapes. No label takes its value from a client or a model.
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,6 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use tackroom_plugin_api::Usage;
 
 use crate::Load;
 use crate::admin::Health;
@@ -26,6 +28,8 @@ pub(super) struct Metrics {
     durations: Family<Labels<1>, Histogram>,
     waits: Histogram,
     tool_calls: Family<Labels<2>, Counter>,
+    model_tokens: Family<Labels<2>, Counter>,
+    cost: Family<Labels<1>, Counter<f64, AtomicU64>>,
     refusals: Family<Labels<1>, Counter>,
     /// A model can call any name, so one counts as a tool's only once a call of it has succeeded.
     tools: Mutex<HashSet<String>>,
@@ -39,6 +43,8 @@ impl Metrics {
             durations: Family::new_with_constructor(|| Histogram::new(SECONDS)),
             waits: Histogram::new(SECONDS),
             tool_calls: Family::default(),
+            model_tokens: Family::default(),
+            cost: Family::default(),
             refusals: Family::default(),
             tools: Mutex::new(
                 ["read", "write", "edit", "exec", "message"].map(String::from).into(),
@@ -49,6 +55,8 @@ impl Metrics {
         registry.register("turn_duration_seconds", "From request to result", new.durations.clone());
         registry.register("queue_wait_seconds", "From request to start", new.waits.clone());
         registry.register("tool_calls", "Tool calls that have ended", new.tool_calls.clone());
+        registry.register("tokens", "Model tokens of ended turns", new.model_tokens.clone());
+        registry.register("cost_dollars", "What ended turns cost", new.cost.clone());
         registry.register("http_errors", "Responses from 400 up", new.refusals.clone());
         new
     }
@@ -57,6 +65,14 @@ impl Metrics {
         let harness = label("harness", harness.unwrap_or("none"));
         self.turns.get_or_create(&[harness.clone(), label("outcome", outcome)]).inc();
         self.durations.get_or_create(&[harness]).observe(took.as_secs_f64());
+    }
+
+    pub(super) fn spent(&self, token: &str, usage: &Usage, cost: Option<f64>) {
+        let token = label("token", token);
+        for (kind, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
+            self.model_tokens.get_or_create(&[token.clone(), label("kind", kind)]).inc_by(count);
+        }
+        self.cost.get_or_create(&[token]).inc_by(cost.unwrap_or(0.0));
     }
 
     pub(super) fn waited(&self, time: Duration) {

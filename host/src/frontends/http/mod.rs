@@ -1,9 +1,11 @@
 //! The HTTP server: an OpenAI-compatible API and Tackroom's own, on a host that reloads itself.
 
 mod api;
+mod auth;
 mod connections;
 mod error;
 mod escape;
+mod failed_logins;
 mod input;
 mod metrics;
 mod openai;
@@ -11,8 +13,8 @@ mod openapi;
 mod operations;
 mod options;
 mod routes;
+mod server_token;
 mod sse;
-mod token;
 mod turns;
 mod workspaces;
 
@@ -23,10 +25,11 @@ use std::time::Duration;
 use tackroom_plugin_api::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::failed_logins::FailedLogins;
 use self::input::BodyBudget;
 use self::metrics::Metrics;
 pub(crate) use self::options::Options;
-pub(crate) use self::token::Token;
+pub(crate) use self::server_token::ServerToken;
 use self::workspaces::Workspaces;
 use crate::{Error, Host};
 
@@ -39,7 +42,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 struct App {
     host: Host,
     options: Options,
-    token: Token,
+    token: ServerToken,
+    failed_logins: FailedLogins,
     workspaces: Workspaces,
     body_budget: BodyBudget,
     metrics: Metrics,
@@ -58,7 +62,11 @@ pub(crate) struct Server {
 
 impl Server {
     /// Starts every plugin, and then takes requests.
-    pub(crate) async fn start(host: Host, options: Options, token: Token) -> Result<Self, Error> {
+    pub(crate) async fn start(
+        host: Host,
+        options: Options,
+        token: ServerToken,
+    ) -> Result<Self, Error> {
         let workspaces = Workspaces::prepare(&host, &options)?;
         let (listener, address) = connections::listen(&options, &token).await?;
         // This refuses a store that cannot be used, and migrates an older one.
@@ -66,6 +74,7 @@ impl Server {
         let watch = host.watch().await;
         let app = Arc::new(App {
             body_budget: BodyBudget::default(),
+            failed_logins: FailedLogins::default(),
             metrics: Metrics::new(),
             host,
             options,
@@ -106,6 +115,7 @@ impl Server {
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, turns.drain()).await;
         self.close.cancel();
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.connections).await;
+        self.app.host.record(self.app.failed_logins.summary()).await;
         tracing::info!(target: "serve", stopped, "drained");
     }
 }
@@ -116,5 +126,6 @@ async fn sweep(app: Arc<App>) {
             tracing::warn!(target: "serve", "some expired sessions stay for now: {error}");
         }
         tokio::time::sleep(SWEEP_INTERVAL.min(app.options.expire_after)).await;
+        app.host.record(app.failed_logins.summary()).await;
     }
 }

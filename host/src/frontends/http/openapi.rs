@@ -15,8 +15,10 @@ use aide::util::iter_operations_mut;
 use aide::{OperationInput, OperationOutput};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, json_schema};
+use serde_json::json;
 
 use super::App;
+use super::auth::{Audience, Caller};
 use super::error::{ApiError, ErrorBody, SHOULD_RETRY};
 use super::input::{Body, Path, Query};
 use crate::ErrorCode;
@@ -28,6 +30,7 @@ pub(super) const EVENTS: &str = "text/event-stream";
 /// One route, as the description shows it.
 pub(super) struct Described {
     pub id: &'static str,
+    pub audience: Audience,
     pub method: &'static str,
     pub path: &'static str,
     pub summary: &'static str,
@@ -52,6 +55,11 @@ impl Described {
             operation.summary = Some(self.summary.trim().into());
             let failure = ReferenceOr::ref_("#/components/responses/Error");
             operation.responses.get_or_insert_default().default = Some(failure);
+            match self.audience.roles() {
+                Some(roles) => drop(operation.extensions.insert("x-roles".into(), json!(roles))),
+                // An empty requirement admits a client without a token.
+                None => operation.security.push(Default::default()),
+            }
             (self.amend)(operation);
         }
     }
@@ -71,7 +79,7 @@ pub(super) fn describe(routes: &[Described]) -> String {
     let token = SecurityScheme::Http {
         scheme: "bearer".into(),
         bearer_format: None,
-        description: Some("TACKROOM_TOKEN, or else the file `token` in the server's home.".into()),
+        description: Some("A named token, or the server's own. `x-roles` has the roles that may use an operation.".into()),
         extensions: Default::default(),
     };
     let _ = router.finish_api_with(&mut api, |mut api| {
@@ -97,7 +105,7 @@ fn failure() -> ReferenceOr<Response> {
         .header(SHOULD_RETRY, "`true` if the request may succeed soon and would repeat nothing.")
         .header(
             "retry-after",
-            "The seconds to wait after `too_many_turns`, or as long as the provider asked.",
+            "The seconds to wait after `too_many_turns` or `concurrency_limit`, or as long as the provider asked.",
         )
         .header("www-authenticate", "`Bearer`, after `unauthorized`.");
     ReferenceOr::Item(response)
@@ -156,6 +164,8 @@ impl DescribeResponse for Response {
         self
     }
 }
+
+impl OperationInput for Caller {}
 
 impl<T: JsonSchema> OperationInput for Body<T> {
     fn operation_input(context: &mut GenContext, operation: &mut Operation) {

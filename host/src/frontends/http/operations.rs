@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
+use super::auth::Caller;
 use super::error::ApiError;
 use super::input::{Path, Query};
 use crate::admin::{Health, PluginDetails, PluginStatus};
@@ -101,10 +102,10 @@ pub(super) struct StatusQuery {
 }
 
 pub(super) async fn status(
-    State(app): Shared,
+    Caller(caller): Caller,
     Query(query): Query<StatusQuery>,
 ) -> Result<Json<Status>, ApiError> {
     let StatusQuery { model, agent, session } = query;
     let session = session.as_deref().map(SessionKey::parse).transpose()?;
-    Ok(Json(app.host.status(&StatusRequest { model, agent, session }).await?))
+    Ok(Json(caller.status(&StatusRequest { model, agent, session }).await?))
 }

@@ -6,12 +6,14 @@ use std::time::Instant;
 use super::App;
 use super::error::ApiError;
 use super::input::BodyMemory;
+use crate::access::Access;
 use crate::{RunningTurn, SessionChoice, TurnEvent, TurnObserver, TurnRequest, TurnResult};
 
 impl App {
     /// Queues a client's turn, or refuses it. A session that the client did not name expires.
     pub(super) fn start(
         self: &Arc<Self>,
+        caller: &Access,
         mut request: TurnRequest,
         body: BodyMemory,
     ) -> Result<RunningTurn, ApiError> {
@@ -22,15 +24,17 @@ impl App {
         request.default_workspace = self.workspaces.default.clone();
         request.observer = Some(Arc::new(Observer {
             app: Arc::clone(self),
+            token: caller.token().name.clone(),
             arrived: Instant::now(),
             _body: body,
         }));
-        Ok(self.host.turns().start(request)?)
+        Ok(caller.start(request)?)
     }
 }
 
 struct Observer {
     app: Arc<App>,
+    token: String,
     arrived: Instant,
     /// The request stays in memory until its turn ends.
     _body: BodyMemory,
@@ -51,9 +55,14 @@ impl TurnObserver for Observer {
         let took = self.arrived.elapsed();
         let outcome = result.error.as_ref().map_or(result.status.as_str(), |error| &error.code);
         self.app.metrics.turn(result.harness.as_deref(), outcome, took);
+        result
+            .usage
+            .iter()
+            .for_each(|usage| self.app.metrics.spent(&self.token, usage, result.cost));
         tracing::info!(
             target: "serve",
             run = result.run,
+            token = self.token,
             session = result.session,
             model = result.model,
             harness = result.harness,

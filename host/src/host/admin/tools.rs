@@ -113,7 +113,7 @@ impl Host {
             home: &setup.home,
             protected: Vec::new(),
             asker: None,
-            pre_approved: false,
+            pre_approval: Default::default(),
             secrets: route.secrets.clone(),
             context_window: route.model.context_window,
             agent: &agent.id,

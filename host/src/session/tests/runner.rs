@@ -148,7 +148,7 @@ async fn turns_that_wait_for_the_lease_do_not_bring_back_a_session_that_another_
     let waiting = ["#second", "#third"].map(|prompt| host.start(request(prompt)));
     // The runner shares this thread, and has found the lease taken by then.
     tokio::time::sleep(Duration::from_millis(1)).await;
-    store.update(&key(), SessionUpdate::Delete).await.unwrap();
+    store.update(&key(), SessionUpdate::Delete { by: None }).await.unwrap();
     drop(lease);
     for turn in waiting {
         assert_eq!(turn.result().await.status, TurnStatus::Cancelled);
@@ -167,7 +167,7 @@ async fn a_turn_that_waits_for_a_slot_does_not_bring_back_a_session_that_another
     let waiting = host.start(request("#second"));
     // The runner shares this thread, and has found the slot taken by then.
     tokio::time::sleep(Duration::from_millis(1)).await;
-    store.update(&key(), SessionUpdate::Delete).await.unwrap();
+    store.update(&key(), SessionUpdate::Delete { by: None }).await.unwrap();
     answer(attempt, "done").await;
     assert_eq!(waiting.result().await.status, TurnStatus::Cancelled);
 }
@@ -177,7 +177,7 @@ async fn a_turn_that_has_lost_its_lease_starts_no_tool_and_leaves_no_thread() {
     let (mut rig, store, host) = rig();
     let (mut turn, attempt) = (host.start(request("#go")), next_attempt(&mut rig).await);
     let request = open_approval(&mut turn, &attempt).await;
-    store.update(&key(), SessionUpdate::Delete).await.unwrap();
+    store.update(&key(), SessionUpdate::Delete { by: None }).await.unwrap();
     let approval = Command::Answer { request, answer: Answer::Approved(true), by: "test".into() };
     // The turn may have noticed the loss already, and withdrawn the request.
     drop(host.turns().command(turn.id(), approval).await);

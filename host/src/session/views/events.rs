@@ -38,7 +38,7 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
         Entry::ToolRewritten(rewrite) => TurnEvent::ToolRewrite(rewrite.clone()),
         Entry::Notice { text } => TurnEvent::Notice { text: text.clone() },
         Entry::Delivered(file) => TurnEvent::Media(file.clone()),
-        Entry::Usage(usage) => TurnEvent::Usage(usage.tokens),
+        Entry::Usage(request) => TurnEvent::Usage(request.usage.tokens),
         Entry::Compacted { .. } => TurnEvent::Compaction,
         Entry::Repaired { model, note, .. } if !note.is_empty() => {
             TurnEvent::Repair { model: model.clone(), text: note.clone() }
@@ -70,9 +70,10 @@ fn tool_event(message: &Message, origin: Origin) -> Option<TurnEvent> {
 
 fn request_event(request: u64, asked: UserRequest) -> TurnEvent {
     match asked {
-        UserRequest::Approval(ApprovalRequest { tool, summary, details }) => {
-            TurnEvent::Approval { request, tool, summary, details }
-        }
+        UserRequest::Approval {
+            request: ApprovalRequest { tool, summary, details },
+            needs_admin,
+        } => TurnEvent::Approval { request, tool, summary, details, needs_admin },
         UserRequest::Questions(questions) => {
             TurnEvent::Question { request, text: ask::render(&questions), questions }
         }

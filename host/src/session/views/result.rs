@@ -40,8 +40,8 @@ impl ResultView {
             Entry::ToolRewritten(rewrite) => result.rewrites.push(rewrite.clone()),
             Entry::Notice { text } => result.notices.push(text.clone()),
             Entry::Delivered(file) => result.media.push(file.clone()),
-            Entry::Usage(usage) => {
-                let sum = usage.plus(result.priced_usage());
+            Entry::Usage(request) => {
+                let sum = request.usage.plus(result.priced_usage());
                 (result.usage, result.cost) = (Some(sum.tokens), sum.cost);
             }
             Entry::Ended(end) => {

@@ -7,12 +7,14 @@ use rusqlite::{Connection, Result};
 use serde_json::Value;
 use tackroom_plugin_api::Binding;
 
-use super::cleanups;
 use super::entries::{self, EntryRow};
 use super::rows::{self, execute, now, signed, to_json};
-use crate::store::{Appended, Begun, Leftover, NewTurn, Thread};
+use super::{audit, cleanups, usage};
+use crate::store::{Account, Appended, Begun, Leftover, NewTurn, Thread, accounting};
+use crate::types::usage::today;
 use crate::types::{
-    Entry, MessageEntry, NumberedEntry, Origin, PricedUsage, SessionKey, ThreadState, TurnEnd,
+    Entry, MessageEntry, ModelUsage, NumberedEntry, Origin, PricedUsage, SessionKey, ThreadState,
+    TurnEnd,
 };
 
 /// The rows that a turn's entries belong to.
@@ -40,8 +42,8 @@ pub(super) fn begin(
     let (session, generation, last_turn, _) = match found {
         Some(found) => found,
         None => {
-            let sql = "INSERT INTO sessions (key, created, expires) VALUES (?, ?, ?)";
-            execute(db, sql, (key.as_str(), now(), expires))?;
+            let sql = "INSERT INTO sessions (key, owner, created, expires) VALUES (?, ?, ?, ?)";
+            execute(db, sql, (key.as_str(), key.owner(), now(), expires))?;
             (db.last_insert_rowid(), 0, 0, 0)
         }
     };
@@ -49,9 +51,9 @@ pub(super) fn begin(
     execute(db, sql, [last_turn])?;
     execute(
         db,
-        "INSERT INTO turns (session, generation, run, agent, model, harness, started, after_entry)
-         VALUES (?, ?, ?, ?, ?, ?, ?, (SELECT coalesce(max(id), 0) FROM entries))",
-        (session, generation, &new.run, &new.agent, &new.model, &new.harness, now()),
+        "INSERT INTO turns (session, generation, run, token, agent, model, harness, started,
+         after_entry) VALUES (?, ?, ?, ?, ?, ?, ?, ?, (SELECT coalesce(max(id), 0) FROM entries))",
+        (session, generation, &new.run, &new.token, &new.agent, &new.model, &new.harness, now()),
     )?;
     let turn = db.last_insert_rowid();
     execute(
@@ -71,6 +73,8 @@ pub(super) fn begin(
     let has_cleanups = db.prepare_cached(sql)?.exists([key.as_str()])?;
     let mut begun = Begun { turn: turn.unsigned_abs(), history_cursor: 0, threads, has_cleanups };
     let target = TurnRows { db, key, session, generation, turn, was_reset: false };
+    audit::add(db, accounting::advance_approval(key, new))?;
+    target.account_for(&entries)?;
     for numbered in entries {
         if let Entry::Message(MessageEntry { origin: Origin::Prompt, .. }) = numbered.entry {
             begun.history_cursor = entries::last_message(db, session, generation)?.unsigned_abs();
@@ -96,19 +100,34 @@ pub(super) fn append(
         execute(db, "UPDATE sessions SET epoch = ? WHERE id = ?", (epoch, session))?;
     }
     let target = TurnRows { db, key, session, generation, turn, was_reset };
+    target.account_for(&entries)?;
     entries.into_iter().try_for_each(|numbered| target.add(numbered))?;
     Ok(Some(Appended { was_reset }))
 }
 
-pub(super) fn add_usage(db: &Connection, turn: i64, more: PricedUsage) -> Result<()> {
+pub(super) fn add_usage(
+    db: &Connection,
+    turn: i64,
+    account: &Account,
+    more: &[ModelUsage],
+) -> Result<()> {
+    usage::add(db, today(), account, accounting::charges_for(more))?;
     let sql = "SELECT usage FROM turns WHERE id = ?";
     let stored =
         rows::first(db, sql, [turn], |row| rows::json::<Option<PricedUsage>>(row, "usage"))?;
-    let sum = more.plus(stored.flatten());
-    execute(db, "UPDATE turns SET usage = ? WHERE id = ?", (to_json(Some(&sum))?, turn)).map(drop)
+    let sum = more.iter().fold(stored.flatten(), |sum, it| Some(it.usage.plus(sum)));
+    execute(db, "UPDATE turns SET usage = ? WHERE id = ?", (to_json(sum.as_ref())?, turn)).map(drop)
 }
 
 impl TurnRows<'_> {
+    fn account_for(&self, entries: &[NumberedEntry]) -> Result<()> {
+        let sql = "SELECT run, token, agent FROM turns WHERE id = ?";
+        let (run, token, agent): (String, _, _) =
+            rows::one(self.db, sql, [self.turn], |row| row.try_into())?;
+        usage::add(self.db, today(), &Account { token, agent }, accounting::charges(entries))?;
+        audit::add(self.db, accounting::decisions(self.key, &run, entries))
+    }
+
     fn add(&self, numbered: NumberedEntry) -> Result<()> {
         let Self { db, session, generation, turn, .. } = *self;
         match &numbered.entry {

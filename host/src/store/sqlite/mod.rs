@@ -1,6 +1,7 @@
 //! The store as a SQLite database, for the processes of one machine.
 
 mod append;
+mod audit;
 mod cleanups;
 mod commands;
 mod database;
@@ -14,6 +15,8 @@ mod search;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod tokens;
+mod usage;
 mod writer;
 
 use std::collections::HashSet;
@@ -147,8 +150,8 @@ impl Store for SqliteStore {
         appended.await?.ok_or_else(|| StoreError::LeaseLost(lease.key.clone()))
     }
 
-    async fn add_usage(&self, turn: u64, usage: PricedUsage) -> Result<()> {
-        let add = move |db: &_| append::add_usage(db, signed(turn), usage);
+    async fn add_usage(&self, turn: u64, account: Account, usage: Vec<ModelUsage>) -> Result<()> {
+        let add = move |db: &_| append::add_usage(db, signed(turn), &account, &usage);
         self.0.writer.write(Durability::Synced, add).await
     }
 
@@ -234,8 +237,50 @@ impl Store for SqliteStore {
         self.0.readers.read(Lane::Turn, move |db| entries::history(db, &request)).await
     }
 
-    async fn search(&self, text: &str, limit: usize) -> Result<Vec<SearchHit>> {
-        self.0.search(text, limit).await
+    async fn search(
+        &self,
+        text: &str,
+        owner: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<SearchHit>> {
+        self.0.search(text, owner.map(str::to_owned), limit).await
+    }
+
+    async fn tokens(&self, query: TokenQuery) -> Result<Vec<Token>> {
+        match query {
+            TokenQuery::Digest(_) => self.0.readers.peek(move |db| tokens::find(db, &query)).await,
+            _ => self.0.readers.read(Lane::Browse, move |db| tokens::find(db, &query)).await,
+        }
+    }
+
+    async fn change_token(&self, change: TokenChange, event: AuditEvent) -> Result<bool> {
+        let change = move |db: &_| {
+            let applied = tokens::change(db, change)?;
+            audit::add(db, applied.then_some(event)).map(|()| applied)
+        };
+        self.0.writer.write(Durability::Synced, change).await
+    }
+
+    async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {
+        self.0.readers.read(Lane::Browse, move |db| usage::report(db, &query)).await
+    }
+
+    async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditRecord>> {
+        self.0.readers.read(Lane::Browse, move |db| audit::find(db, &query)).await
+    }
+
+    async fn add_audit(&self, events: Vec<AuditEvent>) -> Result<()> {
+        self.0.writer.write(Durability::Synced, move |db| audit::add(db, events)).await
+    }
+
+    async fn erase_audit_details(&self, key: &SessionKey) -> Result<()> {
+        let (key, wanted) = (key.clone(), key.clone());
+        if self.0.readers.read(Lane::Browse, move |db| audit::has_details(db, &wanted)).await? {
+            let erase = move |db: &_| audit::erase_details(db, &key);
+            self.0.writer.write(Durability::Synced, erase).await?;
+            self.0.empty_log(Vec::new()).await;
+        }
+        Ok(())
     }
 
     async fn send(

@@ -45,6 +45,20 @@ impl Readers {
         .await
     }
 
+    /// Like [`read`](Self::read), for work on a few rows. If a connection is free, it runs on the
+    /// calling thread, because a change of threads would take longer than the work. A reader of a
+    /// write-ahead log waits for no writer.
+    pub(super) async fn peek<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let free = self.idle.lock().pop();
+        let Some(db) = free else { return self.read(Lane::Turn, work).await };
+        let found = work(&db).map_err(|error| self.database.error(error));
+        self.idle.lock().push(db);
+        found
+    }
+
     /// Like [`read`](Self::read), but each statement of `work` sees the store as it is then.
     pub(super) async fn with_connection<T: Default + Send + 'static>(
         &self,

@@ -49,6 +49,7 @@ impl Shared {
     pub(super) async fn search(
         self: &Arc<Self>,
         text: &str,
+        owner: Option<String>,
         limit: usize,
     ) -> Result<Vec<SearchHit>> {
         let words: Vec<_> = words(text).map(str::to_owned).collect();
@@ -63,8 +64,8 @@ impl Shared {
             let long = words.iter().filter(|word| word.chars().count() >= MIN_INDEXED_CHARS);
             let quoted: Vec<_> =
                 long.map(|it| format!("\"{}\"", it.replace('"', "\"\""))).collect();
-            let finder =
-                Finder { db, words: words.iter().map(|it| fold(it)).collect(), limit, abandoned };
+            let words = words.iter().map(|it| fold(it)).collect();
+            let finder = Finder { db, words, owner, limit, abandoned };
             if quoted.is_empty() {
                 let all = "SELECT id FROM entries WHERE text != '' ORDER BY id DESC";
                 return finder.find(db, all, None).map_err(|error| store.database.error(error));
@@ -223,6 +224,7 @@ fn remove(db: &Connection, index: &Connection, session: i64, through: i64) -> ru
 struct Finder<'a> {
     db: &'a Connection,
     words: Vec<String>,
+    owner: Option<String>,
     limit: usize,
     abandoned: CancellationToken,
 }
@@ -237,11 +239,12 @@ impl Finder<'_> {
     ) -> rusqlite::Result<Vec<SearchHit>> {
         let mut message = self.db.prepare_cached(
             "SELECT e.id, images, data, text, key, e.generation, e.created FROM entries e
-             CROSS JOIN sessions s ON s.id = session WHERE e.id = ? AND key IS NOT NULL",
+             CROSS JOIN sessions s ON s.id = session WHERE e.id = ?1 AND key IS NOT NULL
+             AND (?2 IS NULL OR owner = ?2)",
         )?;
         let mut candidates = source.prepare(candidates)?;
         let hits = candidates.query_map(rusqlite::params_from_iter(pattern), |candidate| {
-            let mut found = message.query([candidate.get::<_, i64>(0)?])?;
+            let mut found = message.query((candidate.get::<_, i64>(0)?, &self.owner))?;
             found.next()?.map_or(Ok(None), |row| self.hit(row))
         })?;
         let wanted = hits.take_while(|_| !self.abandoned.is_cancelled());

@@ -4,13 +4,14 @@ use rusqlite::{Connection, Params, Result, Row};
 
 use super::entries::Images;
 use super::rows::{self, execute, signed, unsigned};
-use super::{cleanups, entries};
+use super::{audit, cleanups, entries};
 use crate::store::{
     Extent, Leftover, SessionJournal, SessionQuery, SessionUpdate, TurnInfo, TurnQuery,
 };
 use crate::system::home::Home;
 use crate::types::PricedUsage;
 use crate::types::SessionKey;
+use crate::types::audit::{AuditAction, AuditEvent};
 use crate::types::records::{SessionInfo, StoredTurn};
 
 // In SQLite, `CROSS JOIN` fixes the order of a join, and `+column` keeps an index from being used.
@@ -44,22 +45,23 @@ pub(super) fn find(db: &Connection, query: &SessionQuery) -> Result<Vec<SessionI
         )
     }
 
+    const PAGE: &str = "last_turn < ?2 ORDER BY last_turn DESC LIMIT ?3";
     const LATEST: &str =
         "expires IS NULL AND s.agent = coalesce(?, s.agent) ORDER BY last_turn DESC LIMIT 1";
     match query {
         SessionQuery::Key(key) => select(db, "key = ?", [key.as_str()]),
-        SessionQuery::Page { limit, before } => {
-            let page = (before.map_or(i64::MAX, signed), signed(*limit));
-            select(db, "last_turn < ? ORDER BY last_turn DESC LIMIT ?", page)
+        SessionQuery::Page { owner, limit, before } => {
+            let whose = if owner.is_some() { "owner = ?1" } else { "?1 IS NULL" };
+            let params = (owner, before.map_or(i64::MAX, signed), signed(*limit));
+            select(db, &format!("{whose} AND {PAGE}"), params)
         }
         SessionQuery::Lasting { workspace, limit, before } => {
             let place = match workspace {
                 Some(_) => "workspace = ?1",
                 None => "?1 IS NULL AND +workspace IS NOT NULL",
             };
-            let page = "last_turn < ?2 ORDER BY last_turn DESC LIMIT ?3";
             let params = (workspace, before.map_or(i64::MAX, signed), signed(*limit));
-            select(db, &format!("{place} AND expires IS NULL AND {page}"), params)
+            select(db, &format!("{place} AND expires IS NULL AND {PAGE}"), params)
         }
         SessionQuery::Latest { agent, workspace: None } => select(db, LATEST, [agent]),
         SessionQuery::Latest { agent, workspace } => {
@@ -82,11 +84,16 @@ pub(super) fn update(db: &Connection, key: &SessionKey, update: SessionUpdate) -
             let sql = "UPDATE sessions SET generation = generation + 1, turns = 0 WHERE id = ?";
             execute(db, sql, [id])?;
         }
-        SessionUpdate::Delete => {
+        SessionUpdate::Delete { by } => {
+            audit::add(
+                db,
+                by.map(|by| AuditEvent::new(&by, AuditAction::SessionDeleted, key.as_str())),
+            )?;
             execute(db, "UPDATE cleanups SET is_delete = 1 WHERE key = ?", [key.as_str()])?;
             cleanups::retire_threads(db, id, None, true)?;
             cleanups::add(db, key, &Leftover::Files)?;
-            let sql = "UPDATE sessions SET key = NULL, agent = '', chosen_model = NULL,
+            let sql =
+                "UPDATE sessions SET key = NULL, owner = NULL, agent = '', chosen_model = NULL,
                        workspace = NULL, expires = NULL WHERE id = ?";
             execute(db, sql, [id])?;
         }
@@ -193,6 +200,7 @@ fn turn(row: &Row) -> Result<StoredTurn> {
         id: unsigned(row, "id")?,
         run: row.get("run")?,
         generation: unsigned(row, "generation")?,
+        token: row.get("token")?,
         agent: row.get("agent")?,
         model: row.get("model")?,
         harness: row.get("harness")?,

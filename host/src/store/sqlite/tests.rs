@@ -30,7 +30,7 @@ fn holds(home: &TempDir, text: &str) -> bool {
 }
 
 async fn delete(store: &SqliteStore, session: &str) {
-    store.update(&key(session), SessionUpdate::Delete).await.unwrap();
+    store.update(&key(session), SessionUpdate::Delete { by: None }).await.unwrap();
     for cleanup in store.cleanups(None).await.unwrap() {
         store.finish_cleanup(cleanup.id).await.unwrap();
     }
@@ -40,9 +40,12 @@ async fn delete(store: &SqliteStore, session: &str) {
 #[tokio::test]
 async fn reading_a_home_without_a_store_creates_nothing() {
     let (home, store) = store();
-    assert_eq!(store.sessions(SessionQuery::Page { limit: 9, before: None }).await.unwrap(), []);
-    assert_eq!(store.search("text", 9).await.unwrap(), []);
-    assert!(!store.update(&key("s"), SessionUpdate::Delete).await.unwrap());
+    assert_eq!(
+        store.sessions(SessionQuery::Page { owner: None, limit: 9, before: None }).await.unwrap(),
+        []
+    );
+    assert_eq!(store.search("text", None, 9).await.unwrap(), []);
+    assert!(!store.update(&key("s"), SessionUpdate::Delete { by: None }).await.unwrap());
     store.erase_deleted().await.unwrap();
     store.close().await;
     assert_eq!(files(home.path()).len(), 0);
@@ -66,7 +69,7 @@ async fn every_file_is_private_to_its_owner() {
     use std::os::unix::fs::PermissionsExt;
     let (home, store) = store();
     let _turn = Turn::begin(&store, "s", "query").await;
-    store.search("query", 1).await.unwrap();
+    store.search("query", None, 1).await.unwrap();
     let folder = home.path().join("sessions");
     let paths = [files(&folder), files(folder.join("locks")), vec![folder]].concat();
     assert_eq!(paths.len(), 7);
@@ -112,7 +115,11 @@ async fn handles_that_create_and_write_one_store_at_once_lose_nothing() {
         futures_util::future::try_join_all(tasks).await.unwrap();
         let store = open(home.path());
         assert_eq!(
-            store.sessions(SessionQuery::Page { limit: 9, before: None }).await.unwrap().len(),
+            store
+                .sessions(SessionQuery::Page { owner: None, limit: 9, before: None })
+                .await
+                .unwrap()
+                .len(),
             5
         );
         assert_eq!(stored_texts(&store, "shared", Extent::SinceReset).await, ["q", "a"].repeat(4));
@@ -171,12 +178,12 @@ async fn a_deleted_sessions_text_is_in_no_file_and_other_sessions_are_still_foun
         let (home, store) = store();
         turn(&store, "kept", "q", "a needle").await;
         turn(&store, "doomed", "the word is 秘密鍵", &"x ".repeat(padding)).await;
-        assert_eq!(store.search("秘密鍵", 9).await.unwrap().len(), 1);
+        assert_eq!(store.search("秘密鍵", None, 9).await.unwrap().len(), 1);
         delete(&store, "doomed").await;
         assert!(!holds(&home, "密鍵") && !holds(&home, "doomed"), "{padding}");
         assert!(!holds(&home, "x x x"), "{padding}");
-        assert_eq!(store.search("秘密鍵", 9).await.unwrap(), []);
-        assert_eq!(store.search("needle", 9).await.unwrap()[0].session, key("kept"));
+        assert_eq!(store.search("秘密鍵", None, 9).await.unwrap(), []);
+        assert_eq!(store.search("needle", None, 9).await.unwrap()[0].session, key("kept"));
     }
 }
 
@@ -204,16 +211,16 @@ async fn a_search_index_that_is_damaged_or_newer_than_a_restored_store_is_made_a
 
     let store = open(home.path());
     turn(&store, "s", "a banana", "a").await;
-    assert_eq!(store.search("banana", 9).await.unwrap().len(), 1);
+    assert_eq!(store.search("banana", None, 9).await.unwrap().len(), 1);
     store.close().await;
     fs::copy(&backup, &path).unwrap();
 
     let store = open(home.path());
     turn(&store, "s", "a cherry", "a").await;
-    assert_eq!(store.search("cherry", 9).await.unwrap().len(), 1);
+    assert_eq!(store.search("cherry", None, 9).await.unwrap().len(), 1);
     assert!(!holds(&home, "banana"));
     fs::write(path.with_file_name("search.db"), "not a database ".repeat(99)).unwrap();
-    assert_eq!(store.search("apple", 9).await.unwrap().len(), 1);
+    assert_eq!(store.search("apple", None, 9).await.unwrap().len(), 1);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use tackroom_plugin_api::bridge::CallFacts;
 use tackroom_plugin_api::{Approval, ApprovalRequest, NativeCall, ToolCall, ToolCheck, ToolSpec};
 
 use super::Gateway;
-use crate::tools::approval::NeedsPerson;
+use crate::tools::approval::{NeedsPerson, Reach};
 use crate::tools::files::{ApprovedChange, CallContext};
 use crate::tools::guards::{self, Passed};
 use crate::tools::kind::{DryRun, ParsedCall};
@@ -41,7 +41,8 @@ impl Gateway {
                 self.guard(call, Runner::Harness { can_rewrite }).await?;
             if let Some(demand) = demand.as_deref() {
                 let request = self.approval_request(&call.name, &call.args, None, Some(demand));
-                self.require_approval(&request, Some(NeedsPerson::Guard(demand))).await?;
+                self.require_approval(&request, Reach::Unlimited, Some(NeedsPerson::Guard(demand)))
+                    .await?;
             }
             let (args, approved) = (was_rewritten.then_some(call.args), demand.is_some());
             Ok(ToolCheck { allowed: true, args, approved, reason: String::new() })
@@ -114,7 +115,8 @@ impl Gateway {
         };
         let request = self.approval_request(&spec.name, args, summary, demand);
         let unconfined = parsed.unconfined().map(NeedsPerson::Unconfined);
-        self.require_approval(&request, unconfined.or(demand.map(NeedsPerson::Guard))).await?;
+        let needs_person = unconfined.or(demand.map(NeedsPerson::Guard));
+        self.require_approval(&request, self.reach(parsed), needs_person).await?;
         Ok(change)
     }
 
@@ -140,9 +142,11 @@ impl Gateway {
     async fn require_approval(
         &self,
         request: &ApprovalRequest,
+        reach: Reach,
         needs_person: Option<NeedsPerson<'_>>,
     ) -> Result<(), String> {
-        let Approval { approved, reason } = self.approver.approve(request, needs_person).await;
+        let Approval { approved, reason } =
+            self.approver.approve(request, reach, needs_person).await;
         if approved { Ok(()) } else { Err(reason) }
     }
 }

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use super::*;
-use crate::tools::approval::Unconfined;
+use crate::tools::approval::{Approver, NeedsPerson, PreApproval, Reach, Unconfined};
 
 /// Gives one answer to everything, or never answers.
 struct User {
@@ -183,14 +183,10 @@ async fn the_user_sees_the_whole_command() {
 async fn outside_the_sandbox_the_user_is_asked_despite_a_yes_in_advance() {
     for answer in [true, false] {
         let (rig, user) = asking(Some(answer));
-        let approver = crate::tools::approval::Approver::new(rig.asker, true, Secrets::default());
+        let approver = Approver::new(rig.asker, PreApproval::Everything, Secrets::default());
+        let needs_person = NeedsPerson::Unconfined(Unconfined::NoSandbox("none here"));
         let approval = approver
-            .approve(
-                &ApprovalRequest::default(),
-                Some(crate::tools::approval::NeedsPerson::Unconfined(Unconfined::NoSandbox(
-                    "none here",
-                ))),
-            )
+            .approve(&ApprovalRequest::default(), Reach::Unlimited, Some(needs_person))
             .await;
         assert_eq!((approval.approved, user.asked.lock().len()), (answer, 1));
     }

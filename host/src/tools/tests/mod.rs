@@ -76,7 +76,10 @@ impl Rig {
             home: &Home::new(&self.home).unwrap(),
             protected: self.protected.clone(),
             asker: self.asker.clone(),
-            pre_approved: self.pre_approved,
+            pre_approval: match self.pre_approved {
+                true => super::PreApproval::Everything,
+                false => super::PreApproval::Nothing,
+            },
             secrets: Secrets::new([KEY]),
             context_window: 128_000,
             agent: "main",

@@ -33,7 +33,7 @@ use crate::tools::Gateway;
 use crate::tools::search::OfferedTools;
 use crate::types::ask::Asker;
 use crate::types::registry::HarnessEntry;
-use crate::types::{Entry, Error, ErrorCode, MAX_JSON_DEPTH, PricedUsage, json};
+use crate::types::{Entry, Error, ErrorCode, MAX_JSON_DEPTH, ModelUsage, PricedUsage, json};
 
 /// The most bytes that a harness may send in one attempt: text, events, calls and requests.
 const MAX_EMITTED_BYTES: usize = 64 << 20;
@@ -282,7 +282,8 @@ impl TurnHost for Services {
                 Event::ToolStart(call) => drop(recorder.start_call(&call, Caller::NativeTool)),
                 Event::Usage(tokens) => {
                     let cost = prices.as_ref().map(|prices| prices.cost(&tokens));
-                    journal.append(Entry::Usage(PricedUsage { tokens, cost }));
+                    let (model, usage) = (model.clone(), PricedUsage { tokens, cost });
+                    journal.append(Entry::Usage(ModelUsage { model, usage }));
                 }
                 Event::ProviderState { state } => recorder.provider_state(state),
                 Event::SteeringConsumed => recorder.consume_steering(),

@@ -16,6 +16,11 @@ pub trait Asker: Send + Sync + 'static {
     /// Whether the user said yes.
     async fn approve(&self, request: &ApprovalRequest) -> bool;
 
+    /// The same for an action that stays inside the sandbox, for an asker that tells the two apart.
+    async fn approve_confined(&self, request: &ApprovalRequest) -> bool {
+        self.approve(request).await
+    }
+
     /// The user's answers; a question that is left out has none.
     async fn ask(&self, questions: &[Question]) -> Answers;
 }

@@ -1,25 +1,17 @@
 //! Stored sessions.
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::{IntoResponse as _, NoContent, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{DEFAULT_PAGE, MAX_PAGE, page_size};
 use crate::ErrorCode;
 use crate::SessionKey;
-use crate::frontends::http::Shared;
+use crate::frontends::http::auth::Caller;
 use crate::frontends::http::error::ApiError;
 use crate::frontends::http::input::{Path, Query};
 use crate::sessions::{SearchHit, SessionInfo, Transcript};
-
-const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 1000;
-
-fn page_size(asked: Option<usize>) -> Result<usize, ApiError> {
-    let size = Some(asked.unwrap_or(DEFAULT_PAGE)).filter(|size| (1..=MAX_PAGE).contains(size));
-    size.ok_or_else(|| ApiError::invalid("limit", format_args!("must be from 1 to {MAX_PAGE}")))
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,11 +32,11 @@ pub(in crate::frontends::http) struct SessionList {
 }
 
 pub(in crate::frontends::http) async fn list(
-    State(app): Shared,
+    Caller(caller): Caller,
     Query(page): Query<Page>,
 ) -> Result<Json<SessionList>, ApiError> {
     let size = page_size(page.limit)?;
-    let mut sessions = app.host.sessions()?.list(size + 1, page.before).await?;
+    let mut sessions = caller.sessions(size + 1, page.before).await?;
     let next = (sessions.len() > size).then(|| sessions[size - 1].position);
     sessions.truncate(size);
     Ok(Json(SessionList { sessions, next }))
@@ -69,14 +61,14 @@ pub(in crate::frontends::http) struct SearchResults {
 }
 
 pub(in crate::frontends::http) async fn search(
-    State(app): Shared,
+    Caller(caller): Caller,
     Query(search): Query<Search>,
 ) -> Result<Json<SearchResults>, ApiError> {
     if search.q.trim().is_empty() {
         return Err(ApiError::invalid("q", "is empty; give a word to look for"));
     }
     let size = page_size(search.limit)?;
-    let mut hits = app.host.sessions()?.search(&search.q, size + 1).await?;
+    let mut hits = caller.search(&search.q, size + 1).await?;
     let more = hits.len() > size;
     hits.truncate(size);
     Ok(Json(SearchResults { hits, more }))
@@ -89,25 +81,25 @@ pub(in crate::frontends::http) struct SessionPath {
 }
 
 pub(in crate::frontends::http) async fn show(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(SessionPath { key }): Path<SessionPath>,
 ) -> Result<Json<Transcript>, ApiError> {
-    Ok(Json(app.host.sessions()?.show(&SessionKey::parse(&key)?).await?))
+    Ok(Json(caller.show(&SessionKey::parse(&key)?).await?))
 }
 
 pub(in crate::frontends::http) async fn reset(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(SessionPath { key }): Path<SessionPath>,
 ) -> Result<NoContent, ApiError> {
-    app.host.reset_session(&SessionKey::parse(&key)?).await?;
+    caller.reset(&SessionKey::parse(&key)?).await?;
     Ok(NoContent)
 }
 
 pub(in crate::frontends::http) async fn delete(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(SessionPath { key }): Path<SessionPath>,
 ) -> Result<NoContent, ApiError> {
-    app.host.delete_session(&SessionKey::parse(&key)?).await?;
+    caller.delete(&SessionKey::parse(&key)?).await?;
     Ok(NoContent)
 }
 
@@ -120,10 +112,10 @@ pub(in crate::frontends::http) struct MediaPath {
 }
 
 pub(in crate::frontends::http) async fn media(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(MediaPath { key, name }): Path<MediaPath>,
 ) -> Result<Response, ApiError> {
-    let path = app.host.sessions()?.media_path(&SessionKey::parse(&key)?, &name)?;
+    let path = caller.media_path(&SessionKey::parse(&key)?, &name)?;
     let file = tokio::fs::File::open(&path).await;
     let file = file.map_err(|error| ApiError::new(ErrorCode::MediaNotFound, error))?;
     let headers = [

@@ -14,16 +14,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tackroom_plugin_api::{Answers, Sampling, ThinkingLevel};
 
+use crate::frontends::http::auth::Caller;
 use crate::frontends::http::error::ApiError;
 use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
 use crate::{
-    Answer, Command, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnRequest,
-    TurnResult, TurnSummary, TurnUpdate,
+    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnRequest, TurnResult,
+    TurnSummary, TurnUpdate,
 };
 
-/// The name that the journal gives to a client of this API who answers a request.
-const RESPONDER: &str = "api";
 pub(in crate::frontends::http) const LAST_EVENT_ID: &str = "Last-Event-ID";
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -50,6 +49,7 @@ pub(in crate::frontends::http) struct NewTurn {
     /// The folder to work in. It needs a server that was started with `--allow-workspace`.
     workspace: Option<PathBuf>,
     /// Whether to approve every action. It needs a server that was started with `--allow-yes`.
+    /// For a user, it covers only the actions that stay inside the sandbox.
     yes: bool,
 }
 
@@ -82,18 +82,19 @@ impl NewTurn {
 
 pub(in crate::frontends::http) async fn start(
     State(app): Shared,
+    Caller(caller): Caller,
     Body(new, body): Body<NewTurn>,
 ) -> Result<(StatusCode, Json<TurnSummary>), ApiError> {
     let request = new.into_request(&app)?;
     // The response does not wait for the turn, so whatever would refuse it is found out first.
     let TurnRequest { model, agent, session, .. } = &request;
     let session = if let SessionChoice::Key(key) = session { Some(key.clone()) } else { None };
-    app.host.status(&StatusRequest { model: model.clone(), agent: agent.clone(), session }).await?;
+    caller.status(&StatusRequest { model: model.clone(), agent: agent.clone(), session }).await?;
 
-    let turn = app.start(request, body)?;
+    let turn = app.start(&caller, request, body)?;
     let id = turn.id().to_owned();
     turn.detach();
-    Ok((StatusCode::ACCEPTED, Json(app.host.turns().get(&id).await?.0)))
+    Ok((StatusCode::ACCEPTED, Json(caller.turn(&id).await?.0)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -110,11 +111,11 @@ pub(in crate::frontends::http) struct TurnList {
 }
 
 pub(in crate::frontends::http) async fn list(
-    State(app): Shared,
+    Caller(caller): Caller,
     Query(filter): Query<Filter>,
 ) -> Result<Json<TurnList>, ApiError> {
     let session = filter.session.as_deref().map(SessionKey::parse).transpose()?;
-    Ok(Json(TurnList { turns: app.host.turns().list(session.as_ref()).await? }))
+    Ok(Json(TurnList { turns: caller.turns(session.as_ref()).await? }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -133,22 +134,22 @@ pub(in crate::frontends::http) struct TurnDetails {
 }
 
 pub(in crate::frontends::http) async fn show(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(TurnPath { id }): Path<TurnPath>,
 ) -> Result<Json<TurnDetails>, ApiError> {
-    let (summary, result) = app.host.turns().get(&id).await?;
+    let (summary, result) = caller.turn(&id).await?;
     Ok(Json(TurnDetails { summary, result }))
 }
 
 pub(in crate::frontends::http) async fn events(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(TurnPath { id }): Path<TurnPath>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let seen = headers.get(LAST_EVENT_ID).filter(|id| !id.is_empty());
     let seen = seen.map_or(Some(0), |id| id.to_str().ok()?.parse().ok());
     let seen = seen.ok_or_else(|| ApiError::invalid(LAST_EVENT_ID, "is no event of this turn"))?;
-    Ok(match app.host.turns().follow(&id, seen).await.map_err(blame(LAST_EVENT_ID))? {
+    Ok(match caller.follow(&id, seen).await.map_err(blame(LAST_EVENT_ID))? {
         Some(updates) => sse::respond(updates.map(|(id, update)| frame(id, &update).into())),
         // This is what stops an `EventSource` from connecting again.
         None => StatusCode::NO_CONTENT.into_response(),
@@ -164,10 +165,10 @@ fn frame(id: u64, update: &TurnUpdate) -> String {
 }
 
 pub(in crate::frontends::http) async fn cancel(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(TurnPath { id }): Path<TurnPath>,
 ) -> Result<NoContent, ApiError> {
-    app.host.turns().command(&id, Command::Cancel).await?;
+    caller.cancel(&id).await?;
     Ok(NoContent)
 }
 
@@ -179,11 +180,11 @@ pub(in crate::frontends::http) struct Steering {
 }
 
 pub(in crate::frontends::http) async fn steer(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(TurnPath { id }): Path<TurnPath>,
     Body(Steering { text }, _body): Body<Steering>,
 ) -> Result<NoContent, ApiError> {
-    app.host.turns().command(&id, Command::Steer(text)).await.map_err(blame("text"))?;
+    caller.steer(&id, text).await.map_err(blame("text"))?;
     Ok(NoContent)
 }
 
@@ -209,7 +210,7 @@ pub(in crate::frontends::http) struct AnswerBody {
 }
 
 pub(in crate::frontends::http) async fn answer(
-    State(app): Shared,
+    Caller(caller): Caller,
     Path(RequestPath { id, request }): Path<RequestPath>,
     Body(AnswerBody { approved, answers, text }, _body): Body<AnswerBody>,
 ) -> Result<NoContent, ApiError> {
@@ -222,8 +223,7 @@ pub(in crate::frontends::http) async fn answer(
             return Err(ApiError::new(ErrorCode::InvalidRequest, why));
         }
     };
-    let command = Command::Answer { request, answer, by: RESPONDER.to_owned() };
-    app.host.turns().command(&id, command).await.map_err(blame(field))?;
+    caller.answer(&id, request, answer).await.map_err(blame(field))?;
     Ok(NoContent)
 }
 

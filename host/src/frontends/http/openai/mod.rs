@@ -14,6 +14,7 @@ use self::reply::Reply;
 use self::request::Completion;
 pub(super) use self::response::{ChatCompletion, StreamEvent};
 use super::Shared;
+use super::auth::Caller;
 use super::error::ApiError;
 use super::input::{Body, session_key};
 use crate::ErrorCode;
@@ -26,6 +27,7 @@ const AGENTS: &str = "tackroom";
 
 pub(super) async fn complete(
     State(app): Shared,
+    Caller(caller): Caller,
     headers: HeaderMap,
     Body(completion, body): Body<Completion>,
 ) -> Result<Response, ApiError> {
@@ -34,7 +36,7 @@ pub(super) async fn complete(
     request.session = session(&headers)?.map_or(SessionChoice::New, SessionChoice::Key);
     // A session that exists has its own history, which the client's messages only repeat.
     request.history_only_if_new = true;
-    Ok(Reply::new(app.start(request, body)?, model, streaming).respond().await)
+    Ok(Reply::new(app.start(&caller, request, body)?, model, streaming).respond().await)
 }
 
 fn session(headers: &HeaderMap) -> Result<Option<SessionKey>, ApiError> {

@@ -44,8 +44,8 @@ impl Reply {
     }
 
     pub(super) async fn respond(self) -> Response {
-        let session = self.turn.session().map_or("", |key| key.as_str());
-        let headers = [(super::REQUEST_ID, self.turn.id()), (super::SESSION, session)];
+        let session = self.turn.session().map(|key| key.to_string()).unwrap_or_default();
+        let headers = [(super::REQUEST_ID, self.turn.id()), (super::SESSION, &session)];
         let headers = headers.map(|(name, value)| Some((name, HeaderValue::from_str(value).ok()?)));
         let response =
             if self.chunks.streaming.is_some() { self.stream().await } else { self.whole().await };

@@ -18,6 +18,8 @@ CREATE TABLE sessions (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     -- Null from the moment that the session is deleted until its rows have been erased.
     key TEXT UNIQUE,
+    -- The user's name in the key, if there is one.
+    owner TEXT,
     -- The epoch of the latest lease that has written. Writes under an earlier one are refused.
     epoch INTEGER NOT NULL DEFAULT 0,
     -- A reset starts the next generation. Earlier ones are kept for export and search.
@@ -32,6 +34,7 @@ CREATE TABLE sessions (
     expires INTEGER
 ) STRICT;
 CREATE INDEX sessions_by_use ON sessions (last_turn);
+CREATE INDEX sessions_by_owner ON sessions (owner, last_turn) WHERE owner IS NOT NULL;
 CREATE INDEX sessions_by_workspace ON sessions (workspace, last_turn) WHERE expires IS NULL;
 CREATE INDEX sessions_by_expiry ON sessions (expires) WHERE expires IS NOT NULL;
 
@@ -69,6 +72,7 @@ CREATE TABLE turns (
     session INTEGER NOT NULL REFERENCES sessions,
     generation INTEGER NOT NULL,
     run TEXT NOT NULL,
+    token TEXT NOT NULL DEFAULT '(local)',
     agent TEXT NOT NULL,
     model TEXT NOT NULL,
     harness TEXT NOT NULL,
@@ -115,6 +119,47 @@ CREATE TABLE commands (
     command TEXT NOT NULL, -- JSON
     reply TEXT -- JSON
 ) STRICT;
+
+-- The latest token of each name.
+CREATE TABLE tokens (
+    -- The SHA-256 of its secret.
+    digest BLOB PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    role TEXT NOT NULL,
+    created INTEGER NOT NULL,
+    revoked INTEGER,
+    limits TEXT NOT NULL -- JSON
+) STRICT, WITHOUT ROWID;
+
+-- What turns have spent. It stays when their sessions are deleted.
+CREATE TABLE usage (
+    token TEXT NOT NULL,
+    day TEXT NOT NULL, -- YYYY-MM-DD in UTC
+    agent TEXT NOT NULL,
+    model TEXT NOT NULL,
+    turns INTEGER NOT NULL,
+    input INTEGER NOT NULL,
+    cached_input INTEGER NOT NULL,
+    cache_write INTEGER NOT NULL,
+    output INTEGER NOT NULL,
+    reasoning INTEGER NOT NULL,
+    cost REAL NOT NULL,
+    -- The input and output tokens that `cost` leaves out, because their price was not known.
+    unpriced INTEGER NOT NULL,
+    PRIMARY KEY (token, day, agent, model)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE audit (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    time INTEGER NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    details TEXT,
+    session TEXT,
+    run TEXT
+) STRICT;
+CREATE INDEX audit_details ON audit (session) WHERE details IS NOT NULL;
 
 -- The search index is a file of its own. It matches this store only if it has the same revision.
 CREATE TABLE search_index (revision TEXT NOT NULL) STRICT;

@@ -15,8 +15,11 @@ use tackroom_plugin_api::{Message, ToolCall};
 
 use crate::store::sqlite::entries::{self, EntryRow};
 use crate::store::sqlite::rows::{self, execute};
+use crate::store::sqlite::usage;
+use crate::store::{Account, accounting};
 use crate::system::home::Home;
-use crate::types::{Entry, MediaFile, MessageEntry, NumberedEntry, Origin};
+use crate::types::usage::day_of;
+use crate::types::{Entry, MediaFile, MessageEntry, ModelUsage, NumberedEntry, Origin};
 
 /// How many messages are moved at a time.
 const BATCH: i64 = 500;
@@ -27,10 +30,34 @@ pub(super) fn fill(db: &Connection, home: &Home) -> Result<()> {
     move_messages(db)?;
     move_summaries(db)?;
     add_delivered_files(db, home)?;
+    add_owners(db)?;
+    add_usage(db)?;
     db.execute_batch(
         "DROP TABLE old_images; DROP TABLE messages; DROP TABLE summaries; DROP TABLE bindings;
          DROP TABLE old_turns; DROP TABLE old_sessions;",
     )
+}
+
+fn add_owners(db: &Connection) -> Result<()> {
+    let keys: Vec<_> = rows::all(db, "SELECT key FROM sessions", [], rows::key)?;
+    keys.iter().filter(|key| key.owner().is_some()).try_for_each(|key| {
+        let sql = "UPDATE sessions SET owner = ? WHERE key = ?";
+        execute(db, sql, (key.owner(), key.as_str())).map(drop)
+    })
+}
+
+/// Version 1 recorded neither prices nor who started a turn.
+fn add_usage(db: &Connection) -> Result<()> {
+    let mut turns = db.prepare("SELECT * FROM turns WHERE ended IS NOT NULL")?;
+    let mut turns = turns.query([])?;
+    while let Some(turn) = turns.next()? {
+        let account = Account { token: turn.get("token")?, agent: turn.get("agent")? };
+        let spent = ModelUsage { model: turn.get("model")?, usage: rows::json(turn, "usage")? };
+        let mut charges = accounting::charges_for(&[spent]);
+        charges.values_mut().for_each(|totals| totals.turns = 1);
+        usage::add(db, day_of(rows::time(turn, "ended")?), &account, charges)?;
+    }
+    Ok(())
 }
 
 /// Each batch frees its old rows for the next one, so the file does not double in size.

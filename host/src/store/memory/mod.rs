@@ -1,5 +1,7 @@
 //! A store in memory, with which runners and turns are tested without a disk.
 
+mod books;
+
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -9,10 +11,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tackroom_plugin_api::{Binding, CancellationToken, History, async_trait};
 
+use self::books::Books;
 use super::search_text::{fold, snippet, words};
 use super::*;
+use crate::types::audit::AuditAction;
 use crate::types::records::{StoredTurn, TurnState};
-use crate::types::{Entry, MessageEntry, Origin, ThreadState};
+use crate::types::{Entry, MessageEntry, Origin, PricedUsage, ThreadState};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -29,6 +33,7 @@ struct State {
     leased: HashMap<SessionKey, CancellationToken>,
     cleanups: Vec<Cleanup>,
     commands: BTreeMap<u64, (SentCommand, Option<CommandReply>)>,
+    books: Books,
 }
 
 struct Session {
@@ -98,6 +103,13 @@ impl State {
                 Leftover::Thread { harness, binding: thread.binding.data, delete },
             );
         }
+    }
+
+    fn account_for(&mut self, key: &SessionKey, turn: u64, entries: &[NumberedEntry]) {
+        let StoredTurn { run, token, agent, .. } =
+            self.session(key).unwrap().turn(turn).unwrap().turn.clone();
+        self.books.charge(&Account { token, agent }, accounting::charges(entries));
+        self.books.record(accounting::decisions(key, &run, entries));
     }
 
     fn add(&mut self, key: &SessionKey, turn: u64, mut numbered: NumberedEntry) {
@@ -189,7 +201,8 @@ impl Store for MemoryStore {
         entries: Vec<NumberedEntry>,
     ) -> Result<Begun> {
         let (mut state, key, now) = (self.0.lock(), &lease.key, Timestamp::now());
-        let NewTurn { run, agent, model, harness, workspace, expires } = new;
+        let approval = accounting::advance_approval(key, &new);
+        let NewTurn { run, token, agent, model, harness, workspace, expires, .. } = new;
         let id = state.next_id();
         let mut info = SessionInfo {
             key: key.clone(),
@@ -226,6 +239,7 @@ impl Store for MemoryStore {
         let turn = StoredTurn {
             id,
             run,
+            token,
             generation,
             agent,
             model,
@@ -246,6 +260,8 @@ impl Store for MemoryStore {
         session.turns.push(TurnInfo { session: key.clone(), turn, last_event: None });
         let mut begun =
             Begun { turn: id, history_cursor: 0, threads: session.threads.clone(), has_cleanups };
+        state.books.record(approval);
+        state.account_for(key, id, &entries);
         for numbered in entries {
             if let Entry::Message(MessageEntry { origin: Origin::Prompt, .. }) = numbered.entry {
                 begun.history_cursor = state.session(key).unwrap().last_message(generation);
@@ -267,17 +283,19 @@ impl Store for MemoryStore {
         let was_reset =
             session.turn(turn).ok_or_else(lost)?.turn.generation < session.info.generation;
         session.epoch = lease.epoch;
+        state.account_for(&lease.key, turn, &entries);
         entries.into_iter().for_each(|numbered| state.add(&lease.key, turn, numbered));
         Ok(Appended { was_reset })
     }
 
-    async fn add_usage(&self, turn: u64, more: PricedUsage) -> Result<()> {
+    async fn add_usage(&self, turn: u64, account: Account, more: Vec<ModelUsage>) -> Result<()> {
         let mut state = self.0.lock();
+        state.books.charge(&account, accounting::charges_for(&more));
         if let Some(TurnInfo { turn, .. }) = state.sessions.iter_mut().find_map(|it| it.turn(turn))
         {
             let stored = turn.usage.map(|tokens| PricedUsage { tokens, cost: turn.cost });
-            let sum = more.plus(stored);
-            (turn.usage, turn.cost) = (Some(sum.tokens), sum.cost);
+            let sum = more.iter().fold(stored, |sum, it| Some(it.usage.plus(sum)));
+            (turn.usage, turn.cost) = (sum.map(|it| it.tokens), sum.and_then(|it| it.cost));
         }
         Ok(())
     }
@@ -291,7 +309,10 @@ impl Store for MemoryStore {
                 (info.generation, info.turns) = (info.generation + 1, 0);
                 state.retire(key, None, false);
             }
-            SessionUpdate::Delete => {
+            SessionUpdate::Delete { by } => {
+                let event =
+                    |by: String| AuditEvent::new(&by, AuditAction::SessionDeleted, key.as_str());
+                state.books.record(by.map(event));
                 state.retire(key, None, true);
                 for cleanup in state.cleanups.iter_mut().filter(|it| it.session == *key) {
                     if let Leftover::Thread { delete, .. } = &mut cleanup.leftover {
@@ -338,7 +359,8 @@ impl Store for MemoryStore {
         all.sort_by_key(|info| std::cmp::Reverse(info.position));
         match query {
             SessionQuery::Key(key) => all.retain(|info| info.key == key),
-            SessionQuery::Page { limit, before } => {
+            SessionQuery::Page { owner, limit, before } => {
+                all.retain(|info| owner.is_none() || owner.as_deref() == info.key.owner());
                 all.retain(|info| before.is_none_or(|before| info.position < before));
                 all.truncate(limit);
             }
@@ -443,7 +465,12 @@ impl Store for MemoryStore {
         Ok(history)
     }
 
-    async fn search(&self, text: &str, limit: usize) -> Result<Vec<SearchHit>> {
+    async fn search(
+        &self,
+        text: &str,
+        owner: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<SearchHit>> {
         let (state, words, mut hits) =
             (self.0.lock(), words(text).map(fold).collect::<Vec<_>>(), Vec::new());
         for Session { info, entries, .. } in &state.sessions {
@@ -456,9 +483,37 @@ impl Store for MemoryStore {
                 }
             }
         }
+        hits.retain(|hit| owner.is_none() || owner == hit.session.owner());
         hits.sort_by_key(|hit| std::cmp::Reverse(hit.message));
         hits.truncate(limit);
         Ok(hits)
+    }
+
+    async fn tokens(&self, query: TokenQuery) -> Result<Vec<Token>> {
+        Ok(self.0.lock().books.tokens(&query))
+    }
+
+    async fn change_token(&self, change: TokenChange, event: AuditEvent) -> Result<bool> {
+        let books = &mut self.0.lock().books;
+        Ok(books.change_token(change).map(|()| books.record([event])).is_some())
+    }
+
+    async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {
+        Ok(self.0.lock().books.usage(&query))
+    }
+
+    async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditRecord>> {
+        Ok(self.0.lock().books.audit(&query))
+    }
+
+    async fn add_audit(&self, events: Vec<AuditEvent>) -> Result<()> {
+        self.0.lock().books.record(events);
+        Ok(())
+    }
+
+    async fn erase_audit_details(&self, key: &SessionKey) -> Result<()> {
+        self.0.lock().books.erase_details(key);
+        Ok(())
     }
 
     async fn send(

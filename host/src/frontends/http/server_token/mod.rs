@@ -1,4 +1,4 @@
-//! The bearer token.
+//! The server's own token, which is an admin's.
 
 mod strength;
 
@@ -13,13 +13,13 @@ use subtle::ConstantTimeEq as _;
 use crate::Error;
 use crate::system::home::{Home, create_private_dir};
 
-pub(crate) struct Token {
+pub(crate) struct ServerToken {
     text: String,
     /// Digests are compared, so that the time does not tell the length either.
     digest: [u8; 32],
 }
 
-impl Token {
+impl ServerToken {
     /// The value of `TACKROOM_TOKEN` unless that is blank, else the home's file, made if need be.
     pub(crate) fn obtain(given: Option<OsString>, home: &Home) -> Result<Self, Error> {
         let given = given.map(|given| given.to_string_lossy().into_owned());
@@ -57,12 +57,8 @@ impl Token {
         &self.text
     }
 
-    /// Whether the value of an `Authorization` header holds this token.
-    pub(super) fn admits(&self, authorization: &[u8]) -> bool {
-        authorization.split_at_checked("bearer ".len()).is_some_and(|(scheme, offered)| {
-            scheme.eq_ignore_ascii_case(b"bearer ")
-                && bool::from(Sha256::digest(offered.trim_ascii())[..].ct_eq(&self.digest))
-        })
+    pub(super) fn is(&self, offered: &[u8]) -> bool {
+        Sha256::digest(offered)[..].ct_eq(&self.digest).into()
     }
 }
 
@@ -102,7 +98,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let home = Home::new(folder.path()).unwrap();
         let [weak, generated] =
-            [Some("a".into()), None].map(|it| Token::obtain(it, &home).unwrap());
+            [Some("a".into()), None].map(|it| ServerToken::obtain(it, &home).unwrap());
         for (address, is_loopback) in [
             ("127.0.0.1:1", true),
             ("[::1]:1", true),

@@ -1,0 +1,211 @@
+//! The host as one token sees it. Every rule on who may reach which session or turn is here.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::StreamExt as _;
+use futures_util::stream::BoxStream;
+
+use super::Host;
+use super::status::{self, Status, StatusRequest};
+use crate::session::{RunningTurn, Sessions};
+use crate::store::SessionQuery;
+use crate::types::records::{SearchHit, SessionInfo, Transcript, TurnSummary, TurnUpdate};
+use crate::types::token::Token;
+use crate::types::usage::{UsageQuery, UsageReport};
+use crate::types::{
+    Answer, Command, Error, ErrorCode, SessionKey, TurnEvent, TurnRequest, TurnResult,
+};
+
+/// The turns and sessions that a token may reach.
+///
+/// A user has keys of her own: the session that `alice` calls `ops` is `token:alice:ops` to an
+/// admin. What belongs to others does not exist for her.
+#[derive(Clone)]
+pub struct Access {
+    host: Host,
+    token: Arc<Token>,
+}
+
+impl Host {
+    /// The host as this token sees it. Get a new one for each request, because it does not learn
+    /// that its token was revoked.
+    pub fn access(&self, token: Token) -> Access {
+        Access { host: self.clone(), token: Arc::new(token) }
+    }
+}
+
+impl Access {
+    /// The token.
+    pub fn token(&self) -> &Token {
+        &self.token
+    }
+
+    /// Like [`Turns::start`](crate::Turns::start), under the token's limits and on its account.
+    pub fn start(&self, request: TurnRequest) -> Result<RunningTurn, Error> {
+        self.host.turns().start(TurnRequest { token: Some(Arc::clone(&self.token)), ..request })
+    }
+
+    /// Like [`Host::status`], for a turn of this token's.
+    pub async fn status(&self, request: &StatusRequest) -> Result<Status, Error> {
+        let session = request.session.as_ref().map(|key| self.token.stored_key(key)).transpose()?;
+        let request = StatusRequest { session, ..request.clone() };
+        status::status(&self.host, &request, Some(&self.token)).await
+    }
+
+    /// Like [`Turns::list`](crate::Turns::list).
+    pub async fn turns(&self, session: Option<&SessionKey>) -> Result<Vec<TurnSummary>, Error> {
+        let session = session.map(|key| self.token.stored_key(key)).transpose()?;
+        let all = self.host.turns().list(session.as_ref()).await?;
+        Ok(all.into_iter().filter_map(|turn| self.visible(turn)).collect())
+    }
+
+    /// Like [`Turns::get`](crate::Turns::get).
+    pub async fn turn(&self, id: &str) -> Result<(TurnSummary, Option<TurnResult>), Error> {
+        let (summary, mut result) = self.host.turns().get(id).await?;
+        result.iter_mut().for_each(|result| self.token.show_result(result));
+        Ok((self.visible(summary).ok_or_else(|| Error::turn_not_found(id))?, result))
+    }
+
+    /// Like [`Turns::follow`](crate::Turns::follow).
+    pub async fn follow(
+        &self,
+        id: &str,
+        after: u64,
+    ) -> Result<Option<BoxStream<'static, (u64, TurnUpdate)>>, Error> {
+        if self.token.owner().is_some() {
+            self.turn(id).await?;
+        }
+        let token = Arc::clone(&self.token);
+        let shown = move |(id, mut update)| {
+            match &mut update {
+                TurnUpdate::Event(event) => token.show_event(event),
+                TurnUpdate::Result(result) => token.show_result(result),
+                TurnUpdate::Gap { .. } => {}
+            }
+            (id, update)
+        };
+        Ok(self.host.turns().follow(id, after).await?.map(|updates| updates.map(shown).boxed()))
+    }
+
+    /// Stops a turn. Cancelling a turn that has ended does nothing.
+    pub async fn cancel(&self, id: &str) -> Result<(), Error> {
+        self.command(id, Command::Cancel).await
+    }
+
+    /// Adds text to a running turn.
+    pub async fn steer(&self, id: &str, text: String) -> Result<(), Error> {
+        self.command(id, Command::Steer(text)).await
+    }
+
+    /// Answers an approval or a question in the token's name.
+    pub async fn answer(&self, id: &str, request: u64, answer: Answer) -> Result<(), Error> {
+        self.command(id, Command::Answer { request, answer, by: self.token.name.clone() }).await
+    }
+
+    async fn command(&self, id: &str, command: Command) -> Result<(), Error> {
+        if self.token.owner().is_some() {
+            self.check_users_command(&self.turn(id).await?.0, &command)?;
+        }
+        self.host.turns().command(id, command).await
+    }
+
+    fn check_users_command(&self, turn: &TurnSummary, command: &Command) -> Result<(), Error> {
+        let forbidden = |why| Err(Error::new(ErrorCode::Forbidden, why));
+        match command {
+            Command::Cancel => Ok(()),
+            // Such a turn has an admin's rights, even though it runs in the user's session.
+            _ if turn.token != self.token.name => {
+                forbidden("an admin started this turn, so a user can only follow or cancel it")
+            }
+            Command::Answer { request: wanted, answer: Answer::Approved(true), .. } => {
+                // A request that is not listed is refused here, because it might open a moment later.
+                let found = turn.requests.iter().find_map(|event| match event {
+                    TurnEvent::Approval { request, needs_admin, .. } => {
+                        (request == wanted).then_some(*needs_admin)
+                    }
+                    TurnEvent::Question { request, .. } => (request == wanted).then_some(false),
+                    _ => None,
+                });
+                match found.ok_or_else(|| Error::request_not_found(*wanted))? {
+                    true => forbidden("only an admin can approve what runs outside the sandbox"),
+                    false => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn visible(&self, mut turn: TurnSummary) -> Option<TurnSummary> {
+        self.token.owner().is_none_or(|owner| turn.session.owner() == Some(owner)).then(|| {
+            self.token.show_key(&mut turn.session);
+            turn
+        })
+    }
+
+    /// Like [`Sessions::list`].
+    pub async fn sessions(
+        &self,
+        limit: usize,
+        before: Option<u64>,
+    ) -> Result<Vec<SessionInfo>, Error> {
+        let owner = self.token.owner().map(str::to_owned);
+        let mut page =
+            self.host.store().sessions(SessionQuery::Page { owner, limit, before }).await?;
+        page.iter_mut().for_each(|session| self.token.show_key(&mut session.key));
+        Ok(page)
+    }
+
+    /// Like [`Sessions::search`].
+    pub async fn search(&self, text: &str, limit: usize) -> Result<Vec<SearchHit>, Error> {
+        let mut hits = self.host.store().search(text, self.token.owner(), limit).await?;
+        hits.iter_mut().for_each(|hit| self.token.show_key(&mut hit.session));
+        Ok(hits)
+    }
+
+    /// Like [`Sessions::show`].
+    pub async fn show(&self, key: &SessionKey) -> Result<Transcript, Error> {
+        let mut transcript = self.in_session(key, async |all, key| all.show(key).await).await?;
+        self.token.show_key(&mut transcript.session.key);
+        Ok(transcript)
+    }
+
+    /// Like [`Sessions::reset`].
+    pub async fn reset(&self, key: &SessionKey) -> Result<(), Error> {
+        self.in_session(key, async |all, key| all.reset(key).await).await
+    }
+
+    /// Like [`Sessions::delete`]. The audit record names the token.
+    pub async fn delete(&self, key: &SessionKey) -> Result<(), Error> {
+        self.in_session(key, async |all, key| all.delete_as(&self.token.name, key).await).await
+    }
+
+    /// Like [`Sessions::media_path`].
+    pub fn media_path(&self, key: &SessionKey, name: &str) -> Result<PathBuf, Error> {
+        self.host.sessions()?.media_path(&self.token.stored_key(key)?, name)
+    }
+
+    async fn in_session<T>(
+        &self,
+        key: &SessionKey,
+        work: impl AsyncFnOnce(&Sessions, &SessionKey) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let done = work(&self.host.sessions()?, &self.token.stored_key(key)?).await;
+        done.map_err(|error| match error.code() {
+            ErrorCode::SessionNotFound => {
+                error.reworded(format_args!("there is no session {:?}", key.as_str()))
+            }
+            _ => error,
+        })
+    }
+
+    /// Like [`Host::usage`]. A user gets only her own.
+    pub async fn usage(&self, mut query: UsageQuery) -> Result<UsageReport, Error> {
+        if let Some(owner) = self.token.owner()
+            && !query.token.get_or_insert_with(|| owner.to_owned()).eq_ignore_ascii_case(owner)
+        {
+            return Err(Error::new(ErrorCode::Forbidden, "a user can see only her own usage"));
+        }
+        self.host.usage(query).await
+    }
+}
