@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub mod admin;
+mod backup;
 #[cfg(feature = "cli")]
 pub(crate) mod check;
 mod records;

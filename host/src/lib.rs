@@ -60,8 +60,9 @@ pub(crate) use {host::check, plugins::abi::worker, tools::search::script};
 
 /// Stored sessions, as [`Host::sessions`] gives them.
 pub mod sessions {
-    pub use crate::session::Sessions;
+    pub use crate::session::{Pruned, Sessions};
     pub use crate::store::StoreError;
+    pub use crate::store::sqlite::backup::Backup;
     pub use crate::types::SessionKey;
     pub use crate::types::records::{
         RequestOutcome, SearchHit, SessionInfo, StoredApproval, StoredMessage, StoredTurn, Summary,

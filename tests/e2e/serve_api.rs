@@ -174,7 +174,7 @@ fn assert_fits(description: &Value, described: &Value, media_type: &str, value: 
 }
 
 #[test]
-fn responses_fit_the_openapi_description_and_every_route_but_health_wants_the_token() {
+fn responses_fit_the_openapi_description_which_says_where_a_token_is_needed() {
     let room = Room::scripted();
     let server = room.serve(&[]);
     let turn = server.start("script", "s", "hello");
@@ -191,8 +191,7 @@ fn responses_fit_the_openapi_description_and_every_route_but_health_wants_the_to
             stranger.token = None;
             let status =
                 stranger.call(&format!("{} {path}", method.to_uppercase()), &[], "").status;
-            assert_eq!(status, if path == "/healthz" { 200 } else { 401 }, "{path}");
-            assert_eq!(operation["security"] == json!([{}]), status == 200, "{path}");
+            assert_eq!(operation["security"] == json!([{}]), status != 401, "{path}");
 
             let responses = operation["responses"].as_object().unwrap();
             assert!(responses.keys().any(|status| status.starts_with('2')), "{path}");

@@ -1,7 +1,10 @@
 //! One server for many people: named tokens, their sessions, their budgets and the audit record.
 
+mod agents;
 mod audit;
+mod browsers;
 mod budgets;
+mod retention;
 mod roles;
 mod sessions;
 mod tokens;

@@ -34,7 +34,9 @@ impl Section {
             ["agents", "defaults"] | ["agents", "list", _] => Self::Agent,
             ["agents", "defaults", "sandbox"] | ["agents", "list", _, "sandbox"] => Self::Sandbox,
             ["plugins"] | ["plugins", "entries", _] => Self::Plugins,
-            ["tools"] => Self::Tools,
+            ["tools"] | ["agents", "defaults", "tools"] | ["agents", "list", _, "tools"] => {
+                Self::Tools
+            }
             ["mcp", "servers", _] => Self::Server,
             _ => Self::Other,
         }
@@ -42,9 +44,9 @@ impl Section {
 }
 
 const NO_EFFECT: &str = "Remove it, since Tackroom has nothing that it would set";
-const ONE_POLICY: &str = "Tackroom has one tool policy for all agents, models and senders. Add \
-                          what this key denies to `tools.deny`, and narrow `tools.allow` to what it \
-                          allows. Then remove it";
+const ONE_POLICY: &str = "Tackroom has one tool policy for each agent, whatever the model or \
+                          sender. Add what this key denies to `tools.deny`, and narrow \
+                          `tools.allow` to what it allows. Then remove it";
 
 /// The remedy for `key`, which is a member of the object at `parent` and none of the `known` keys.
 pub(super) fn unknown_key(
@@ -229,7 +231,7 @@ fn other_section(section: Section, key: &str, value: &Value) -> Option<&'static 
         (Root, "providers") => "Move it to `models.providers`",
         (Root, "model" | "sandbox" | "workspace") => "Move it into `agents.defaults`",
         (Root, "agent") => "Move its keys into `agents.defaults`",
-        (Root, "permissions") | (Agent, "tools") => ONE_POLICY,
+        (Root, "permissions") => ONE_POLICY,
         (Root, "schema" | "meta" | "wizard" | "channels" | "inputs") => NO_EFFECT,
         (Root, "gateway") => "Remove it. `tackroom serve` takes its address and token as options",
         (Provider, "apikeyenv" | "envkey" | "apikeyfile") => {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use tackroom_plugin_api::{SandboxMode, ThinkingLevel};
 
 use super::{
-    AgentSettings, AgentsConfig, Config, KeyPath, ModelChoice, SandboxConfig, fold_id, key_path,
+    AgentSettings, AgentTools, AgentsConfig, Config, KeyPath, ModelChoice, SandboxConfig,
+    ToolsConfig, fold_id, key_path,
 };
 use crate::types::{ErrorCode, into_error};
 
@@ -33,6 +34,8 @@ pub struct Agent {
     pub timeout: Duration,
     /// What commands may read, change and reach.
     pub sandbox: SandboxSettings,
+    /// Which tools it gets, and when a call needs approval.
+    pub tools: ToolsConfig,
     /// Whether to use the defaults that suit a small local model.
     pub local_model_lean: bool,
     /// Its index in `agents.list`.
@@ -65,6 +68,18 @@ impl SandboxSettings {
             readable: list(&own.readable, &defaults.readable),
             writable: list(&own.writable, &defaults.writable),
             env: list(&own.env, &defaults.env),
+        }
+    }
+}
+
+impl ToolsConfig {
+    /// No agent can get a tool back that an outer `deny` has taken away.
+    fn changed_by(self, own: &AgentTools) -> Self {
+        Self {
+            allow: own.allow.clone().or(self.allow),
+            deny: [self.deny, own.deny.clone()].concat(),
+            approval: own.approval.unwrap_or(self.approval),
+            tool_search: own.tool_search.or(self.tool_search),
         }
     }
 }
@@ -140,6 +155,24 @@ impl Config {
         }
     }
 
+    /// The tool policy of each agent.
+    pub fn tool_policies(&self) -> impl Iterator<Item = ToolsConfig> {
+        self.agent_ids().into_iter().flat_map(|id| self.agent(Some(id))).map(|agent| agent.tools)
+    }
+
+    /// Every `allow` and `deny` list with its key.
+    pub fn tool_lists(&self) -> impl Iterator<Item = (KeyPath, &[String])> {
+        let of_agents = self.agents.all().map(|(key, AgentSettings { tools, .. })| {
+            (key.join("tools"), &tools.allow, &tools.deny)
+        });
+        let all = [(key_path!("tools"), &self.tools.allow, &self.tools.deny)]
+            .into_iter()
+            .chain(of_agents);
+        all.flat_map(|(key, allow, deny)| {
+            [(key.join("allow"), allow.as_deref().unwrap_or_default()), (key.join("deny"), deny)]
+        })
+    }
+
     /// The agent with this id, in any letter case, or else the default agent.
     pub fn agent(&self, id: Option<&str>) -> Result<Agent, UnknownAgent> {
         let (list, defaults) = (&self.agents.list, &self.agents.defaults);
@@ -173,6 +206,7 @@ impl Config {
             thinking: own.thinking_default.or(defaults.thinking_default),
             timeout: Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS)),
             sandbox: SandboxSettings::merge(&own.sandbox, &defaults.sandbox),
+            tools: self.tools.clone().changed_by(&defaults.tools).changed_by(&own.tools),
             local_model_lean: lean.unwrap_or(false),
             index: (index < list.len()).then_some(index),
         })

@@ -16,8 +16,7 @@ pub(super) fn apply(config: &mut Config, file: &Path, env: Env<'_>, report: &mut
     rules.providers(&mut config.models.providers);
     rules.agents(&mut config.agents);
     rules.plugins(&mut config.plugins);
-    rules.globs(config.tools.allow.as_deref().unwrap_or_default(), &key_path!("tools", "allow"));
-    rules.globs(&config.tools.deny, &key_path!("tools", "deny"));
+    config.tool_lists().for_each(|(key, entries)| rules.globs(entries, &key));
     for (name, server) in &mut config.mcp.servers {
         rules.mcp_server(name, server, &key_path!("mcp", "servers", name));
     }

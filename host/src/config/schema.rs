@@ -159,6 +159,8 @@ pub struct AgentSettings {
     pub timeout_seconds: Option<u64>,
     /// What commands may change.
     pub sandbox: SandboxConfig,
+    /// What differs from the top-level `tools`.
+    pub tools: AgentTools,
     /// Settings that may still change.
     pub experimental: ExperimentalConfig,
     /// Accepted with a warning: a policy for a whole agent has no effect.
@@ -286,6 +288,20 @@ pub struct ToolsConfig {
     /// Whether changes need approval.
     pub approval: ApprovalMode,
     /// Absent when the agent's default applies.
+    pub tool_search: Option<ToolSearch>,
+}
+
+/// An agent's `tools`. Its `deny` adds to the top-level one, and each other key replaces that key.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentTools {
+    /// If present, globs and groups for the only tools that are offered.
+    pub allow: Option<Vec<String>>,
+    /// Globs and groups for further tools that are never offered.
+    pub deny: Vec<String>,
+    /// Whether changes need approval.
+    pub approval: Option<ApprovalMode>,
+    /// Whether and how the model searches for tools.
     pub tool_search: Option<ToolSearch>,
 }
 

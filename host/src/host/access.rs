@@ -163,11 +163,31 @@ impl Access {
         Ok(hits)
     }
 
+    /// Like [`Sessions::title`].
+    pub async fn title(&self, key: &SessionKey) -> Result<Option<String>, Error> {
+        self.in_session(key, async |all, key| all.title(key).await).await
+    }
+
     /// Like [`Sessions::show`].
     pub async fn show(&self, key: &SessionKey) -> Result<Transcript, Error> {
-        let mut transcript = self.in_session(key, async |all, key| all.show(key).await).await?;
+        Ok(self.shown(self.in_session(key, async |all, key| all.show(key).await).await?))
+    }
+
+    /// Like [`Sessions::page`].
+    pub async fn page(
+        &self,
+        key: &SessionKey,
+        turns: usize,
+        before: Option<u64>,
+    ) -> Result<Transcript, Error> {
+        Ok(self.shown(
+            self.in_session(key, async |all, key| all.page(key, turns, before).await).await?,
+        ))
+    }
+
+    fn shown(&self, mut transcript: Transcript) -> Transcript {
         self.token.show_key(&mut transcript.session.key);
-        Ok(transcript)
+        transcript
     }
 
     /// Like [`Sessions::reset`].

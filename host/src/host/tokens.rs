@@ -1,10 +1,12 @@
 //! Creating, changing and recognising named tokens.
 
+use jiff::Timestamp;
+
 use super::Host;
 use crate::config::fold_id;
-use crate::store::{SessionQuery, TokenChange, TokenQuery};
+use crate::store::{Login, SessionQuery, TokenChange, TokenQuery};
 use crate::types::audit::{AuditAction, AuditEvent};
-use crate::types::token::{Token, TokenDigest, TokenLimits, TokenRole, actor};
+use crate::types::token::{Token, TokenDigest, TokenLimits, TokenRole, actor, random_secret};
 use crate::types::{Error, ErrorCode};
 
 /// Every secret begins with this, so that people and scanners can tell what it is.
@@ -34,8 +36,7 @@ impl Tokens {
     ) -> Result<(Token, String), Error> {
         let (name, limits) = (Token::parse_name(name)?, self.checked(limits, None)?);
         self.require_no_stray_sessions(&name).await?;
-        let [first, second] = [(); 2].map(|()| uuid::Uuid::new_v4().simple());
-        let secret = format!("{SECRET_PREFIX}{first}{second}");
+        let secret = format!("{SECRET_PREFIX}{}", random_secret());
         let event = AuditEvent::new(actor::LOCAL, AuditAction::TokenCreated, &name)
             .details(format!("{role}, {limits}"));
         let digest = Some(TokenDigest::of(&secret));
@@ -91,6 +92,39 @@ impl Tokens {
         Ok(self.0.store().tokens(TokenQuery::Digest(TokenDigest::of(secret))).await?.pop())
     }
 
+    /// Lets the holder of `secret` act as `token` until `expires`, or until the token stops working.
+    /// A browser can then keep that secret in place of the token's own.
+    pub async fn sign_in(
+        &self,
+        token: &Token,
+        secret: &[u8],
+        expires: Timestamp,
+    ) -> Result<(), Error> {
+        let login = Login { token: token.digest, expires };
+        Ok(self.0.store().set_login(TokenDigest::of(secret), Some(login)).await?)
+    }
+
+    /// The active token that `secret` has signed in with, if any.
+    pub async fn signed_in(&self, secret: &[u8]) -> Result<Option<Token>, Error> {
+        let login = self.0.store().login(TokenDigest::of(secret)).await?;
+        Ok(match login.filter(|login| login.expires > Timestamp::now()).map(|login| login.token) {
+            None => None,
+            Some(None) => Some(Token::of_server()),
+            Some(Some(digest)) => self
+                .0
+                .store()
+                .tokens(TokenQuery::Digest(digest))
+                .await?
+                .pop()
+                .filter(Token::is_active),
+        })
+    }
+
+    /// Ends what [`sign_in`](Self::sign_in) began.
+    pub async fn sign_out(&self, secret: &[u8]) -> Result<(), Error> {
+        Ok(self.0.store().set_login(TokenDigest::of(secret), None).await?)
+    }
+
     async fn get(&self, name: &str) -> Result<Token, Error> {
         let found = self.0.store().tokens(TokenQuery::Name(Token::parse_name(name)?)).await?.pop();
         found.ok_or_else(|| {
@@ -135,8 +169,7 @@ impl Tokens {
             return Err(Error::usage("a budget is a number of US dollars, from 0 up"));
         }
         let is_new_expiry = old.is_none_or(|old| old.expires != limits.expires);
-        if let Some(at) = limits.expires.filter(|at| is_new_expiry && *at <= jiff::Timestamp::now())
-        {
+        if let Some(at) = limits.expires.filter(|at| is_new_expiry && *at <= Timestamp::now()) {
             return Err(Error::usage(format_args!(
                 "the token would expire at {at:.0}, which has passed"
             )));

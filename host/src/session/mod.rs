@@ -13,6 +13,7 @@ mod journal;
 mod opening;
 mod runner;
 mod stored;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -24,4 +25,5 @@ pub use handles::{RunningTurn, TurnControl};
 pub use runner::QueueLimits;
 pub(crate) use runner::Runners;
 pub use stored::Sessions;
+pub use sweep::Pruned;
 pub use turns::{Load, Turns};

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::cleanup::{Cleaner, Forgotten};
@@ -17,10 +16,8 @@ use crate::types::records::{SearchHit, SessionInfo, Transcript};
 use crate::types::token::actor;
 use crate::types::{Command, Error, ErrorCode, SessionKey, TurnRequest};
 
-/// How many sessions a sweep works on at once. Their writes share commits.
-const SWEEP_BATCH: usize = 32;
 const MAX_TITLE_CHARS: usize = 80;
-const LEASE_RETRY: Duration = Duration::from_millis(10);
+pub(super) const LEASE_RETRY: Duration = Duration::from_millis(10);
 
 /// The stored sessions of a host. Other processes may use the same store at the same time.
 #[derive(Clone)]
@@ -79,6 +76,17 @@ impl Sessions {
         let mut journal = self.0.store.journal(key, extent).await?.ok_or_else(|| not_found(key))?;
         journal.entries.retain(|stored| !super::opening::is_note(&stored.numbered.entry));
         Ok(views::transcript(journal, extent))
+    }
+
+    /// Up to `turns` of the session's newest turns with an id below `before`, without images and
+    /// provider state. Pages go on past a reset.
+    pub async fn page(
+        &self,
+        key: &SessionKey,
+        turns: usize,
+        before: Option<u64>,
+    ) -> Result<Transcript, Error> {
+        self.transcript(key, Extent::Page { turns, before }).await
     }
 
     /// Everything that the session has ever held.
@@ -182,49 +190,6 @@ impl Sessions {
         }
     }
 
-    /// Deletes the sessions that have expired, and tries again to remove what earlier resets and
-    /// deletes had to leave. It passes over sessions that are in use.
-    pub async fn sweep(&self) -> Result<(), Error> {
-        self.0.state.lock().prune();
-        let now = Timestamp::now();
-        let mut keys = self.expired(now).await?;
-        let mut listed: HashSet<_> = keys.iter().cloned().collect();
-        let unfinished = self.0.store.cleanups(None).await?.into_iter().map(|it| it.session);
-        keys.extend(unfinished.filter(|key| listed.insert(key.clone())));
-        let mut outcome = Ok(());
-        for batch in keys.chunks(SWEEP_BATCH) {
-            let swept = join_all(batch.iter().map(|key| self.sweep_one(key, now))).await;
-            outcome = swept.into_iter().fold(outcome, Result::and);
-        }
-        outcome.and(self.0.store.erase_deleted().await.map_err(Error::from))
-    }
-
-    async fn sweep_one(&self, key: &SessionKey, now: Timestamp) -> Result<(), Error> {
-        let lease = self.0.store.acquire(key, false).await?;
-        let Some(lease) = lease.filter(|_| !self.0.has_runner(key)) else { return Ok(()) };
-        // A turn may have renewed the session since it was listed.
-        let expires = lease.session.as_ref().and_then(|session| session.expires);
-        let is_deleted = expires.is_some_and(|at| at <= now)
-            && self.0.store.update(key, SessionUpdate::Delete { by: None }).await?;
-        if is_deleted {
-            self.0.forget_ended(key);
-        }
-        let (cleaner, forgotten) = (self.cleaner(key), is_deleted.then_some(Forgotten::Deleted));
-        let turn_arrives = async {
-            while !self.0.has_runner(key) {
-                tokio::time::sleep(LEASE_RETRY).await;
-            }
-        };
-        // A turn must not wait for a harness that hangs. The next sweep goes on from here.
-        let remaining = tokio::select! {
-            biased;
-            remaining = cleaner.run_all(forgotten) => remaining?,
-            () = turn_arrives => Vec::new(),
-        };
-        // Each failure is reported once, by the delete that first met it.
-        if is_deleted { report("deleted", remaining) } else { Ok(()) }
-    }
-
     /// Takes the lease, and cancels the turns of any other host that holds it. If that host does not
     /// give the lease up in time, this gives `None`. Deleting the session then fences that host's
     /// writes. `cancelled` has the turns that were cancelled here already.
@@ -255,7 +220,7 @@ impl Sessions {
         tokio::time::timeout(limits.cancel + limits.other_host, evict).await.ok().transpose()
     }
 
-    fn cleaner(&self, key: &SessionKey) -> Cleaner {
+    pub(super) fn cleaner(&self, key: &SessionKey) -> Cleaner {
         Cleaner { store: Arc::clone(&self.0.store), setup: self.0.setup.get(), key: key.clone() }
     }
 
@@ -300,7 +265,7 @@ fn not_found(key: &SessionKey) -> Error {
 }
 
 /// An error that lists what remains of a session that is `done`, if anything does.
-fn report(done: &str, remaining: Vec<Error>) -> Result<(), Error> {
+pub(super) fn report(done: &str, remaining: Vec<Error>) -> Result<(), Error> {
     let Some(first) = remaining.first() else { return Ok(()) };
     let mut reasons: Vec<_> = remaining.iter().map(Error::to_string).collect();
     reasons.dedup();

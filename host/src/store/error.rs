@@ -27,10 +27,10 @@ pub enum StoreError {
         /// The newest version that this host knows.
         supported: usize,
     },
-    /// The store must be migrated, and another program has it open.
+    /// The store must be migrated or replaced, and another program has it open.
     #[error(
-        "the session store {} must be migrated, but another program has it open; stop every older \
-         Tackroom and try again",
+        "the session store {} must be migrated or replaced, but another program has it open; stop \
+         every other Tackroom and try again",
         path.display()
     )]
     InUse {
@@ -45,6 +45,18 @@ pub enum StoreError {
     )]
     Corrupt {
         /// The database file.
+        path: PathBuf,
+        /// What was found.
+        reason: String,
+    },
+    /// The file that was to be restored is not a whole backup.
+    #[error(
+        "{} is not a usable backup ({reason}); nothing was changed. Give a file that `tackroom \
+         backup` wrote",
+        path.display()
+    )]
+    BadBackup {
+        /// The file.
         path: PathBuf,
         /// What was found.
         reason: String,
@@ -72,6 +84,7 @@ impl StoreError {
             Self::LeaseLost(_) => ErrorCode::LeaseLost,
             Self::TooNew { .. } => ErrorCode::StoreTooNew,
             Self::Corrupt { .. } => ErrorCode::StoreCorrupt,
+            Self::BadBackup { .. } => ErrorCode::BadBackup,
             Self::InUse { .. } | Self::Failure { .. } => ErrorCode::StoreFailure,
         }
     }

@@ -12,13 +12,17 @@ use crate::types::MediaFile;
 /// Saves a file under a name that comes from its content and never from a tool.
 pub fn save_file(folder: &Path, Media { mime, data }: &Media) -> io::Result<MediaFile> {
     create_private_dir(folder)?;
-    let path =
-        folder.join(hex::encode(&Sha256::digest(data)[..16])).with_extension(extension(mime));
+    let path = folder.join(stem(data)).with_extension(extension(mime));
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(data)?;
     file.as_file().sync_data()?;
     file.persist(&path)?;
     Ok(MediaFile { path, mime: mime.clone() })
+}
+
+/// The name of a file with this content, without its extension.
+pub(super) fn stem(data: &[u8]) -> String {
+    hex::encode(&Sha256::digest(data)[..16])
 }
 
 /// Whether a file of this type is saved under an extension that says what it is.

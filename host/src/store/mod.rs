@@ -29,7 +29,7 @@ pub use self::error::StoreError;
 pub(crate) use self::operations::*;
 use crate::types::audit::{AuditEvent, AuditQuery, AuditRecord};
 use crate::types::records::{SearchHit, SessionInfo};
-use crate::types::token::Token;
+use crate::types::token::{Token, TokenDigest};
 use crate::types::usage::{UsageQuery, UsageRow};
 use crate::types::{Command, ModelUsage, NumberedEntry, SessionKey};
 
@@ -118,6 +118,12 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Makes the change and records the event, or does neither if the change does not apply.
     async fn change_token(&self, change: TokenChange, event: AuditEvent) -> Result<bool>;
+
+    /// The login whose secret has this digest, even if it has expired.
+    async fn login(&self, digest: TokenDigest) -> Result<Option<Login>>;
+
+    /// Adds or removes a login, and removes all that have expired.
+    async fn set_login(&self, digest: TokenDigest, login: Option<Login>) -> Result<()>;
 
     /// The usage figures, in order of name.
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>>;

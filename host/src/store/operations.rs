@@ -125,6 +125,8 @@ pub enum SessionQuery {
     },
     /// Those that are due for deletion at this time, the longest overdue first.
     Expired(Timestamp),
+    /// Those that were last used before this time, in order of use.
+    UnusedSince(Timestamp),
 }
 
 /// Turns from version 1 of the store have no events, so these queries leave them out.
@@ -167,6 +169,14 @@ pub enum TokenChange {
     Revoke { name: String },
 }
 
+/// A browser that has signed in with a token.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Login {
+    /// It is `None` for the server's own token.
+    pub token: Option<TokenDigest>,
+    pub expires: Timestamp,
+}
+
 /// Who reads a turn's entries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reader {
@@ -194,6 +204,12 @@ pub enum Extent {
     /// Every generation, without images.
     AllText,
     Everything,
+    /// Up to this many of the newest turns with an id below `before`, of any generation and without
+    /// images.
+    Page {
+        turns: usize,
+        before: Option<u64>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -315,6 +315,32 @@ for_each_store! {
         assert_eq!(events(AuditQuery { since: Some(Timestamp::MAX), ..Default::default() }).await, []);
     }
 
+    async fn a_login_lasts_until_it_is_removed_and_expired_ones_go_with_the_next_change(store) {
+        let [old, new] = ["old", "new"].map(TokenDigest::of);
+        let login = Login { token: Some(TokenDigest::of("secret")), expires: "9000-01-01T00:00Z".parse().unwrap() };
+        store.set_login(old, Some(Login { token: None, expires: Timestamp::UNIX_EPOCH })).await.unwrap();
+        store.set_login(new, Some(login)).await.unwrap();
+        assert_eq!((store.login(old).await.unwrap(), store.login(new).await.unwrap()), (None, Some(login)));
+        store.set_login(new, None).await.unwrap();
+        assert_eq!(store.login(new).await.unwrap(), None);
+    }
+
+    async fn pages_of_turns_cover_a_session_across_its_resets(store) {
+        for n in 1..=5 {
+            turn(store, "s", &format!("q{n}"), &format!("a{n}")).await;
+            turn(store, "other", "x", "y").await;
+            if n == 2 {
+                store.update(&key("s"), SessionUpdate::Reset).await.unwrap();
+            }
+        }
+        let mut before = None;
+        for expected in [&["q4", "a4", "q5", "a5"][..], &["q2", "a2", "q3", "a3"], &["q1", "a1"], &[]] {
+            let page = Extent::Page { turns: 2, before };
+            assert_eq!(stored_texts(store, "s", page).await, expected);
+            before = store.journal(&key("s"), page).await.unwrap().unwrap().turns.first().map(|it| it.id);
+        }
+    }
+
     async fn an_owner_finds_only_her_own_sessions(store) {
         for session in ["token:ann:s", "token:anna:s", "s"] {
             turn(store, session, "apple pie", "a").await;

@@ -1,7 +1,7 @@
 //! The entries of `tools.allow` and `tools.deny` that match no tool.
 
 use super::policy::{Matcher, OWN_TOOLS, groups, may_match_under};
-use crate::config::{KeyPath, Loaded, Problem, ToolsConfig, key_path};
+use crate::config::{Config, KeyPath, Loaded, Problem, Step};
 use crate::tools::mcp::McpTools;
 use crate::types::nearest;
 use crate::types::registry::Registry;
@@ -20,23 +20,22 @@ pub(crate) struct KnownTools<'a> {
 pub(crate) struct UncheckedEntries(Vec<Entry>);
 
 struct Entry {
-    list: &'static str,
-    index: usize,
+    key: KeyPath,
+    is_denial: bool,
     text: String,
     matcher: Matcher,
 }
 
 impl UncheckedEntries {
     /// The entries that match none of the host's own tools.
-    pub(crate) fn new(config: &ToolsConfig) -> Self {
-        let lists =
-            [("allow", config.allow.as_deref().unwrap_or_default()), ("deny", &config.deny)];
-        let entries = lists.into_iter().flat_map(|(list, texts)| {
+    pub(crate) fn new(config: &Config) -> Self {
+        let entries = config.tool_lists().flat_map(|(list, texts)| {
+            let is_denial = list.0.last() == Some(&Step::from("deny"));
             texts.iter().enumerate().filter_map(move |(index, text)| {
                 let matcher = Matcher::new(std::slice::from_ref(text)).ok()?;
                 let text = text.trim().to_owned();
                 let is_own = OWN_TOOLS.iter().any(|name| matcher.matches(name));
-                (!is_own).then_some(Entry { list, index, text, matcher })
+                (!is_own).then_some(Entry { key: list.join(index), is_denial, text, matcher })
             })
         });
         Self(entries.collect())
@@ -65,7 +64,7 @@ impl UncheckedEntries {
             if !may_come {
                 let message = format!("{:?} matches no tool", entry.text);
                 problems.push(loaded.problem(
-                    &entry.key(),
+                    &entry.key,
                     message,
                     entry.remedy(loaded, known, &names),
                 ));
@@ -77,10 +76,6 @@ impl UncheckedEntries {
 }
 
 impl Entry {
-    fn key(&self) -> KeyPath {
-        key_path!("tools", self.list, self.index)
-    }
-
     fn is_group(&self) -> bool {
         groups::names().any(|name| name.eq_ignore_ascii_case(&self.text))
     }
@@ -109,7 +104,7 @@ impl Entry {
         } else if self.is_group() || groups::members().any(is) {
             // Removing the last entry would turn the harness's native tools back on, web search
             // included.
-            let keep = if self.list == "deny" && loaded.config.tools.allow.is_none() {
+            let keep = if self.is_denial && loaded.config.tools.allow.is_none() {
                 ". Keep it only if it is there to turn a harness's own tools off, as any entry does"
             } else {
                 ""

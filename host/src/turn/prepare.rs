@@ -92,7 +92,7 @@ impl TurnContext {
         Gateway::new(GatewaySetup {
             registry: &route.registry,
             mcp: &inputs.mcp.tools,
-            config: no_tools.as_ref().unwrap_or(&self.setup.config().tools),
+            config: no_tools.as_ref().unwrap_or(&self.agent.tools),
             runtime: &route.selection.harness,
             session: self.session.as_str(),
             agent: &self.agent.id,
@@ -168,7 +168,7 @@ impl TurnContext {
         gateway: &Gateway,
         plan: &Plan,
     ) -> OfferedTools {
-        let mut search = SearchSettings::new(&self.setup.config().tools, &self.agent);
+        let mut search = SearchSettings::new(&self.agent);
         search.mode.take_if(|_| !self.has_tools());
         // In directory mode the prompt decides which tools are shown. A native thread is seeded
         // again whenever its tools change, so it keeps the tools of the session's first prompt.

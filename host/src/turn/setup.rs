@@ -130,7 +130,7 @@ impl Setup {
     /// Warns of each entry of the tool policy that these tools show to match nothing, once.
     pub(crate) fn warn_of_unmatched_entries(&self, registry: &Registry, mcp: &McpTools) {
         let mut entries = self.unchecked_entries.lock();
-        let entries = entries.get_or_insert_with(|| UncheckedEntries::new(&self.config().tools));
+        let entries = entries.get_or_insert_with(|| UncheckedEntries::new(self.config()));
         if !entries.is_empty() {
             for problem in self.check_entries(entries, registry, mcp) {
                 tracing::warn!(target: "tools", "{problem}");
@@ -140,7 +140,7 @@ impl Setup {
 
     /// Every entry of the tool policy that these tools show to match nothing.
     pub(crate) fn unmatched_entries(&self, registry: &Registry, mcp: &McpTools) -> Vec<Problem> {
-        self.check_entries(&mut UncheckedEntries::new(&self.config().tools), registry, mcp)
+        self.check_entries(&mut UncheckedEntries::new(self.config()), registry, mcp)
     }
 
     fn check_entries(
@@ -322,7 +322,7 @@ impl Setup {
 
         resolved.fit_window_to(&selection.harness);
         Ok(Route {
-            restriction: tools::restriction(&registry, &selection.harness, &self.config().tools),
+            restriction: tools::restriction(&registry, &selection.harness, &agent.tools),
             secrets: cached.secrets.get_or_init(|| self.secrets(&cached.catalog)).fork(),
             model: resolved,
             selection,

@@ -18,6 +18,8 @@ pub enum AuditAction {
     Denied,
     /// A session was deleted.
     SessionDeleted,
+    /// A backup took the place of the store.
+    StoreRestored,
     /// A token was created.
     TokenCreated,
     /// A token's limits were changed.

@@ -100,6 +100,7 @@ error_codes! {
     StoreTooNew = "store_too_new", 500, 1;
     StoreCorrupt = "store_corrupt", 500, 1;
     StoreFailure = "store_failure", 500, 1;
+    BadBackup = "bad_backup", 500, 1;
 
     // A token has reached a limit, or a command to manage tokens failed.
     BudgetExceeded = "budget_exceeded", 429, 1;

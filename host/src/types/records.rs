@@ -201,6 +201,8 @@ pub struct SearchHit {
     pub session: SessionKey,
     /// Its id.
     pub message: u64,
+    /// The id of its turn.
+    pub turn: u64,
     /// The number of resets before it.
     pub generation: u64,
     /// Who it is from.

@@ -306,6 +306,11 @@ impl Token {
     }
 }
 
+/// 64 hexadecimal digits that nobody can guess.
+pub(crate) fn random_secret() -> String {
+    [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string()).concat()
+}
+
 pub(super) fn is_name(text: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
     text.len() <= MAX_NAME_BYTES

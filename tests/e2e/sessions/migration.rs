@@ -161,7 +161,7 @@ fn a_store_that_an_older_program_has_open_is_not_migrated_until_that_has_ended()
     older.execute_batch("PRAGMA journal_mode = WAL").unwrap();
     let write = || older.execute("UPDATE messages SET text = text", []).unwrap();
     assert_eq!(write(), 28);
-    assert!(room.tackroom(LIST).fails_with("store_failure").contains("stop every older Tackroom"));
+    assert!(room.tackroom(LIST).fails_with("store_failure").contains("stop every other Tackroom"));
     assert_eq!(write(), 28);
     drop(older);
     assert_exports_are_kept(&room, 1);

@@ -32,7 +32,7 @@ fn keys_of_other_programs_get_advice_that_keeps_their_meaning() {
         (server("alwaysAllow: ['a']"), "need approval"),
         (server("disabledTools: ['a']"), r#"to `tools.deny`, as "s__<tool>""#),
         (server("envFile: '.env'"), "Name each variable in `env`"),
-        (agent("tools: {deny: ['exec']}"), "Add what this key denies to `tools.deny`"),
+        (agent("tools: {profile: 'minimal'}"), "Write `allow: []` in its place"),
         (agent("timeoutMs: 90000"), "Write `timeoutSeconds: 90` in its place"),
         (agent("sandbox: {mode: 'all'}"), "holds for every session"),
         (agent("sandbox: {mode: 'non-main'}"), "holds for every session"),

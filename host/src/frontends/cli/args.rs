@@ -89,7 +89,7 @@ pub(super) enum HostCommand {
     /// List providers and models with their auth state and harness
     #[command(display_order = 5)]
     Models(models::Options),
-    /// Look at, search, export, reset or delete stored sessions
+    /// Look at, search, export, reset, delete or prune stored sessions
     #[command(subcommand, display_order = 6)]
     Sessions(sessions::Command),
     /// Look at the tools that a model gets
@@ -104,6 +104,8 @@ pub(super) enum HostCommand {
     /// List approvals, denials, deletes, token changes, plugin changes and failed logins
     #[command(display_order = 11)]
     Audit(audit::Options),
+    #[command(flatten)]
+    Backup(super::backup::Command),
 }
 
 /// Reads this process's arguments.

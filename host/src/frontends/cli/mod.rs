@@ -4,6 +4,7 @@ mod acp;
 mod args;
 mod asker;
 mod audit;
+mod backup;
 mod chat;
 mod check;
 mod console;
@@ -114,6 +115,7 @@ async fn dispatch_on(
         HostCommand::Tools(command) => tools::tools(host, command, output).await,
         HostCommand::Tokens(command) => tokens::tokens(host, command, output).await,
         HostCommand::Usage(options) => usage::usage(host, options, output).await,
+        HostCommand::Backup(command) => backup::run(host, command, output),
         HostCommand::Audit(options) => audit::audit(host, options, output).await,
     }
 }

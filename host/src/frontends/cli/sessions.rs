@@ -3,12 +3,16 @@
 use std::fmt::Write as _;
 use std::process::ExitCode;
 
+use jiff::Timestamp;
 use serde_json::json;
 use tackroom_plugin_api::{PromptContext, Role};
 
 use super::output::Output;
 use super::terminal::{indented, note, table};
-use crate::sessions::{SearchHit, SessionInfo, SessionKey, StoredMessage, StoredTurn, Transcript};
+use super::{backup, moment};
+use crate::sessions::{
+    Pruned, SearchHit, SessionInfo, SessionKey, StoredMessage, StoredTurn, Transcript,
+};
 use crate::types::json::{escape_controls, is_control};
 use crate::{Error, Host, Rewrite};
 
@@ -49,6 +53,17 @@ pub(super) enum Command {
         /// The session's key
         key: String,
     },
+    /// Delete the sessions that nobody has used for some time
+    Prune {
+        /// A length such as 30d, or a date
+        #[arg(long, value_name = "AGE", value_parser = moment::past)]
+        older_than: Timestamp,
+        /// List them, and delete nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    #[command(flatten)]
+    Backup(backup::Command),
 }
 
 pub(super) async fn sessions(
@@ -85,6 +100,22 @@ pub(super) async fn sessions(
             let deleted = json!({ "session": key, "deleted": true });
             output.result(&deleted, |_| format!("Deleted {key}.\n"))
         }
+        Command::Prune { older_than, dry_run: true } => {
+            let keys = store.unused_since(older_than).await?;
+            output.result(&json!({ "wouldDelete": keys }), |_| {
+                note(format_args!("Sessions last used before {older_than:.0}: {}", keys.len()));
+                keys.iter().map(|key| format!("{key}\n")).collect()
+            })
+        }
+        Command::Prune { older_than, dry_run: false } => {
+            output.result(&store.prune(older_than).await?, |Pruned { deleted, in_use, .. }| {
+                let kept = in_use.iter().map(|key| format!("Kept {key}, which is in use.\n"));
+                let count = deleted.len();
+                format!("Deleted the sessions last used before {older_than:.0}: {count}\n")
+                    + &String::from_iter(kept)
+            })
+        }
+        Command::Backup(command) => backup::run(host, command, output),
     }
 }
 

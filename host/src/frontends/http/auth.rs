@@ -57,8 +57,12 @@ impl App {
     ) -> Result<(), ApiError> {
         let Some(roles) = audience.roles() else { return Ok(()) };
         let peer = request.extensions().get().copied();
-        let token =
-            self.authenticate(bearer(request.headers()).ok_or_else(no_token)?, peer).await?;
+        let token = match bearer(request.headers()) {
+            Some(secret) => self.authenticate(secret, peer).await?,
+            None => {
+                self.signed_in(request.method(), request.headers()).await?.ok_or_else(no_token)?
+            }
+        };
         if !roles.contains(&token.role) {
             let roles: Vec<_> = roles.iter().map(|role| format!("`{role}`")).collect();
             let (Token { name, role, .. }, roles) = (token, roles.join(" or "));
@@ -71,7 +75,11 @@ impl App {
     }
 
     /// The active token that has this secret. A failure goes into the audit record.
-    async fn authenticate(&self, secret: &[u8], peer: Option<Peer>) -> Result<Token, ApiError> {
+    pub(super) async fn authenticate(
+        &self,
+        secret: &[u8],
+        peer: Option<Peer>,
+    ) -> Result<Token, ApiError> {
         if self.token.is(secret) {
             return Ok(Token::of_server());
         }

@@ -3,10 +3,12 @@
 mod api;
 mod auth;
 mod connections;
+mod cors;
 mod error;
 mod escape;
 mod failed_logins;
 mod input;
+mod login;
 mod metrics;
 mod openai;
 mod openapi;

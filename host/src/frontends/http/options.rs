@@ -23,6 +23,9 @@ pub(crate) struct Options {
     /// Let clients of /api approve all of a turn's actions in advance
     #[arg(long)]
     pub(super) allow_yes: bool,
+    /// Let pages of this origin call the server with a token, or `*` for all; may be repeated
+    #[arg(long, value_name = "ORIGIN", value_parser = super::cors::parse_origin)]
+    pub(super) allow_origin: Vec<http::HeaderValue>,
     /// The most turns that run at once
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..=1 << 20))]
     pub(super) max_running: u32,

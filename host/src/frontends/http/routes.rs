@@ -18,7 +18,7 @@ use super::openapi::{
     self, DescribeOperation as _, DescribeResponse as _, Described, EVENTS, JSON,
 };
 use super::operations::Readiness;
-use super::{App, escape, openai, operations};
+use super::{App, cors, escape, login, openai, operations};
 use crate::{ErrorCode, TurnSummary, TurnUpdate};
 
 /// A row has a route's summary, operation id, audience, method, path and handler. The handler's
@@ -80,7 +80,7 @@ fn table() -> Vec<(MethodRouter<Arc<App>>, Described)> {
 
         /// List sessions, the last used first
         listSessions for Users: get "/api/sessions" => sessions::list;
-        /// Read a session since its last reset
+        /// Read a session since its last reset, or a page of its turns
         getSession for Users: get "/api/sessions/{key}" => sessions::show;
         /// Erase a session, its files and its native threads
         deleteSession for Users: delete "/api/sessions/{key}" => sessions::delete;
@@ -93,6 +93,14 @@ fn table() -> Vec<(MethodRouter<Arc<App>>, Described)> {
         /// Find messages that hold every word
         searchSessions for Users: get "/api/search" => sessions::search;
 
+        /// Sign a browser in with a token
+        signIn for Anyone: post "/api/login" => login::sign_in, |it| {
+            it.responds(204, "The browser is signed in.").header("set-cookie", "It stands for the token.");
+        };
+        /// Sign a browser out
+        signOut for Anyone: post "/api/logout" => login::sign_out, |it| {
+            it.responds(204, "The cookie no longer works.");
+        };
         /// Read the caller's own token, with its limits and what it has spent
         getCaller for Users: get "/api/me" => team::me;
         /// Report tokens and cost for a period; a user gets only her own
@@ -143,13 +151,17 @@ pub(super) fn router(app: Arc<App>) -> Router {
     let table = table();
     let audiences = table.iter().map(|(_, it)| ((it.method.to_uppercase(), it.path), it.audience));
     let guard = Arc::new(Guard { app: Arc::clone(&app), audiences: audiences.collect() });
-    (table.into_iter())
+    let router = (table.into_iter())
         .fold(Router::new(), |router, (handler, route)| router.route(route.path, handler))
         .fallback(refuse(ErrorCode::NotFound))
         .method_not_allowed_fallback(refuse(ErrorCode::MethodNotAllowed))
         .layer(from_fn_with_state(guard, check))
         .layer(map_response(escape::json_body))
-        .with_state(app)
+        .with_state(Arc::clone(&app));
+    match &app.options.allow_origin[..] {
+        [] => router,
+        origins => router.layer(cors::layer(origins)),
+    }
 }
 
 struct Guard {

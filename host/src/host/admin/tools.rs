@@ -100,11 +100,10 @@ impl Host {
         let route = setup.route(&agent, &chain[0]).await?;
         let harness = route.harness()?.info.id.clone();
         let mcp = setup.mcp_tools(agent.timeout / 2).await;
-        let config = &setup.config().tools;
         let gateway = Gateway::new(GatewaySetup {
             registry: &route.registry,
             mcp: &mcp.tools,
-            config,
+            config: &agent.tools,
             runtime: &harness,
             session: "",
             run: "",
@@ -124,7 +123,7 @@ impl Host {
         let sources: HashMap<_, _> = (gateway.tools())
             .filter_map(|(tool, _)| Some((&tool.spec.name, tool.source.as_deref()?)))
             .collect();
-        let search = SearchSettings::new(config, &agent);
+        let search = SearchSettings::new(&agent);
         let (offered, visible) = OfferedTools::new(
             &gateway,
             &Plan::new(&route.model, &harness),
@@ -159,7 +158,7 @@ impl Host {
             };
             tools.push(row(spec, ToolState::Visible, reason));
         }
-        let cause = if config.tool_search.is_some() {
+        let cause = if agent.tools.tool_search.is_some() {
             "tools.toolSearch"
         } else {
             "experimental.localModelLean"

@@ -34,6 +34,7 @@ struct State {
     cleanups: Vec<Cleanup>,
     commands: BTreeMap<u64, (SentCommand, Option<CommandReply>)>,
     books: Books,
+    logins: Vec<(TokenDigest, Login)>,
 }
 
 struct Session {
@@ -381,6 +382,10 @@ impl Store for MemoryStore {
                 all.retain(|info| info.expires.is_some_and(|at| at <= now));
                 all.sort_by_key(|info| info.expires);
             }
+            SessionQuery::UnusedSince(time) => {
+                all.retain(|info| info.updated < time);
+                all.reverse();
+            }
         }
         Ok(all)
     }
@@ -422,15 +427,22 @@ impl Store for MemoryStore {
             let (first, images) = match extent {
                 Extent::SinceReset => (session.info.generation, false),
                 Extent::SinceResetWithImages => (session.info.generation, true),
-                Extent::AllText => (0, false),
+                Extent::AllText | Extent::Page { .. } => (0, false),
                 Extent::Everything => (0, true),
             };
-            let turns = state.turns_of(session).into_iter().map(|info| info.turn);
-            let entries = session.entries.iter().filter(|stored| stored.generation >= first);
+            let mut turns =
+                Vec::from_iter(state.turns_of(session).into_iter().map(|info| info.turn));
+            turns.retain(|turn| turn.generation >= first);
+            if let Extent::Page { turns: count, before } = extent {
+                turns.retain(|turn| before.is_none_or(|before| turn.id < before));
+                turns.drain(..turns.len().saturating_sub(count));
+            }
+            let entries =
+                session.entries.iter().filter(|it| turns.iter().any(|turn| turn.id == it.turn));
             SessionJournal {
                 session: session.info.clone(),
-                turns: turns.filter(|turn| turn.generation >= first).collect(),
                 entries: entries.map(|stored| with_images(stored, images)).collect(),
+                turns,
             }
         }))
     }
@@ -474,12 +486,21 @@ impl Store for MemoryStore {
         let (state, words, mut hits) =
             (self.0.lock(), words(text).map(fold).collect::<Vec<_>>(), Vec::new());
         for Session { info, entries, .. } in &state.sessions {
-            for &StoredEntry { id: message, generation, created, ref numbered, .. } in entries {
+            for &StoredEntry { id: message, turn, generation, created, ref numbered, .. } in entries
+            {
                 if let Entry::Message(entry) = &numbered.entry
                     && let Some(snippet) = snippet(&entry.message.text, &words)
                 {
                     let (session, role) = (info.key.clone(), entry.message.role);
-                    hits.push(SearchHit { session, message, generation, role, created, snippet });
+                    hits.push(SearchHit {
+                        session,
+                        message,
+                        turn,
+                        generation,
+                        role,
+                        created,
+                        snippet,
+                    });
                 }
             }
         }
@@ -496,6 +517,17 @@ impl Store for MemoryStore {
     async fn change_token(&self, change: TokenChange, event: AuditEvent) -> Result<bool> {
         let books = &mut self.0.lock().books;
         Ok(books.change_token(change).map(|()| books.record([event])).is_some())
+    }
+
+    async fn login(&self, digest: TokenDigest) -> Result<Option<Login>> {
+        Ok(self.0.lock().logins.iter().find(|(known, _)| *known == digest).map(|(_, login)| *login))
+    }
+
+    async fn set_login(&self, digest: TokenDigest, login: Option<Login>) -> Result<()> {
+        let logins = &mut self.0.lock().logins;
+        logins.retain(|(known, login)| *known != digest && login.expires > Timestamp::now());
+        logins.extend(login.map(|login| (digest, login)));
+        Ok(())
     }
 
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {

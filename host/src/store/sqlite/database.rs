@@ -88,7 +88,7 @@ impl Database {
     }
 
     /// Waits for any other process that is migrating the store.
-    fn lock_migrations(&self) -> Result<LockFile> {
+    pub(super) fn lock_migrations(&self) -> Result<LockFile> {
         loop {
             match self.locks.try_take("migration")? {
                 Some(lock) => return Ok(lock),
@@ -97,16 +97,18 @@ impl Database {
         }
     }
 
-    /// An older Tackroom that still ran would lose its turns to the migration. SQLite grants an
-    /// exclusive lock only if no other connection is open.
-    fn require_unused(&self) -> Result<()> {
-        let (db, _) = self.connect(OpenFlags::empty())?;
+    /// A Tackroom that still ran would lose its turns to a migration or a restore. SQLite grants an
+    /// exclusive lock only if no other connection is open. Nobody can use a file that is missing or
+    /// is no database.
+    pub(super) fn require_unused(&self) -> Result<()> {
         let lock = "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
-        match db.busy_timeout(UNUSED_WAIT).and_then(|()| db.execute_batch(lock)) {
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
-                Err(StoreError::InUse { path: self.path.clone() })
-            }
-            locked => locked.map_err(|error| self.error(error)),
+        let locked = connect(&self.path, OpenFlags::empty())
+            .and_then(|db| db.busy_timeout(UNUSED_WAIT).and_then(|()| db.execute_batch(lock)));
+        match locked.as_ref().err().and_then(rusqlite::Error::sqlite_error_code) {
+            Some(ErrorCode::DatabaseBusy) => Err(StoreError::InUse { path: self.path.clone() }),
+            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => Ok(()),
+            _ if !self.path.exists() => Ok(()),
+            _ => locked.map_err(|error| self.error(error)),
         }
     }
 

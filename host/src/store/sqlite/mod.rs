@@ -2,6 +2,7 @@
 
 mod append;
 mod audit;
+pub(crate) mod backup;
 mod cleanups;
 mod commands;
 mod database;
@@ -259,6 +260,17 @@ impl Store for SqliteStore {
             audit::add(db, applied.then_some(event)).map(|()| applied)
         };
         self.0.writer.write(Durability::Synced, change).await
+    }
+
+    async fn login(&self, digest: TokenDigest) -> Result<Option<Login>> {
+        self.0.readers.peek(move |db| tokens::login(db, digest)).await
+    }
+
+    async fn set_login(&self, digest: TokenDigest, login: Option<Login>) -> Result<()> {
+        self.0
+            .writer
+            .write(Durability::Synced, move |db| tokens::set_login(db, digest, login))
+            .await
     }
 
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {

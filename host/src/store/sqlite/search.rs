@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use rusqlite::{Connection, OpenFlags, Row};
+use sha2::{Digest as _, Sha256};
 use tackroom_plugin_api::CancellationToken;
 use tokio::runtime::Handle;
 
@@ -39,11 +40,21 @@ const BEGIN: &str =
 /// Trigrams find text in scripts that put no spaces between words.
 const EMPTY_INDEX: &str = "
     DROP TABLE IF EXISTS search;
-    CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'trigram', columnsize = 0);
+    CREATE VIRTUAL TABLE search USING fts5 (text, owner, tokenize = 'trigram', columnsize = 0);
     INSERT INTO search (search, rank) VALUES ('secure-delete', 1);
     DELETE FROM progress;
     INSERT INTO progress VALUES (0, '');";
 const MATCHES: &str = "SELECT rowid FROM search WHERE search MATCH ? ORDER BY rowid DESC";
+const MESSAGES: &str = "SELECT id FROM entries WHERE text != '' ORDER BY id DESC";
+const MESSAGES_OF_OWNER: &str = "SELECT e.id FROM sessions s CROSS JOIN entries e ON session = s.id
+                                 WHERE owner = ? ORDER BY e.id DESC";
+
+/// An owner's name as one trigram, so that the index can pass over other users' messages. Two names
+/// may share a mark, which costs only time.
+fn owner_mark(owner: &str) -> String {
+    let ideograph = |byte: &u8| char::from_u32(0x4E00 + u32::from(*byte));
+    Sha256::digest(owner)[..MIN_INDEXED_CHARS].iter().filter_map(ideograph).collect()
+}
 
 impl Shared {
     pub(super) async fn search(
@@ -67,9 +78,15 @@ impl Shared {
             let words = words.iter().map(|it| fold(it)).collect();
             let finder = Finder { db, words, owner, limit, abandoned };
             if quoted.is_empty() {
-                let all = "SELECT id FROM entries WHERE text != '' ORDER BY id DESC";
-                return finder.find(db, all, None).map_err(|error| store.database.error(error));
+                let all = if finder.owner.is_some() { MESSAGES_OF_OWNER } else { MESSAGES };
+                return finder
+                    .find(db, all, finder.owner.clone())
+                    .map_err(|error| store.database.error(error));
             }
+            let mut pattern = format!("text: ({})", quoted.join(" "));
+            pattern.extend(
+                finder.owner.as_deref().map(|it| format!(" AND owner: \"{}\"", owner_mark(it))),
+            );
             store.with_index(|index| {
                 let newest =
                     rows::one(db, "SELECT coalesce(max(id), 0) FROM entries", [], |row| {
@@ -81,7 +98,7 @@ impl Shared {
                         let was_behind = add_batch(db, index, through, newest)?;
                         // This is done under the lock, because a delete may empty the index.
                         if !was_behind {
-                            hits = Some(finder.find(index, MATCHES, Some(quoted.join(" ")))?);
+                            hits = Some(finder.find(index, MATCHES, Some(pattern.clone()))?);
                         }
                         Ok(was_behind)
                     })?;
@@ -192,13 +209,18 @@ fn add_batch(
     newest: i64,
 ) -> rusqlite::Result<bool> {
     let mut statement = db.prepare_cached(
-        "SELECT e.id, text FROM entries e CROSS JOIN sessions s ON s.id = session
+        "SELECT e.id, text, owner FROM entries e CROSS JOIN sessions s ON s.id = session
          WHERE e.id > ? AND e.id <= ? AND text != '' AND key IS NOT NULL ORDER BY e.id",
     )?;
     let (mut messages, mut bytes, mut last) = (statement.query((through, newest))?, 0, newest);
     while let Some(row) = messages.next()? {
         let (id, text) = (row.get(0)?, row.get_ref(1)?.as_str()?);
-        execute(index, "INSERT INTO search (rowid, text) VALUES (?, ?)", (id, text))?;
+        let owner = row.get_ref(2)?.as_str_or_null()?.map(owner_mark);
+        execute(
+            index,
+            "INSERT INTO search (rowid, text, owner) VALUES (?, ?, ?)",
+            (id, text, owner),
+        )?;
         bytes += text.len();
         if bytes >= MAX_BATCH_BYTES {
             last = id;
@@ -238,7 +260,7 @@ impl Finder<'_> {
         pattern: Option<String>,
     ) -> rusqlite::Result<Vec<SearchHit>> {
         let mut message = self.db.prepare_cached(
-            "SELECT e.id, images, data, text, key, e.generation, e.created FROM entries e
+            "SELECT e.id, images, data, text, key, turn, e.generation, e.created FROM entries e
              CROSS JOIN sessions s ON s.id = session WHERE e.id = ?1 AND key IS NOT NULL
              AND (?2 IS NULL OR owner = ?2)",
         )?;
@@ -261,6 +283,7 @@ impl Finder<'_> {
         Ok(Some(SearchHit {
             session: rows::key(row)?,
             message: entry.message.id,
+            turn: unsigned(row, "turn")?,
             generation: unsigned(row, "generation")?,
             role: entry.message.role,
             created: rows::time(row, "created")?,

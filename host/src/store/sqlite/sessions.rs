@@ -6,7 +6,7 @@ use super::entries::Images;
 use super::rows::{self, execute, signed, unsigned};
 use super::{audit, cleanups, entries};
 use crate::store::{
-    Extent, Leftover, SessionJournal, SessionQuery, SessionUpdate, TurnInfo, TurnQuery,
+    Extent, Leftover, SessionJournal, SessionQuery, SessionUpdate, StoredEntry, TurnInfo, TurnQuery,
 };
 use crate::system::home::Home;
 use crate::types::PricedUsage;
@@ -70,6 +70,9 @@ pub(super) fn find(db: &Connection, query: &SessionQuery) -> Result<Vec<SessionI
         SessionQuery::Expired(now) => {
             select(db, "expires <= ? ORDER BY expires", [now.as_millisecond()])
         }
+        SessionQuery::UnusedSince(time) => {
+            select(db, "updated < ? ORDER BY last_turn", [time.as_millisecond()])
+        }
     }
 }
 
@@ -114,11 +117,43 @@ pub(super) fn journal(
         Extent::SinceResetWithImages => ((id, signed(session.generation)), Images::Read),
         Extent::AllText => ((id, 0), Images::Skip),
         Extent::Everything => ((id, 0), Images::Read),
+        Extent::Page { turns, before } => {
+            let (turns, entries) =
+                page(db, (home, key), id, turns, before.map_or(i64::MAX, signed))?;
+            return Ok(Some(SessionJournal { session, turns, entries }));
+        }
     };
     let condition = "session = ? AND generation >= ? ORDER BY generation, id";
     let turns = rows::all(db, &format!("SELECT * FROM turns WHERE {condition}"), range, turn)?;
     let entries = entries::select(db, (home, key), images, condition, range)?;
     Ok(Some(SessionJournal { session, turns, entries }))
+}
+
+fn page(
+    db: &Connection,
+    place: (&Home, &SessionKey),
+    session: i64,
+    count: usize,
+    before: i64,
+) -> Result<(Vec<StoredTurn>, Vec<StoredEntry>)> {
+    let sql = "SELECT * FROM turns WHERE session = ? AND id < ? ORDER BY generation DESC, id DESC LIMIT ?";
+    let mut turns: Vec<_> = rows::all(db, sql, (session, before, signed(count)), turn)?;
+    turns.reverse();
+    // The bounds on `id` only shorten the search. Turns from version 1 have none.
+    let condition = "session = ?1 AND generation = ?2 AND turn BETWEEN ?3 AND ?4
+        AND id > coalesce((SELECT after_entry FROM turns WHERE id = ?3), 0)
+        AND id <= coalesce((
+            SELECT after_entry FROM turns WHERE session = ?1 AND generation = ?2 AND id > ?4
+            ORDER BY id LIMIT 1
+        ), ?5) ORDER BY turn, id";
+    let mut all = Vec::new();
+    for run in turns.chunk_by(|one, next| one.generation == next.generation) {
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        let range =
+            (session, signed(first.generation), signed(first.id), signed(last.id), i64::MAX);
+        all.extend(entries::select(db, place, Images::Skip, condition, range)?);
+    }
+    Ok((turns, all))
 }
 
 pub(super) fn first_message(

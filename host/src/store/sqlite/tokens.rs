@@ -1,4 +1,4 @@
-//! The rows of `tokens`.
+//! The rows of `tokens` and `logins`.
 
 use jiff::Timestamp;
 use rusqlite::types::FromSqlError;
@@ -6,7 +6,7 @@ use rusqlite::{Connection, Result, Row};
 
 use super::rows::{self, execute, now, to_json};
 use super::usage;
-use crate::store::{TokenChange, TokenQuery};
+use crate::store::{Login, TokenChange, TokenQuery};
 use crate::types::token::{Token, TokenDigest, TokenLimits};
 use crate::types::usage::today;
 
@@ -44,6 +44,25 @@ pub(super) fn change(db: &Connection, change: TokenChange) -> Result<bool> {
         }
     };
     Ok(changed > 0)
+}
+
+pub(super) fn login(db: &Connection, TokenDigest(digest): TokenDigest) -> Result<Option<Login>> {
+    rows::first(db, "SELECT * FROM logins WHERE digest = ?", [digest], |row| {
+        let token = row.get::<_, Option<_>>("token")?.map(TokenDigest);
+        Ok(Login { token, expires: rows::time(row, "expires")? })
+    })
+}
+
+pub(super) fn set_login(
+    db: &Connection,
+    TokenDigest(digest): TokenDigest,
+    login: Option<Login>,
+) -> Result<()> {
+    execute(db, "DELETE FROM logins WHERE digest = ? OR expires <= ?", (digest, now()))?;
+    login.into_iter().try_for_each(|Login { token, expires }| {
+        let values = (digest, token.map(|token| token.0), expires.as_millisecond());
+        execute(db, "INSERT INTO logins VALUES (?, ?, ?)", values).map(drop)
+    })
 }
 
 fn token(db: &Connection, row: &Row) -> Result<Token> {

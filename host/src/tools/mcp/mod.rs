@@ -158,7 +158,8 @@ impl Servers {
             let unwanted = if config.enabled == Some(false) {
                 Some("it has `enabled: false`")
             } else {
-                denies_all_under(&loaded.config.tools, &full_name(name, ""))
+                (loaded.config.tool_policies())
+                    .all(|policy| denies_all_under(&policy, &full_name(name, "")))
                     .then_some("the tool policy allows none of them")
             };
             if let Some(reason) = unwanted.map(str::to_owned) {

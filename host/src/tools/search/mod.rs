@@ -20,7 +20,7 @@ use tackroom_plugin_api::{Message, ToolCall, ToolDiagnostic, ToolResult, ToolSpe
 pub use catalogue::Catalogue;
 use meta_tools::MetaTool;
 
-use crate::config::{Agent, ToolSearch, ToolSearchMode, ToolsConfig};
+use crate::config::{Agent, ToolSearch, ToolSearchMode};
 use crate::models::plan::Plan;
 use crate::tools::Gateway;
 
@@ -40,8 +40,8 @@ pub(crate) struct SearchSettings {
 }
 
 impl SearchSettings {
-    pub(crate) fn new(config: &ToolsConfig, agent: &Agent) -> Self {
-        let mode = match config.tool_search {
+    pub(crate) fn new(agent: &Agent) -> Self {
+        let mode = match agent.tools.tool_search {
             Some(ToolSearch::On { mode }) => Some(mode),
             Some(ToolSearch::Off(_)) => None,
             None => agent.local_model_lean.then_some(ToolSearchMode::Tools),

@@ -23,10 +23,18 @@ pub(in crate::frontends::http) struct Page {
     before: Option<u64>,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct ListedSession {
+    #[serde(flatten)]
+    session: SessionInfo,
+    /// The start of its first message since its last reset.
+    title: Option<String>,
+}
+
 /// A page of sessions.
 #[derive(Serialize, JsonSchema)]
 pub(in crate::frontends::http) struct SessionList {
-    sessions: Vec<SessionInfo>,
+    sessions: Vec<ListedSession>,
     /// Pass it as `before` for the next page. It is null on the last page.
     next: Option<u64>,
 }
@@ -39,7 +47,11 @@ pub(in crate::frontends::http) async fn list(
     let mut sessions = caller.sessions(size + 1, page.before).await?;
     let next = (sessions.len() > size).then(|| sessions[size - 1].position);
     sessions.truncate(size);
-    Ok(Json(SessionList { sessions, next }))
+    let mut listed = Vec::new();
+    for session in sessions {
+        listed.push(ListedSession { title: caller.title(&session.key).await?, session });
+    }
+    Ok(Json(SessionList { sessions: listed, next }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -80,11 +92,33 @@ pub(in crate::frontends::http) struct SessionPath {
     key: String,
 }
 
+/// A session with its turns and messages, oldest first.
+#[derive(Serialize, JsonSchema)]
+pub(in crate::frontends::http) struct TranscriptPage {
+    #[serde(flatten)]
+    transcript: Transcript,
+    /// Pass it as `before` for earlier turns. It is null if there are none, or if no page was asked for.
+    next: Option<u64>,
+}
+
+/// With `limit` or `before`, it gives the newest turns before that one, of any generation.
 pub(in crate::frontends::http) async fn show(
     Caller(caller): Caller,
     Path(SessionPath { key }): Path<SessionPath>,
-) -> Result<Json<Transcript>, ApiError> {
-    Ok(Json(caller.show(&SessionKey::parse(&key)?).await?))
+    Query(Page { limit, before }): Query<Page>,
+) -> Result<Json<TranscriptPage>, ApiError> {
+    let key = SessionKey::parse(&key)?;
+    if limit.is_none() && before.is_none() {
+        return Ok(Json(TranscriptPage { transcript: caller.show(&key).await?, next: None }));
+    }
+    let size = page_size(limit)?;
+    let mut transcript = caller.page(&key, size + 1, before).await?;
+    let next = (transcript.turns.len() > size).then(|| {
+        let extra = transcript.turns.remove(0).id;
+        transcript.messages.retain(|message| message.turn != extra);
+        transcript.turns[0].id
+    });
+    Ok(Json(TranscriptPage { transcript, next }))
 }
 
 pub(in crate::frontends::http) async fn reset(
@@ -125,6 +159,9 @@ pub(in crate::frontends::http) async fn media(
         ),
         ("content-disposition", "attachment"),
         ("x-content-type-options", "nosniff"),
+        // If a browser shows the file all the same, it runs no script and has no origin.
+        ("content-security-policy", "sandbox; default-src 'none'"),
+        ("cache-control", "private, no-store"),
     ];
     Ok((headers, axum::body::Body::from_stream(tokio_util::io::ReaderStream::new(file)))
         .into_response())

@@ -19,8 +19,8 @@ use crate::frontends::http::error::ApiError;
 use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
 use crate::{
-    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnRequest, TurnResult,
-    TurnSummary, TurnUpdate,
+    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnProgress, TurnRequest,
+    TurnResult, TurnSummary, TurnUpdate,
 };
 
 pub(in crate::frontends::http) const LAST_EVENT_ID: &str = "Last-Event-ID";
@@ -102,6 +102,9 @@ pub(in crate::frontends::http) async fn start(
 pub(in crate::frontends::http) struct Filter {
     /// Only the turns of the session with this key.
     session: Option<String>,
+    /// Whether to leave out the turns that have ended.
+    #[serde(default)]
+    active: bool,
 }
 
 /// The turns, oldest first.
@@ -115,7 +118,9 @@ pub(in crate::frontends::http) async fn list(
     Query(filter): Query<Filter>,
 ) -> Result<Json<TurnList>, ApiError> {
     let session = filter.session.as_deref().map(SessionKey::parse).transpose()?;
-    Ok(Json(TurnList { turns: caller.turns(session.as_ref()).await? }))
+    let mut turns = caller.turns(session.as_ref()).await?;
+    turns.retain(|turn| !filter.active || turn.state != TurnProgress::Ended);
+    Ok(Json(TurnList { turns }))
 }
 
 #[derive(Deserialize, JsonSchema)]

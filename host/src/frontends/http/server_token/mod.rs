@@ -12,6 +12,7 @@ use subtle::ConstantTimeEq as _;
 
 use crate::Error;
 use crate::system::home::{Home, create_private_dir};
+use crate::types::token::random_secret;
 
 pub(crate) struct ServerToken {
     text: String,
@@ -69,8 +70,7 @@ fn generate(home: &Home, path: &Path) -> io::Result<()> {
     }
     create_private_dir(home.root())?;
     let mut file = tempfile::NamedTempFile::new_in(home.root())?;
-    let [first, second] = [(); 2].map(|()| uuid::Uuid::new_v4().simple());
-    writeln!(file, "{first}{second}")?;
+    writeln!(file, "{}", random_secret())?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(path) {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),

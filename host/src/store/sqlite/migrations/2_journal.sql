@@ -131,6 +131,15 @@ CREATE TABLE tokens (
     limits TEXT NOT NULL -- JSON
 ) STRICT, WITHOUT ROWID;
 
+-- The browsers that have signed in.
+CREATE TABLE logins (
+    -- The SHA-256 of the cookie's secret.
+    digest BLOB PRIMARY KEY,
+    -- The digest of the token, or null for the server's own.
+    token BLOB,
+    expires INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
 -- What turns have spent. It stays when their sessions are deleted.
 CREATE TABLE usage (
     token TEXT NOT NULL,

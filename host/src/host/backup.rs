@@ -1,0 +1,55 @@
+//! Backing the store up, and restoring it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use super::Host;
+use crate::store::sqlite::backup::{self, Backup};
+use crate::types::Error;
+
+/// A backup that is written into a folder is named `tackroom-TIME.tar`.
+const PREFIX: &str = "tackroom-";
+const SUFFIX: &str = ".tar";
+
+impl Host {
+    /// Writes the store and its delivered files to a new file, while turns go on. If `path` is a
+    /// folder, the file gets a name with the time in it. It blocks.
+    pub fn backup(&self, path: &Path) -> Result<Backup, Error> {
+        let mut path = absolute(path)?;
+        if path.is_dir() {
+            path.push(format!(
+                "{PREFIX}{}{SUFFIX}",
+                Timestamp::now().strftime("%Y%m%d-%H%M%S%.3f")
+            ));
+        }
+        if path.exists() {
+            let path = path.display();
+            return Err(Error::usage(format_args!(
+                "{path} exists already; name a new file, or a folder"
+            )));
+        }
+        let folder = path.parent().unwrap_or(&path);
+        folder.metadata().map_err(|cause| Error::path("the backup's folder", folder, cause))?;
+        Ok(backup::write(&self.setup().home, &path)?)
+    }
+
+    /// Replaces the store with a backup, or with the newest one in a folder. The earlier database is
+    /// moved aside. It fails while any host has the store open, this one included. It blocks.
+    pub fn restore(&self, path: &Path) -> Result<Backup, Error> {
+        let path = absolute(path)?;
+        let is_backup = |name: &String| name.starts_with(PREFIX) && name.ends_with(SUFFIX);
+        let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+        let newest =
+            entries.flat_map(|entry| entry.file_name().into_string()).filter(is_backup).max();
+        Ok(backup::restore(
+            &self.setup().home,
+            &newest.map_or(path.clone(), |name| path.join(name)),
+        )?)
+    }
+}
+
+fn absolute(path: &Path) -> Result<PathBuf, Error> {
+    std::path::absolute(path).map_err(|cause| Error::path("a backup", path, cause))
+}
