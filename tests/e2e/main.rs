@@ -32,6 +32,7 @@ mod codex_models;
 mod codex_sandbox;
 mod codex_threads;
 mod configuration;
+mod console;
 mod delivery;
 mod doctor;
 mod editor;

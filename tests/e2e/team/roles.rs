@@ -9,6 +9,7 @@ const ROLES: [&str; 3] = ["admin", "user", "monitor"];
 /// The roles that may use each operation. A new route fails the test until it has a row here.
 fn allowed(operation: &str) -> &'static [&'static str] {
     match operation {
+        "getConsole" | "getConsoleFile" => &["admin", "user", "monitor", "nobody"],
         "getHealth" | "signIn" | "signOut" => &["admin", "user", "monitor", "nobody"],
         "getReadiness" | "getMetrics" => &["admin", "monitor"],
         "listPlugins" | "getPlugin" | "reload" | "listAudit" => &["admin"],

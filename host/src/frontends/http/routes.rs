@@ -18,7 +18,7 @@ use super::openapi::{
     self, DescribeOperation as _, DescribeResponse as _, Described, EVENTS, JSON,
 };
 use super::operations::Readiness;
-use super::{App, cors, escape, login, openai, operations};
+use super::{App, console, cors, escape, login, openai, operations};
 use crate::{ErrorCode, TurnSummary, TurnUpdate};
 
 /// A row has a route's summary, operation id, audience, method, path and handler. The handler's
@@ -127,6 +127,14 @@ fn table() -> Vec<(MethodRouter<Arc<App>>, Described)> {
         /// Scrape metrics
         getMetrics for Monitors: get "/metrics" => operations::metrics, |it| {
             it.responds(200, "OpenMetrics text.").body::<String>("application/openmetrics-text");
+        };
+        /// Open the console
+        getConsole for Anyone: get "/" => console::page, |it| {
+            it.responds(200, "The page.").body::<String>("text/html");
+        };
+        /// Load one of the console's files
+        getConsoleFile for Anyone: get "/console/{name}" => console::asset, |it| {
+            it.responds(200, "A script, a style sheet or an image.").body::<Value>("*/*");
         };
         /// Read this description
         getDescription for Users: get "/openapi.json" => description, |it| {
