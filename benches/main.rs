@@ -30,6 +30,7 @@ mod sandbox;
 mod scale;
 mod serve;
 mod soak;
+mod team;
 mod tools;
 mod workers;
 
@@ -49,6 +50,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("claude", claude::run),
     ("acp", acp::run),
     ("serve", serve::run),
+    ("tokens", team::tokens),
+    ("console", team::console),
     ("maintenance", maintenance::run),
     ("soak", soak::run),
 ];

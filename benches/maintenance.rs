@@ -16,7 +16,7 @@ const PACE: Duration = Duration::from_millis(10);
 pub fn run() {
     // The server sweeps every second. Only the sessions that are made due below ever expire.
     let (server, count) = (Server::start_with(&["--expire-after", "1"]), scaled(100_000));
-    fill(&server, count);
+    fill((0..SESSIONS).map(|_| server.connect()).collect(), count);
     for name in ["large", "huge"] {
         let words = if name == "large" { 14_000 } else { 500_000 };
         say(&mut server.connect(), name, &text(count, words));
@@ -55,10 +55,9 @@ pub fn run() {
         }
     });
     during(&server, "a backup, with a delete in it", || {
-        let copy = server.room.workspace().join("backup.db");
         let reader = store();
         reader.execute_batch("BEGIN; SELECT count(*) FROM sessions").unwrap();
-        store().execute("VACUUM INTO ?", [copy.to_str()]).unwrap();
+        assert!(server.room.command(&["backup", "."]).output().unwrap().status.success());
         delete("stored-0");
     });
     during(&server, "150 sessions expire", || {
@@ -75,13 +74,13 @@ pub fn run() {
     during(&server, "a delete of 8 MB", || delete("huge"));
 }
 
-/// Each session has one turn of 60 words, and its echo.
-fn fill(server: &Server, count: usize) {
+/// The clients take turns to make the sessions. Each has one turn of 60 words, and its echo.
+pub fn fill(clients: Vec<crate::http::Connection>, count: usize) {
+    let step = clients.len();
     std::thread::scope(|threads| {
-        for first in 0..SESSIONS {
+        for (first, mut client) in clients.into_iter().enumerate() {
             threads.spawn(move || {
-                let mut client = server.connect();
-                for number in (first..count).step_by(SESSIONS) {
+                for number in (first..count).step_by(step) {
                     say(&mut client, &format!("stored-{number}"), &text(number, 60));
                 }
             });
@@ -89,7 +88,7 @@ fn fill(server: &Server, count: usize) {
     });
 }
 
-fn say(client: &mut crate::http::Connection, session: &str, text: &str) {
+pub fn say(client: &mut crate::http::Connection, session: &str, text: &str) {
     let body = json!({ "model": "script/any", "messages": [{ "role": "user", "content": text }] });
     client
         .call(COMPLETIONS, &[&format!("x-tackroom-session: {session}")], &body.to_string())
@@ -97,7 +96,7 @@ fn say(client: &mut crate::http::Connection, session: &str, text: &str) {
 }
 
 /// Words of seven letters from a vocabulary of 20,000.
-fn text(seed: usize, words: usize) -> String {
+pub fn text(seed: usize, words: usize) -> String {
     let mix =
         |number: u64| number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31);
     let word = |index: usize| {

@@ -46,6 +46,15 @@ impl Server {
         Connection::open(&self.address)
     }
 
+    /// A client with a new named token that has this role and these limits.
+    pub fn connect_as(&self, name: &str, role: &str, limits: &[&str]) -> Connection {
+        let create = [&["tokens", "create", name, "--role", role], limits].concat();
+        let secret = String::from_utf8(self.room.command(&create).output().unwrap().stdout);
+        let mut client = self.connect();
+        client.token = Some(secret.unwrap().trim_end().to_owned());
+        client
+    }
+
     /// The host and its workers.
     pub fn processes(&self) -> Vec<u32> {
         [vec![self.child.id()], children(self.child.id())].concat()

@@ -4,6 +4,7 @@ mod agents;
 mod audit;
 mod browsers;
 mod budgets;
+mod description;
 mod retention;
 mod roles;
 mod sessions;
