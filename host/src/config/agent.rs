@@ -55,6 +55,9 @@ pub struct SandboxSettings {
     pub writable: Vec<PathBuf>,
     /// The names of further environment variables that commands inherit.
     pub env: Vec<String>,
+    /// Whether commands may read only the system's folders, toolchains and the places above. It is
+    /// set for the turns of a user's token.
+    pub reads_only_system: bool,
 }
 
 impl SandboxSettings {
@@ -68,6 +71,7 @@ impl SandboxSettings {
             readable: list(&own.readable, &defaults.readable),
             writable: list(&own.writable, &defaults.writable),
             env: list(&own.env, &defaults.env),
+            reads_only_system: false,
         }
     }
 }

@@ -121,6 +121,7 @@ fn each_sandbox_key_of_an_agent_replaces_that_of_the_defaults() {
     let config = Config::parse(text, &folder.join("c.json"), &env).unwrap().config;
     let sandbox = |id| config.agent(Some(id)).unwrap().sandbox;
     let same = SandboxSettings {
+        reads_only_system: false,
         mode: SandboxMode::WorkspaceWrite,
         network: true,
         readable: vec!["/users/me/.aws".into(), folder.join("a")],

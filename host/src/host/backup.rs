@@ -32,7 +32,13 @@ impl Host {
         }
         let folder = path.parent().unwrap_or(&path);
         folder.metadata().map_err(|cause| Error::path("the backup's folder", folder, cause))?;
-        Ok(backup::write(&self.setup().home, &path)?)
+        let home = &self.setup().home;
+        backup::write(home, &path)?.ok_or_else(|| {
+            let home = home.root().display();
+            Error::usage(format_args!(
+                "{home} has no store to back up; set TACKROOM_HOME to the server's home"
+            ))
+        })
     }
 
     /// Replaces the store with a backup, or with the newest one in a folder. The earlier database is
@@ -43,6 +49,12 @@ impl Host {
         let entries = fs::read_dir(&path).into_iter().flatten().flatten();
         let newest =
             entries.flat_map(|entry| entry.file_name().into_string()).filter(is_backup).max();
+        if newest.is_none() && path.is_dir() {
+            let folder = path.display();
+            return Err(Error::usage(format_args!(
+                "{folder} has no backup named {PREFIX}*{SUFFIX}; name the file itself"
+            )));
+        }
         Ok(backup::restore(
             &self.setup().home,
             &newest.map_or(path.clone(), |name| path.join(name)),

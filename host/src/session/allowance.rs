@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::store::{Store, TokenQuery};
 use crate::types::token::Token;
-use crate::types::{Entry, Error, ErrorCode, MessageEntry};
+use crate::types::{Entry, Error, ErrorCode, MessageEntry, Origin};
 
 /// How often a running turn looks at its token again.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,15 +37,20 @@ impl Allowance {
         Ok(Some(Arc::new(allowance)))
     }
 
-    /// Counts an entry of the turn. Past the budget, a tool call is an error, because another model
-    /// request would follow it. An answer has been paid for, so it may still come.
+    /// Counts an entry of the turn. Past the budget, whatever leads to another model request is an
+    /// error. An answer has been paid for, so it may still come.
     pub(super) fn note(&self, entry: &Entry) -> Result<(), Error> {
         match entry {
             Entry::Usage(request) => {
                 self.token.lock().spent.iter_mut().for_each(|spent| spent.add(request.usage));
                 Ok(())
             }
-            Entry::Message(MessageEntry { message, .. }) if !message.tool_calls.is_empty() => {
+            Entry::Message(MessageEntry { message, origin, .. })
+                if !message.tool_calls.is_empty() || *origin == Origin::Steering =>
+            {
+                self.token.lock().check_budget()
+            }
+            Entry::AttemptStarted { .. } | Entry::SteeringAccepted { .. } => {
                 self.token.lock().check_budget()
             }
             _ => Ok(()),

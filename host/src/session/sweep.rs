@@ -24,7 +24,7 @@ const BATCH: usize = 32;
 pub struct Pruned {
     /// The sessions that were deleted.
     pub deleted: Vec<SessionKey>,
-    /// The sessions that stay, because a turn has them.
+    /// The sessions that were passed over, because a turn or another command had them.
     pub in_use: Vec<SessionKey>,
 }
 
@@ -59,6 +59,11 @@ impl Sessions {
 
     /// The sessions that were last used before `time`, in order of use.
     pub async fn unused_since(&self, time: Timestamp) -> Result<Vec<SessionKey>, Error> {
+        if time > Timestamp::now() {
+            return Err(Error::usage(format_args!(
+                "{time:.0} lies in the future, so every session is older"
+            )));
+        }
         let sessions = self.0.store.sessions(SessionQuery::UnusedSince(time)).await?;
         Ok(sessions.into_iter().map(|session| session.key).collect())
     }
@@ -82,7 +87,9 @@ impl Sessions {
             }
         }
         let erased = self.0.store.erase_deleted().await;
-        first_error.map_or(erased.map(|()| done).map_err(Error::from), Err)
+        let Some(error) = first_error.or(erased.err().map(Error::from)) else { return Ok(done) };
+        let (deleted, all) = (done.deleted.len(), keys.len());
+        Err(error.reworded(format_args!("{deleted} of {all} sessions were erased whole; {error}")))
     }
 
     /// Says whether the session was deleted.

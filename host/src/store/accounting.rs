@@ -9,8 +9,9 @@ use crate::types::token::actor;
 use crate::types::usage::UsageTotals;
 use crate::types::{Action, DenialReason, Entry, ModelUsage, NumberedEntry, SessionKey};
 
-/// The most bytes of a command or a reason that the audit record keeps.
+/// The most bytes that the audit record keeps of a change or a reason, and of a command.
 const MAX_DETAIL_BYTES: usize = 2000;
+const MAX_COMMAND_BYTES: usize = 128 << 10;
 /// A larger count for one request is a harness's mistake, and would make sums overflow.
 const MAX_COUNT: u64 = 1 << 40;
 
@@ -92,7 +93,9 @@ pub(super) fn advance_approval(key: &SessionKey, turn: &NewTurn) -> Option<Audit
 }
 
 fn in_turn(event: AuditEvent, details: &str, key: &SessionKey, run: &str) -> AuditEvent {
-    let end = details.floor_char_boundary(MAX_DETAIL_BYTES);
+    let is_command = event.subject == "exec";
+    let end =
+        details.floor_char_boundary(if is_command { MAX_COMMAND_BYTES } else { MAX_DETAIL_BYTES });
     let details = format!("{}{}", &details[..end], if end < details.len() { "…" } else { "" });
     AuditEvent { session: Some(key.to_string()), run: Some(run.into()), ..event.details(details) }
 }

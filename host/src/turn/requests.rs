@@ -78,8 +78,8 @@ impl State {
             None => RequestOutcome::Withdrawn,
         };
         let action = match request {
-            UserRequest::Approval { request: ApprovalRequest { tool, summary, .. }, .. } => {
-                Some(Action { tool, summary })
+            UserRequest::Approval { request, needs_admin } => {
+                Some(Action::of(request, needs_admin))
             }
             UserRequest::Questions(_) => None,
         };

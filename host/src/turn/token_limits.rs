@@ -9,15 +9,19 @@ use crate::tools::PreApproval;
 use crate::types::token::Token;
 use crate::types::{Error, ErrorCode, TurnRequest};
 
-/// A user's turn always has a sandbox, or its commands could read other users' files.
+/// A user's turn always has a sandbox, and a narrower one than the operator's own turns. Its commands
+/// could otherwise read other users' files, or a backup of them.
 pub(crate) fn agent(token: Option<&Token>, mut agent: Agent) -> Result<Agent, Error> {
     let Some(token) = token else { return Ok(agent) };
     if !token.limits.allows_agent(&agent.id) {
         let what = format_args!("the agent {:?}", agent.id);
         return Err(not_among(token, what, &token.limits.agents));
     }
-    if token.owner().is_some() && agent.sandbox.mode == SandboxMode::Off {
-        agent.sandbox.mode = SandboxMode::WorkspaceWrite;
+    if token.owner().is_some() {
+        agent.sandbox.reads_only_system = true;
+        if agent.sandbox.mode == SandboxMode::Off {
+            agent.sandbox.mode = SandboxMode::WorkspaceWrite;
+        }
     }
     Ok(agent)
 }

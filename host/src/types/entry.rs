@@ -211,6 +211,19 @@ pub struct Action {
     pub summary: String,
 }
 
+impl Action {
+    /// The request for a command has warnings and the model's reason before the command itself. The
+    /// record needs the command first.
+    pub fn of(
+        ApprovalRequest { tool, summary, details }: ApprovalRequest,
+        needs_admin: bool,
+    ) -> Self {
+        let place = if needs_admin { "outside the sandbox: " } else { "" };
+        let command = details["command"].as_str().filter(|_| tool == "exec");
+        Self { summary: command.map_or(summary, |command| format!("{place}{command}")), tool }
+    }
+}
+
 /// How an attempt ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -55,6 +55,7 @@ fn the_cookie_is_not_the_token_and_works_only_from_the_servers_own_page() {
     call(&server, "GET /api/me", &[&cookie, "sec-fetch-site: same-site"], "").is(403);
     sign_in(&server, &secret, &["origin: http://elsewhere"]).is(403);
     sign_in(&server, &room.token("probe", "monitor", &[]), &[OWN_PAGE]).is(403);
+    sign_in(&server, &"x".repeat(20_000), &[OWN_PAGE]).fails(413, "body_too_large");
     sign_in(&server, "wrong", &[OWN_PAGE]).is(401);
     assert_eq!(room.audit().last().unwrap(), "(unknown) login_failed 127.0.0.1");
 }

@@ -1,6 +1,8 @@
 //! Usage, budgets and the limit on concurrent turns.
 
 use super::{column, question, write};
+use crate::builtin::Rig;
+use crate::support::model::{Api, Gate, Reply};
 use crate::support::server::completion;
 use crate::support::{Room, Value, json, wait_until};
 
@@ -109,6 +111,31 @@ fn a_turn_that_passes_the_budget_ends_at_its_next_tool_call_and_those_behind_it_
         ["within", "past", "behind"].map(|name| room.read(name).is_some()),
         [true, false, false]
     );
+}
+
+#[test]
+fn neither_steering_nor_a_fallback_leads_to_a_request_past_the_budget() {
+    let gate = Gate::default();
+    let rig =
+        Rig::new(Api::Chat, [Reply::text("One.").and_hidden_thinking(&gate), Reply::text("Two.")]);
+    let server = rig.room.serve(&[]);
+    let ann = server.client(rig.room.token("ann", "user", &["--budget-tokens", "1"]));
+    let turn = ann.start_with(json!({ "message": "hi" }));
+    wait_until("the request", || rig.server.requests().len() == 1);
+    ann.post(&format!("{turn}/steer"), json!({ "text": "more" })).is(204);
+    gate.release();
+    assert_eq!(ann.result(&turn)["error"]["code"], "budget_exceeded");
+    assert_eq!(rig.server.requests().len(), 1);
+
+    let room = Room::scripted();
+    let models = json!({ "busy": [spend(), { "error": "overloaded" }] });
+    room.configure(json!({
+        "plugins": { "entries": { "script": { "config": { "models": models } } } },
+        "agents": { "defaults": { "model": { "primary": "script/busy", "fallbacks": ["script/any"] } } },
+    }));
+    let server = room.serve(&[]);
+    let ann = server.client(room.token("ann", "user", &["--budget-tokens", "1"]));
+    ann.complete(completion("tackroom/main", "hi")).fails(429, "budget_exceeded");
 }
 
 #[test]

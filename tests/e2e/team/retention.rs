@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{column, question, write};
+use crate::support::server::with;
 use crate::support::{Room, Value, json};
 
 fn keys(room: &Room) -> String {
@@ -28,7 +29,9 @@ fn prune_erases_old_sessions_with_their_files_and_spares_newer_ones_and_those_in
     };
 
     assert_eq!(prune(&["1d"]).ok().json(), json!({ "deleted": [], "inUse": [] }));
-    prune(&["30"]).fails_with("invalid_request");
+    for unclear in ["30", "6M", "9000-01-01"] {
+        prune(&[unclear]).fails_with("invalid_request");
+    }
     let cutoff = cutoff.as_str().unwrap();
     assert_eq!(prune(&[cutoff, "--dry-run"]).ok().json()["wouldDelete"][0], "old");
     assert_eq!(keys(&room), "new busy old");
@@ -49,6 +52,8 @@ fn a_backup_of_a_busy_store_gives_another_home_its_sessions_files_and_tokens() {
     let reply = ann.say_in("s", deliver("marmalade")).is(200);
     let name = reply["tackroom"]["media"][0]["path"].as_str().unwrap().rsplit('/').next().unwrap();
     ann.follow(&ann.start("script", "waits", json!([question()]))).until("question");
+    let delivered = std::path::Path::new(reply["tackroom"]["media"][0]["path"].as_str().unwrap());
+    fs::write(delivered.with_file_name("Thumbs.db"), "stray").unwrap();
     let (folder, is_done) = (room.workspace.to_str().unwrap(), AtomicBool::new(false));
     let written = std::thread::scope(|threads| {
         threads.spawn(|| {
@@ -72,6 +77,14 @@ fn a_backup_of_a_busy_store_gives_another_home_its_sessions_files_and_tokens() {
         .fails_with("invalid_request");
 
     let other = Room::scripted();
+    assert!(
+        other
+            .tackroom(&["backup", folder, "--json"])
+            .fails_with("invalid_request")
+            .contains("has no store")
+    );
+    other.tackroom(&["restore", ".", "--json"]).fails_with("invalid_request");
+    let written = with(written, json!({ "restoredTokens": ["ann"] }));
     assert_eq!(other.tackroom(&["sessions", "restore", folder, "--json"]).ok().json(), written);
     let restored = other.serve(&[]);
     let ann = restored.client(ann.token);
@@ -97,7 +110,10 @@ fn a_restore_waits_for_the_server_keeps_the_old_store_and_revives_no_revoked_tok
     let restored = room.tackroom(&["restore", "b.tar", "--json"]).ok().json();
     assert_eq!(keys(&room), "before");
     room.serve(&[]).client(secret).get("/api/me").is(401);
-    assert!(room.audit().iter().any(|line| line.starts_with("(local) store_restored")));
+    let audit = room.audit();
+    assert_eq!(audit[..2], ["(local) token_created ann", "(local) token_revoked ann"]);
+    assert!(audit[2].starts_with("(local) store_restored") && restored["restoredTokens"].is_null());
+    assert_eq!(room.tackroom(&["usage", "--json"]).ok().json()["total"]["turns"], 2);
 
     let store = room.home.join("sessions/sessions.db");
     let earlier = Room::new();

@@ -84,6 +84,8 @@ fn only_an_admin_can_approve_what_leaves_the_sandbox() {
 
     let approvals = &ann.get("/api/sessions/s").is(200)["turns"][0]["approvals"];
     assert_eq!(super::column(approvals, "by"), ["ann", "boss", "ann"]);
+    let records = &boss.get("/api/audit?action=approved").is(200)["records"];
+    assert_eq!(super::column(records, "details"), ["outside the sandbox: echo out", "echo in"]);
 }
 
 #[test]

@@ -125,3 +125,30 @@ fn no_tool_reaches_another_users_files_even_if_the_agent_has_no_sandbox() {
         bob.get(&download.replace("/s/", "/token:ann:s/")).fails(404, "media_not_found");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_users_command_reads_the_system_and_what_the_operator_opened_but_no_other_folder() {
+    // The sandbox hides `/tmp` from everybody, so these files lie elsewhere.
+    let elsewhere = tempfile::tempdir_in("/var/tmp").unwrap();
+    let room = Room::scripted();
+    let files = [
+        ("backup", elsewhere.path()),
+        ("opened", elsewhere.path()),
+        ("letter", room.scratch.path()),
+    ];
+    let [backup, opened, letter] = files.map(|(name, folder)| {
+        std::fs::write(folder.join(name), format!("<{name}>")).unwrap();
+        folder.join(name).display().to_string()
+    });
+    let agents = json!({ "defaults": { "sandbox": { "readable": [&opened] } } });
+    room.configure(json!({ "tools": { "approval": "allow" }, "agents": agents }));
+    let server = room.serve_apart(&[]);
+    let steps = json!([exec(&format!(
+        "cat {backup} {opened} {letter} 2>/dev/null; git init -q && echo works"
+    ))]);
+    let [ann, _] = ann_and_bob(&room, &server);
+    let [of_user, of_admin] = [&ann, &server].map(|client| client.say("script", &steps).text());
+    assert!(of_user.starts_with("<opened>works"), "{of_user}");
+    assert!(of_admin.starts_with("<backup><opened><letter>works"), "{of_admin}");
+}

@@ -29,11 +29,16 @@ pub(super) fn run(host: &Host, command: Command, output: &Output) -> Result<Exit
         Command::Backup { path } => ("Wrote", "to", host.backup(&path)?),
         Command::Restore { path } => ("Restored", "from", host.restore(&path)?),
     };
-    output.result(&backup, |Backup { path, sessions, files, replaced, .. }| {
-        let kept = replaced.as_ref().map(|old| {
-            format!("The earlier store is in {}. Delete it when you no longer need it.\n", old.display())
-        });
-        let (path, kept) = (path.display(), kept.unwrap_or_default());
-        format!("{done} the store {way} {path} (sessions: {sessions}, delivered files: {files}).\n{kept}")
+    output.result(&backup, |Backup { path, sessions, files, replaced, restored_tokens, .. }| {
+        let path = path.display();
+        let mut text = format!("{done} the store {way} {path} (sessions: {sessions}, delivered files: {files}).\n");
+        if let Some(old) = replaced {
+            text += &format!("The earlier store is in {}. Delete it when you no longer need it.\n", old.display());
+        }
+        if !restored_tokens.is_empty() {
+            let names = restored_tokens.join(", ");
+            text += &format!("These tokens work again: {names}. Revoke any that you had revoked since the backup.\n");
+        }
+        text
     })
 }

@@ -49,16 +49,16 @@ impl BodyBudget {
     }
 }
 
-/// A JSON body, whatever its stated type.
-pub(super) struct Body<T>(pub T, pub BodyMemory);
+/// A JSON body, whatever its stated type. A route may set a lower limit than the server's.
+pub(super) struct Body<T, const MAX_BYTES: u64 = { u64::MAX }>(pub T, pub BodyMemory);
 
-impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
+impl<T: DeserializeOwned, const MAX_BYTES: u64> FromRequest<Arc<App>> for Body<T, MAX_BYTES> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, ApiError> {
         let limit = app.options.client_timeout;
         let (bytes, memory) =
-            tokio::time::timeout(limit, read(request, app)).await.map_err(|_| {
+            tokio::time::timeout(limit, read(request, app, MAX_BYTES)).await.map_err(|_| {
                 let why = format_args!("the body did not arrive in {limit:?}");
                 ApiError::new(ErrorCode::RequestTimeout, why)
             })??;
@@ -66,14 +66,24 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
     }
 }
 
-async fn read(request: Request, app: &App) -> Result<(Vec<u8>, BodyMemory), ApiError> {
+async fn read(
+    request: Request,
+    app: &App,
+    of_route: u64,
+) -> Result<(Vec<u8>, BodyMemory), ApiError> {
     let mebibytes = app.options.max_body;
-    let fits = |size: u64| match size <= u64::from(mebibytes) << 20 {
-        true => Ok(()),
-        false => Err(ApiError::new(
+    let fits = |size: u64| {
+        let limit = if size > of_route {
+            format!("{of_route} bytes")
+        } else if size > u64::from(mebibytes) << 20 {
+            format!("{mebibytes} MiB (--max-body)")
+        } else {
+            return Ok(());
+        };
+        Err(ApiError::new(
             ErrorCode::BodyTooLarge,
-            format_args!("the body is larger than the limit of {mebibytes} MiB (--max-body)"),
-        )),
+            format_args!("the body is larger than the limit of {limit}"),
+        ))
     };
     fits(request.body().size_hint().lower())?;
     let (mut pieces, mut bytes) = (request.into_body().into_data_stream(), Vec::new());

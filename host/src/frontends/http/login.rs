@@ -20,6 +20,8 @@ use crate::access::{Token, TokenRole, actor};
 use crate::types::token::random_secret;
 
 const LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// Anybody may send this body, so it must not take from the memory that users' bodies share.
+const MAX_BODY_BYTES: u64 = 16 << 10;
 /// How the cookie of the server's own token begins.
 const OF_SERVER: &str = "server.";
 /// Where the browser says that a request comes from. No script can set this header.
@@ -36,7 +38,7 @@ pub(super) async fn sign_in(
     State(app): Shared,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
-    Body(Credentials { token }, _body): Body<Credentials>,
+    Body(Credentials { token }, _body): Body<Credentials, MAX_BODY_BYTES>,
 ) -> Result<Response, ApiError> {
     refuse_other_pages(&headers)?;
     let token = app.authenticate(token.trim().as_bytes(), Some(peer)).await?;

@@ -167,7 +167,7 @@ impl DescribeResponse for Response {
 
 impl OperationInput for Caller {}
 
-impl<T: JsonSchema> OperationInput for Body<T> {
+impl<T: JsonSchema, const MAX_BYTES: u64> OperationInput for Body<T, MAX_BYTES> {
     fn operation_input(context: &mut GenContext, operation: &mut Operation) {
         let content = [(JSON.into(), content(input_schema::<T>()))].into();
         set_body(context, operation, RequestBody { content, required: true, ..Default::default() });

@@ -1,6 +1,6 @@
 //! A store in memory, with which runners and turns are tested without a disk.
 
-mod books;
+mod team;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tackroom_plugin_api::{Binding, CancellationToken, History, async_trait};
 
-use self::books::Books;
+use self::team::TeamRecords;
 use super::search_text::{fold, snippet, words};
 use super::*;
 use crate::types::audit::AuditAction;
@@ -33,7 +33,7 @@ struct State {
     leased: HashMap<SessionKey, CancellationToken>,
     cleanups: Vec<Cleanup>,
     commands: BTreeMap<u64, (SentCommand, Option<CommandReply>)>,
-    books: Books,
+    team: TeamRecords,
     logins: Vec<(TokenDigest, Login)>,
 }
 
@@ -109,8 +109,8 @@ impl State {
     fn account_for(&mut self, key: &SessionKey, turn: u64, entries: &[NumberedEntry]) {
         let StoredTurn { run, token, agent, .. } =
             self.session(key).unwrap().turn(turn).unwrap().turn.clone();
-        self.books.charge(&Account { token, agent }, accounting::charges(entries));
-        self.books.record(accounting::decisions(key, &run, entries));
+        self.team.charge(&Account { token, agent }, accounting::charges(entries));
+        self.team.record(accounting::decisions(key, &run, entries));
     }
 
     fn add(&mut self, key: &SessionKey, turn: u64, mut numbered: NumberedEntry) {
@@ -261,7 +261,7 @@ impl Store for MemoryStore {
         session.turns.push(TurnInfo { session: key.clone(), turn, last_event: None });
         let mut begun =
             Begun { turn: id, history_cursor: 0, threads: session.threads.clone(), has_cleanups };
-        state.books.record(approval);
+        state.team.record(approval);
         state.account_for(key, id, &entries);
         for numbered in entries {
             if let Entry::Message(MessageEntry { origin: Origin::Prompt, .. }) = numbered.entry {
@@ -291,7 +291,7 @@ impl Store for MemoryStore {
 
     async fn add_usage(&self, turn: u64, account: Account, more: Vec<ModelUsage>) -> Result<()> {
         let mut state = self.0.lock();
-        state.books.charge(&account, accounting::charges_for(&more));
+        state.team.charge(&account, accounting::charges_for(&more));
         if let Some(TurnInfo { turn, .. }) = state.sessions.iter_mut().find_map(|it| it.turn(turn))
         {
             let stored = turn.usage.map(|tokens| PricedUsage { tokens, cost: turn.cost });
@@ -313,7 +313,7 @@ impl Store for MemoryStore {
             SessionUpdate::Delete { by } => {
                 let event =
                     |by: String| AuditEvent::new(&by, AuditAction::SessionDeleted, key.as_str());
-                state.books.record(by.map(event));
+                state.team.record(by.map(event));
                 state.retire(key, None, true);
                 for cleanup in state.cleanups.iter_mut().filter(|it| it.session == *key) {
                     if let Leftover::Thread { delete, .. } = &mut cleanup.leftover {
@@ -511,12 +511,12 @@ impl Store for MemoryStore {
     }
 
     async fn tokens(&self, query: TokenQuery) -> Result<Vec<Token>> {
-        Ok(self.0.lock().books.tokens(&query))
+        Ok(self.0.lock().team.tokens(&query))
     }
 
     async fn change_token(&self, change: TokenChange, event: AuditEvent) -> Result<bool> {
-        let books = &mut self.0.lock().books;
-        Ok(books.change_token(change).map(|()| books.record([event])).is_some())
+        let team = &mut self.0.lock().team;
+        Ok(team.change_token(change).map(|()| team.record([event])).is_some())
     }
 
     async fn login(&self, digest: TokenDigest) -> Result<Option<Login>> {
@@ -531,20 +531,20 @@ impl Store for MemoryStore {
     }
 
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {
-        Ok(self.0.lock().books.usage(&query))
+        Ok(self.0.lock().team.usage(&query))
     }
 
     async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditRecord>> {
-        Ok(self.0.lock().books.audit(&query))
+        Ok(self.0.lock().team.audit(&query))
     }
 
     async fn add_audit(&self, events: Vec<AuditEvent>) -> Result<()> {
-        self.0.lock().books.record(events);
+        self.0.lock().team.record(events);
         Ok(())
     }
 
     async fn erase_audit_details(&self, key: &SessionKey) -> Result<()> {
-        self.0.lock().books.erase_details(key);
+        self.0.lock().team.erase_details(key);
         Ok(())
     }
 

@@ -13,8 +13,8 @@ use serde::Serialize;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::database::{Database, make_private};
-use super::{audit, rows};
-use crate::store::{Result, StoreError, media};
+use super::{audit, rows, tokens};
+use crate::store::{Result, StoreError, TokenQuery, media};
 use crate::system::home::{Home, create_private_dir};
 use crate::types::SessionKey;
 use crate::types::audit::{AuditAction, AuditEvent};
@@ -25,6 +25,7 @@ const MEDIA: &str = "media";
 
 /// What a backup holds.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Backup {
     /// The archive.
@@ -36,13 +37,18 @@ pub struct Backup {
     /// After a restore, where the earlier database was moved to, if there was one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced: Option<PathBuf>,
+    /// After a restore, the active tokens that only the backup knew. Any of them may have been
+    /// revoked since the backup.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restored_tokens: Vec<String>,
 }
 
-/// Writes the store as it is at one moment. No turn waits for this. It blocks.
-pub(crate) fn write(home: &Home, path: &Path) -> Result<Backup> {
+/// Writes the store as it is at one moment. No turn waits for this. It blocks, and gives `None` if
+/// nothing was ever stored.
+pub(crate) fn write(home: &Home, path: &Path) -> Result<Option<Backup>> {
     let (database, failure) =
         (Database::new(home.clone()), |error| StoreError::failure(path, error));
-    let db = database.open_or_create()?;
+    let Some(db) = database.open()? else { return Ok(None) };
     let folder = path.parent().unwrap_or(path);
     let scratch = TempDir::with_prefix_in(".tackroom-", folder).map_err(failure)?;
     let copy = scratch.path().join(DATABASE);
@@ -56,7 +62,8 @@ pub(crate) fn write(home: &Home, path: &Path) -> Result<Backup> {
     let archive = NamedTempFile::new_in(scratch.path()).map_err(failure)?;
     let files = pack(archive.as_file(), home, &keys, &copy).map_err(failure)?;
     archive.persist_noclobber(path).map_err(|failed| failure(failed.error))?;
-    Ok(Backup { path: path.to_owned(), sessions: keys.len(), files, replaced: None })
+    let (path, sessions) = (path.to_owned(), keys.len());
+    Ok(Some(Backup { path, sessions, files, replaced: None, restored_tokens: Vec::new() }))
 }
 
 fn session_keys(db: &Connection) -> rusqlite::Result<Vec<SessionKey>> {
@@ -70,12 +77,17 @@ fn pack(archive: &File, home: &Home, keys: &[SessionKey], database: &Path) -> io
         for entry in unless_gone(fs::read_dir(home.session_media(key)))?.into_iter().flatten() {
             let entry = entry?;
             let name = Path::new(MEDIA).join(key.file_name()).join(entry.file_name());
-            if is_delivered_file(&name)
-                && let Some(mut file) = unless_gone(File::open(entry.path()))?
-            {
-                tar.append_file(name, &mut file)?;
-                count += 1;
+            let Some(content) = unless_gone(fs::read(entry.path()))? else { continue };
+            if !is_intact(&name, &content) {
+                let file = entry.path().display().to_string();
+                tracing::warn!(target: "sessions", file, "the backup leaves out a file that is not as a tool delivered it");
+                continue;
             }
+            let mut header = tar::Header::new_gnu();
+            header.set_mode(0o600);
+            header.set_size(content.len() as u64);
+            tar.append_data(&mut header, name, &content[..])?;
+            count += 1;
         }
     }
     tar.append_path_with_name(database, DATABASE)?;
@@ -97,6 +109,11 @@ fn is_delivered_file(path: &Path) -> bool {
     };
     let parts: Option<Vec<_>> = path.iter().map(|part| part.to_str()).collect();
     matches!(parts.as_deref(), Some([MEDIA, folder, file]) if is_plain(folder) && is_plain(file))
+}
+
+/// A delivered file is named after its content.
+fn is_intact(name: &Path, content: &[u8]) -> bool {
+    is_delivered_file(name) && name.file_stem() == Some(media::stem(content).as_ref())
 }
 
 /// Puts a backup in the store's place. Nothing changes unless all of the backup is sound. It blocks.
@@ -130,13 +147,17 @@ pub(crate) fn restore(home: &Home, path: &Path) -> Result<Backup> {
 
     let _migrations = current.lock_migrations()?;
     current.require_unused()?;
-    let sessions = adapt(&db, &current, path).map_err(|error| staged.error(error))?;
-    drop(db);
     for file in &files {
         place(&staged.home.root().join(file), &home.root().join(file)).map_err(failure)?;
     }
+    // A server may have started while the files were copied.
+    current.require_unused()?;
+    let is_readable = matches!(current.open(), Ok(Some(_)));
+    let (sessions, restored_tokens) = adapt(&db, is_readable.then_some(&current.path), path)
+        .map_err(|error| staged.error(error))?;
+    drop(db);
     let replaced = replace(&current.path, &staged.path).map_err(failure)?;
-    Ok(Backup { path: path.to_owned(), sessions, files: files.len(), replaced })
+    Ok(Backup { path: path.to_owned(), sessions, files: files.len(), replaced, restored_tokens })
 }
 
 /// Unpacks an archive into the home of `staged`, and gives the paths of the delivered files in it.
@@ -159,7 +180,7 @@ fn unpack(archive: &Path, staged: &Database) -> io::Result<Vec<PathBuf>> {
         }
         file.sync_data()?;
         if target != staged.path {
-            if name.file_stem() != Some(media::stem(&fs::read(&target)?).as_ref()) {
+            if !is_intact(&name, &fs::read(&target)?) {
                 return Err(io::Error::other(format!("its file {name:?} is damaged")));
             }
             files.push(name);
@@ -168,23 +189,50 @@ fn unpack(archive: &Path, staged: &Database) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Fits a backup's database to the present, and gives its number of sessions.
-fn adapt(db: &Connection, current: &Database, archive: &Path) -> rusqlite::Result<usize> {
+/// Fits a backup's database to the present. It gives the number of sessions, and the active tokens
+/// that the `current` database does not know.
+fn adapt(
+    db: &Connection,
+    current: Option<&Path>,
+    archive: &Path,
+) -> rusqlite::Result<(usize, Vec<String>)> {
     // A native thread may have had turns since the backup, so each is seeded again.
     db.execute_batch("UPDATE threads SET uncertain = 1; DELETE FROM commands; DELETE FROM logins")?;
-    // A token that has been revoked or limited since must stay so.
-    let keep_tokens = || {
-        db.execute("ATTACH ? AS current", [current.path.to_string_lossy()])?;
-        db.execute_batch("REPLACE INTO main.tokens SELECT * FROM current.tokens")
-    };
-    let tokens = match current.path.exists() && keep_tokens().is_ok() {
-        true => "the tokens of the replaced store were kept",
-        false => "the tokens are those of the backup",
-    };
+    let mut restored = tokens::find(db, &TokenQuery::All)?;
+    // A damaged database must not prevent the restore that replaces it.
+    let known = current.map(|current| keep_newer_records(db, current)).transpose().unwrap_or_else(|error| {
+        tracing::warn!(target: "sessions", "the earlier store's tokens, usage and audit record are not kept: {error}");
+        None
+    });
+    restored.retain(|token| {
+        token.is_active() && !known.iter().flatten().any(|name| *name == token.name)
+    });
+    let restored: Vec<_> = restored.into_iter().map(|token| token.name).collect();
     let event =
         AuditEvent::new(actor::LOCAL, AuditAction::StoreRestored, archive.to_string_lossy());
-    audit::add(db, [event.details(tokens)])?;
-    Ok(session_keys(db)?.len())
+    let details =
+        (!restored.is_empty()).then(|| format!("tokens from the backup: {}", restored.join(", ")));
+    audit::add(db, [AuditEvent { details, ..event }])?;
+    Ok((session_keys(db)?.len(), restored))
+}
+
+/// A restore must not undo a revocation, refill a budget or shorten the audit record. It gives the
+/// names of the tokens in `current`.
+fn keep_newer_records(db: &Connection, current: &Path) -> rusqlite::Result<Vec<String>> {
+    db.execute("ATTACH ? AS current", [current.to_string_lossy()])?;
+    let copying = db.unchecked_transaction()?;
+    copying.execute_batch(
+        "REPLACE INTO main.tokens SELECT * FROM current.tokens;
+         INSERT INTO main.usage SELECT * FROM current.usage WHERE true ON CONFLICT DO UPDATE SET
+             (turns, input, cached_input, cache_write, output, reasoning, cost, unpriced) = (
+                 excluded.turns, excluded.input, excluded.cached_input, excluded.cache_write,
+                 excluded.output, excluded.reasoning, excluded.cost, excluded.unpriced
+             ) WHERE excluded.turns >= turns;
+         INSERT INTO main.audit SELECT NULL, time, actor, action, subject, details, session, run
+             FROM current.audit WHERE time > (SELECT coalesce(max(time), 0) FROM main.audit) ORDER BY id",
+    )?;
+    let names = rows::all(&copying, "SELECT name FROM current.tokens", [], |row| row.get(0))?;
+    copying.commit().map(|()| names)
 }
 
 /// The folder of delivered files may be on another disk than the store.

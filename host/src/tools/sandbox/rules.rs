@@ -16,6 +16,10 @@ const LINKED_SETTINGS: [&str; 6] = [".config", ".ssh", ".aws", ".gnupg", ".kube"
 const SYSTEM_TREES: &str = "/dev /proc /sys /usr /etc /nix /bin /sbin /lib /lib64";
 /// Nor does a link to one of these folders as a whole, which many programs share.
 const SHARED_FOLDERS: &str = "/tmp /var /var/tmp /run /opt /mnt /media /srv";
+/// What programs need beside the system's trees and `/tmp`.
+const PROGRAM_FOLDERS: &str = "/lib32 /libx32 /opt /snap /gnu /run";
+/// What lies in those and holds people's data.
+const DATA_FOLDERS: &str = "/run/user /run/media /run/secrets /run/credentials";
 
 /// What may be done with a path and with all below it that has no rule of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -91,6 +95,9 @@ impl Rules {
         let mut rules = Self::new(inputs);
         if inputs.settings.mode != SandboxMode::Off {
             rules.by_path.entry(real(Path::new("/tmp"))).or_insert(Access::Private);
+            if inputs.settings.reads_only_system {
+                rules.close_all_but_system();
+            }
             rules.close_homes(inputs);
             rules.open_exceptions(inputs);
             rules.add_git(inputs);
@@ -237,6 +244,26 @@ impl Rules {
         })
     }
 
+    fn close_all_but_system(&mut self) {
+        let is_system = |path: &Path| {
+            SYSTEM_TREES
+                .split(' ')
+                .chain(PROGRAM_FOLDERS.split(' '))
+                .any(|it| path == Path::new(it))
+        };
+        let others =
+            entries(Path::new("/")).filter(|(path, kind)| !kind.is_symlink() && !is_system(path));
+        let data = DATA_FOLDERS.split(' ').map(PathBuf::from).chain(self.homes.clone());
+        let data =
+            data.filter(|path| path.parent().is_some() && path.is_dir() && real(path) == *path);
+        for path in others.map(|(path, _)| path).chain(data) {
+            // The operator may have opened a folder that holds this one.
+            if self.rule_for(&path).is_none() {
+                self.by_path.insert(path, Access::Hidden);
+            }
+        }
+    }
+
     fn close_homes(&mut self, inputs: &RuleInputs) {
         let user = Arc::clone(&self.user);
         for folder in toolchains::tool_homes(&user) {
@@ -251,7 +278,10 @@ impl Rules {
         for named in &user.homes {
             let home = self.follow(named).unwrap_or_else(|| real(named));
             // A home may lie in `/tmp`, whose other content a command does not see.
-            if home.exists() && !self.access(&home).is_readable() {
+            if !inputs.settings.reads_only_system
+                && home.exists()
+                && !self.access(&home).is_readable()
+            {
                 self.by_path.entry(home.clone()).or_insert(Access::Read);
             }
             // `.ssh` is listed even if it is missing, so that every mechanism treats the home as

@@ -13,13 +13,13 @@ use crate::types::token::{Spent, Token};
 use crate::types::usage::{UsageGroup, UsageQuery, UsageRow, UsageTotals, today};
 
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct TeamRecords {
     tokens: BTreeMap<String, Token>,
     usage: Vec<(Date, Account, String, UsageTotals)>,
     audit: Vec<AuditRecord>,
 }
 
-impl Books {
+impl TeamRecords {
     pub(super) fn tokens(&self, query: &TokenQuery) -> Vec<Token> {
         let is_wanted = |token: &&Token| match query {
             TokenQuery::All => true,
