@@ -156,7 +156,8 @@ async fn a_prompt_hook_gets_the_callers_history_and_may_add_only_so_much() {
         host.before_prompt_with("hi", |event| event.history.push(Message::new(Role::User, earlier)))
     };
     assert_eq!(after("earlier".into()).await.unwrap(), ["earlier"]);
-    let failure = after("x".repeat(MAX_CONTEXT_BYTES + 1)).await.unwrap_err();
+    let failure =
+        after("x".repeat(crate::testing::prompt_hooks::MAX_CONTEXT_BYTES + 1)).await.unwrap_err();
     assert!(failure.message.contains("more than 1 MiB"), "{failure}");
 }
 
