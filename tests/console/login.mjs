@@ -1,0 +1,41 @@
+import assert from "node:assert/strict";
+import { button, scenario, sees, signIn, visit } from "./browser.mjs";
+import { serve, tackroom } from "./server.mjs";
+
+await scenario(async (open) => {
+  const server = await serve();
+  const { token } = server.client("ann", "user");
+  const page = await open(server.url, "wrong");
+  await sees(page, "This token is wrong");
+  await signIn(page, server.client("probe", "monitor").token);
+  await sees(page, "A monitor's token cannot sign in.");
+
+  await signIn(page, token);
+  await sees(page, "Nothing is waiting for an answer.");
+  await sees(page, "No turn is running.");
+  const [cookie] = await page.context().cookies();
+  assert.deepEqual([cookie.httpOnly, cookie.sameSite], [true, "Strict"]);
+  const readable = () => [document.cookie, localStorage.length, sessionStorage.length];
+  assert.deepEqual(await page.evaluate(readable), ["", 0, 0]);
+
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  await page.route("**/api/sessions?*", (route) => held.then(() => route.fallback()));
+  await visit(page, "Sessions");
+  await sees(page, "Loading…");
+  release();
+  await sees(page, "There are no sessions yet.");
+  await visit(page, "Usage");
+  await page.reload();
+  await sees(page, "Nothing was used in this period.");
+
+  await Promise.all([page.waitForEvent("load"), button(page, "Sign out").click()]);
+  await page.getByLabel("Token").waitFor();
+  assert.deepEqual(await page.context().cookies(), []);
+
+  await signIn(page, token);
+  await sees(page, "ann · user");
+  tackroom("tokens", "revoke", "ann");
+  await sees(page, "Your login has ended.");
+  assert.equal(await page.getByRole("navigation").count(), 0);
+});
