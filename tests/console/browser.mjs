@@ -37,6 +37,8 @@ export async function scenario(body) {
     });
     const page = await context.newPage();
     page.faults = faults;
+    // Finished cards leave after a while. With the clock stopped, a slow machine still finds them.
+    await page.clock.setFixedTime(Date.now());
     await page.goto(url);
     if (token) await signIn(page, token);
     return page;

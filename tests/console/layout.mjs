@@ -79,7 +79,7 @@ await scenario(async (open) => {
   await tell(bob, "question", "invoices", "planner");
   await tell(dana, "text", "release-notes", "reviewer");
 
-  const page = await open(server.url, null, { viewport: { width: 1120, height: 810 } });
+  const page = await open(server.url, null, { viewport: { width: 1120, height: 770 } });
   const desktop = page.viewportSize();
   async function check(name, text) {
     await sees(page, text);

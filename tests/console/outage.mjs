@@ -45,4 +45,6 @@ await scenario(async (open) => {
   await page.getByText("Trying again…").waitFor({ state: "hidden" });
   await visit(page, "Activity");
   await sees(card, "No longer waiting");
+  await page.clock.setFixedTime(Date.now() + 3_600_000);
+  await sees(page, "Nothing is waiting for an answer.");
 });

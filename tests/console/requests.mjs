@@ -41,6 +41,7 @@ await scenario(async (open) => {
     await route.fulfill({ json: { turns } });
   });
   await first.answer(1, { approved: false });
+  await first.until("result");
   const secret = await ann.reach("question", "secret", [
     { ask: [{ id: "key", question: "Which key?", isSecret: true }] },
   ]);
@@ -80,6 +81,11 @@ await scenario(async (open) => {
   await edit.until("result");
   assert.equal(readFileSync("notes.txt", "utf8"), "new\n");
 
+  const skipped = await ann.reach("question", "skipped", [{ ask: ["Why?"] }]);
+  await tabTo(button(requestIn(page, "skipped"), "Skip"));
+  await keyboard.press("Enter");
+  assert.deepEqual(JSON.parse((await skipped.until("result")).text), { "Why?": null });
+
   await page.waitForFunction(() => document.title === "Activity · Tackroom");
   await tabTo(button(page.getByRole("region", { name: "Waiting" }), "Clear finished"));
   await keyboard.press("Enter");
@@ -89,4 +95,5 @@ await scenario(async (open) => {
   await tabTo(page.getByRole("link", { name: "notes.txt" }));
   await keyboard.press("Enter");
   await sees(page, "Approval of write: approved by ann");
+  await page.unrouteAll({ behavior: "wait" });
 });

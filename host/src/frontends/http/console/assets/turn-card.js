@@ -28,12 +28,7 @@ export function turnCard(turn) {
   const node = element(
     "article",
     { class: "card stack turn" },
-    element(
-      "header",
-      {},
-      element("div", { class: "bar" }, title, state),
-      element("div", { class: "bar" }, about, cancel),
-    ),
+    element("header", { class: "bar" }, element("div", {}, title, about), state, cancel),
     element(
       "div",
       { class: "output", tabindex: "0", role: "group", "aria-label": "Output" },
