@@ -29,12 +29,20 @@ await scenario(async (open) => {
   await page.reload();
   await sees(page, "Nothing was used in this period.");
 
+  // This tab's polls get no answer, like those of a tab that the browser has put to sleep.
+  const other = await page.context().newPage();
+  await other.route("**/api/turns?*", () => {});
+  await other.goto(`${server.url}#sessions?q=private`);
+  await sees(other, "ann · user");
   await Promise.all([page.waitForEvent("load"), button(page, "Sign out").click()]);
+  await sees(other, "Sign in to Tackroom");
+  assert.deepEqual([page.url(), other.url()], [server.url, server.url]);
   await page.getByLabel("Token").waitFor();
   assert.deepEqual(await page.context().cookies(), []);
 
   await signIn(page, token);
   await sees(page, "ann · user");
+  await sees(other, "ann · user");
   tackroom("tokens", "revoke", "ann");
   await sees(page, "Your login has ended.");
   assert.equal(await page.getByRole("navigation").count(), 0);

@@ -1,7 +1,28 @@
-// The sign-in form. The token is exchanged for a cookie, and the page does not keep it.
+// Signing in and out. The token is exchanged for a cookie, and the page does not keep it.
 
 import { describe, hasCode, post } from "./api.js";
 import { element, form, heading } from "./dom.js";
+
+/** All tabs share the cookie, so a tab must not go on showing a login that another has replaced. */
+const otherTabs = new BroadcastChannel("login");
+otherTabs.addEventListener("message", startAfresh);
+const tellOtherTabs = () => otherTabs.postMessage(null);
+
+/** The address goes too, because it may name a session or hold the words of a search. */
+function startAfresh() {
+  history.replaceState(null, "", location.pathname);
+  location.reload();
+}
+
+export async function signOut() {
+  try {
+    await post("logout");
+    tellOtherTabs();
+    startAfresh();
+  } catch (error) {
+    alert(describe(error));
+  }
+}
 
 /**
  * Takes over the page until a token is accepted.
@@ -16,6 +37,7 @@ export function signIn(notice, banner) {
       try {
         await post("login", { token: input.value });
         input.value = "";
+        tellOtherTabs();
         resolve();
       } catch (error) {
         const refused = "This token is wrong, has expired or was revoked.";

@@ -1,18 +1,12 @@
 // The header, and the choice of a view by the address after `#`.
 
 import { activityView } from "./activity.js";
-import { describe, post } from "./api.js";
 import { button, element } from "./dom.js";
+import { signOut } from "./login.js";
 import { pluginsView } from "./plugins.js";
 import { sessionsView } from "./sessions.js";
 import { transcriptView } from "./transcript.js";
 import { usageView } from "./usage.js";
-
-const signOut = () =>
-  post("logout").then(
-    () => location.reload(),
-    (error) => alert(describe(error)),
-  );
 
 /** @param {Api.Token} me */
 export function shell(me) {
