@@ -81,6 +81,11 @@ await scenario(async (open) => {
   await edit.until("result");
   assert.equal(readFileSync("notes.txt", "utf8"), "new\n");
 
+  const long = await ann.reach("approval", "long", [write("b", `${"a\n".repeat(300)}the end`)]);
+  await sees(requestIn(page, "long").locator(".action"), "not shown");
+  await sees(requestIn(page, "long").locator("details"), "the end");
+  await long.answer(1, { approved: false });
+
   const skipped = await ann.reach("question", "skipped", [{ ask: ["Why?"] }]);
   await tabTo(button(requestIn(page, "skipped"), "Skip"));
   await keyboard.press("Enter");

@@ -26,7 +26,7 @@ export const codeBlock = (text) => element("pre", {}, reveal(text));
 /** @param {unknown} value */
 export const jsonBlock = (value) => codeBlock(JSON.stringify(value, null, 2));
 
-/** What an approval would allow. It is never cut short. @param {{tool: string, summary: string}} approval */
+/** The whole summary of an approval. @param {{tool: string, summary: string}} approval */
 export function actionBlock({ tool, summary }) {
   const isDiff = ["write", "edit"].includes(tool) || (tool !== "exec" && /^@@ /m.test(summary));
   const lines = summary.split(/(?<=\n)/).map((line) => {

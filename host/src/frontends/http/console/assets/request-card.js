@@ -5,6 +5,9 @@ import { actionBlock, jsonBlock, reveal } from "./code.js";
 import { badge, button, element, facts, form } from "./dom.js";
 import { sessionLink } from "./sessions.js";
 
+/** The server ends a summary in one of these ways if it leaves out a part of the action. */
+const CUT_SHORT = /(more bytes\)|not shown\.\])$/;
+
 /** @param {Api.Token} me @param {Api.Turn} turn @param {Api.Approval | Api.Questions} request */
 export function requestCard(me, turn, request) {
   const isAdmin = me.role === "admin";
@@ -48,9 +51,10 @@ export function requestCard(me, turn, request) {
     const hint = "Only an admin can approve this. You can deny it, or wait.";
     controls.append(element("div", { class: "actions" }, mayApprove && approve, deny, outcome));
     const label = element("summary", {}, "All arguments");
-    const open = !approval.summary.trim();
+    const hasSummary = approval.summary.trim() !== "";
+    const open = !hasSummary || CUT_SHORT.test(approval.summary);
     return [
-      !open && actionBlock(approval),
+      hasSummary && actionBlock(approval),
       approval.details !== null && element("details", { open }, label, jsonBlock(approval.details)),
       mayAnswer && !mayApprove && element("p", { class: "hint" }, hint),
       controls,
