@@ -11,6 +11,8 @@ await scenario(async (open) => {
     { event: { type: "supersede" } },
     { text: "Before." },
     write("a"),
+    { text: "A draft that is longer than a card keeps. ".repeat(200) },
+    { event: { type: "supersede" } },
     { text: "After." },
     untilCancelled,
   ]);

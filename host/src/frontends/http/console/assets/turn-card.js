@@ -39,6 +39,8 @@ export function turnCard(turn) {
   let [seen, latest, hasResult] = [0, turn.lastEventId, false];
   /** The piece that the reply's text goes on in. @type {HTMLElement | null} */
   let reply = null;
+  /** The length of each piece of the reply, with the start that was dropped. @type {WeakMap<Element, number>} */
+  const fullLengths = new WeakMap();
 
   /** @param {string} word */
   function setState(word) {
@@ -63,6 +65,7 @@ export function turnCard(turn) {
       case "text":
         reply ??= addPiece("", "prose");
         reply.textContent = (reply.textContent + event.text).slice(-MAX_CHARACTERS);
+        fullLengths.set(reply, (fullLengths.get(reply) ?? 0) + event.text.length);
         break;
       case "supersede":
         withdraw(event.withdrawn.length);
@@ -91,9 +94,10 @@ export function turnCard(turn) {
   /** Takes characters off the end of the reply, which tool calls may have split. @param {number} length */
   function withdraw(length) {
     for (const piece of [...output.querySelectorAll(".prose")].toReversed()) {
-      const text = piece.textContent;
+      const [text, fullLength] = [piece.textContent, fullLengths.get(piece) ?? 0];
       piece.textContent = text.slice(0, Math.max(text.length - length, 0));
-      length = Math.max(length - text.length, 0);
+      fullLengths.set(piece, Math.max(fullLength - length, 0));
+      length = Math.max(length - fullLength, 0);
     }
   }
 
