@@ -42,4 +42,9 @@ await scenario(async (open) => {
   await clickAndConfirm(button(turnIn(page, "local"), "Cancel"));
   await localExit;
   await sees(turnIn(page, "local"), /^cancelled$/);
+
+  // A pointer that rests on the list does not make finished turns pile up.
+  await turnIn(page, "busy-10").hover();
+  await page.clock.setFixedTime(Date.now() + 3_600_000);
+  await card.waitFor({ state: "detached" });
 });

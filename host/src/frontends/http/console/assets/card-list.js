@@ -48,8 +48,12 @@ export class CardList {
     /** @param {string} key */
     const isOld = (key) => Date.now() - (this.#doneAt.get(key) ?? Infinity) > LINGER_MS;
     const keys = [...this.cards.keys()];
-    const firstFree = this.#options.pinned ? keys.findLastIndex((key) => !isOld(key)) + 1 : 0;
-    this.#remove(this.#list.matches(":hover") ? [] : keys.slice(firstFree).filter(isOld));
+    const { pinned } = this.#options;
+    /** @param {string} key */
+    const mayGo = (key) =>
+      isOld(key) && !(pinned ? this.#list : this.cards.get(key)?.node)?.matches(":hover");
+    const firstFree = pinned ? keys.findLastIndex((key) => !mayGo(key)) + 1 : 0;
+    this.#remove(keys.slice(firstFree).filter(mayGo));
   }
 
   /** @param {string[]} keys */
