@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { button, clickAndConfirm, scenario, sees, visit } from "./browser.mjs";
 import { serve, tool } from "./server.mjs";
 
-const KEY = "ops/a b?c#d&e%";
+const KEY = "ops/a b?c#d&é%";
 
 await scenario(async (open) => {
   const server = await serve();
@@ -49,4 +49,22 @@ await scenario(async (open) => {
   assert.equal(await page.getByRole("link", { name: KEY }).count(), 0);
   await page.goto(address);
   await button(page, "Try again").waitFor();
+
+  await page.goto(`${server.url}#sessions?key=..`);
+  await sees(page, "A browser cannot open a session with this key.");
+
+  // A slow delete does not pull the user out of the view that she has gone on to.
+  await page.goto(`${server.url}#sessions?key=s0`);
+  await sees(turns, "Hello");
+  await page.evaluate(() => {
+    const { fetch } = window;
+    window.fetch = (request) =>
+      request.method === "DELETE"
+        ? new Promise((resolve) => (window.endDelete = () => resolve(new Response())))
+        : fetch(request);
+  });
+  await clickAndConfirm(button(page, "Delete session"));
+  await visit(page, "Usage");
+  await page.evaluate(() => window.endDelete());
+  assert.equal(await page.evaluate(() => location.hash), "#usage");
 });

@@ -2,7 +2,7 @@
 
 import { describe, get, send, sessionPath } from "./api.js";
 import { reveal } from "./code.js";
-import { button, element, heading } from "./dom.js";
+import { button, element, empty, heading } from "./dom.js";
 import { address } from "./format.js";
 import { load, pager } from "./loading.js";
 import { storedTurn } from "./stored-turn.js";
@@ -12,6 +12,11 @@ const PAGE_SIZE = 10;
 /** A search hit gives a `turn`, at which the page ends, and a `message` to mark. @param {URLSearchParams} query */
 export function transcriptView(query) {
   const key = query.get("key") ?? "";
+  // A browser resolves these in a path, even if they are encoded, and would ask for another route.
+  if (["", ".", ".."].includes(key)) {
+    const why = "A browser cannot open a session with this key. Use the command line.";
+    return element("div", { class: "stack transcript" }, heading(key), empty(why));
+  }
   const [lastTurn, found] = [Number(query.get("turn")), Number(query.get("message"))];
   const problem = element("p", { class: "problem", role: "alert" });
 
@@ -19,7 +24,8 @@ export function transcriptView(query) {
     if (!confirm(`Delete ${key} with its files? This cannot be undone.`)) return;
     try {
       await send(sessionPath(key), { method: "DELETE" });
-      location.replace("#sessions");
+      // The user may have gone on to another view in the meantime.
+      if (problem.isConnected) location.replace("#sessions");
     } catch (error) {
       problem.textContent = describe(error);
     }
