@@ -86,6 +86,8 @@ await scenario(async (open) => {
     const colours = [];
     for (const [suffix, size, colorScheme] of [
       ["-phone-dark", PHONE, "dark"],
+      ["-phone", PHONE, "light"],
+      ["-dark", desktop, "dark"],
       ["", desktop, "light"],
     ]) {
       await page.setViewportSize(size);

@@ -33,7 +33,7 @@ await scenario(async (open) => {
   await sees(user, "You have used $1.00 of $25.00 this month.");
   assert.deepEqual(await rowsOf(user), ["main\t1\t600\t100\t$1.00"]);
 
-  const admin = await open(server.url, dana.token);
+  const admin = await open(server.url, dana.token, { timezoneId: "Pacific/Kiritimati" });
   await visit(admin, "Usage");
   await sees(admin, "$3.00 spent");
   assert.deepEqual(await rowsOf(admin), ["dana\t1\t1.2K\t200\t$2.00", "ann\t1\t600\t100\t$1.00"]);
@@ -42,6 +42,10 @@ await scenario(async (open) => {
     all.map((bar) => bar.style.getPropertyValue("--share")),
   );
   assert.ok(shares.includes("100%"), `${shares}`);
+  await admin.getByLabel("Grouping").selectOption("day");
+  const { rows } = await (await dana.call("usage?by=day")).json();
+  await admin.getByRole("rowheader", { name: rows[0].name }).waitFor();
+  await bars.and(admin.getByTitle(rows[0].name)).waitFor();
 
   await visit(admin, "Plugins");
   const { plugins } = await (await dana.call("plugins")).json();

@@ -19,6 +19,7 @@ export function usageView(me) {
     ...(me.role === "admin" && { token: "By token" }),
     agent: "By agent",
     model: "By model",
+    day: "By day",
   };
   const group = select("Grouping", groups);
   const region = element("div", { class: "stack" });
@@ -57,7 +58,11 @@ async function render(length, by) {
   ]);
   if (daily.rows.length === 0) return [budget(me), empty("Nothing was used in this period.")];
   const rows = grouped.rows
-    .toSorted((one, other) => other.cost - one.cost || tokensOf(other) - tokensOf(one))
+    .toSorted((one, other) =>
+      by === "day"
+        ? other.name.localeCompare(one.name)
+        : other.cost - one.cost || tokensOf(other) - tokensOf(one),
+    )
     .map((row) => [
       row.name,
       count(row.turns),
