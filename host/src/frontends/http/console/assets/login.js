@@ -6,6 +6,7 @@ import { element, form, heading } from "./dom.js";
 /** All tabs share the cookie, so a tab must not go on showing a login that another has replaced. */
 const otherTabs = new BroadcastChannel("login");
 otherTabs.addEventListener("message", startAfresh);
+// oxlint-disable-next-line unicorn/require-post-message-target-origin -- A channel takes no origin.
 const tellOtherTabs = () => otherTabs.postMessage(null);
 
 /** The address goes too, because it may name a session or hold the words of a search. */
