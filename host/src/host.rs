@@ -5,6 +5,7 @@ pub mod admin;
 mod backup;
 #[cfg(feature = "cli")]
 pub(crate) mod check;
+pub(crate) mod idempotency;
 mod records;
 mod reload;
 pub(crate) mod status;

@@ -37,6 +37,8 @@ pub use config::{ConfigError, McpServer, UnknownAgent};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use frontends::cli;
+#[cfg(feature = "server")]
+pub(crate) use host::idempotency;
 pub use host::status::{NativeToolsStatus, Status, StatusRequest};
 pub use host::{Host, HostBuilder, admin};
 pub use models::{Auth, ModelError};
@@ -50,9 +52,9 @@ pub use types::ask::Asker;
 pub(crate) use types::nearest;
 pub use types::records::{TurnProgress, TurnSummary, TurnUpdate};
 pub use types::{
-    Answer, AttemptRecord, Command, DefaultWorkspace, Denial, DenialReason, Error, ErrorCode,
-    MAX_PROMPT_BYTES, McpServers, MediaFile, Rewrite, SessionChoice, SessionKey, TimeLimits,
-    TurnEvent, TurnObserver, TurnRequest, TurnResult, ask,
+    Answer, AttemptRecord, ClientTools, Command, DefaultWorkspace, Denial, DenialReason, Error,
+    ErrorCode, MAX_PROMPT_BYTES, McpServers, MediaFile, Rewrite, SessionChoice, SessionKey,
+    TimeLimits, TurnEvent, TurnObserver, TurnRequest, TurnResult, ask,
 };
 // The command's child processes: a check, a plugin's worker and a script.
 #[cfg(feature = "cli")]

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use futures_util::StreamExt as _;
 use futures_util::stream::BoxStream;
+use tackroom_plugin_api::Message;
 
 use super::Host;
+use super::idempotency::{self, Claimed, Keyed};
 use super::status::{self, Status, StatusRequest};
 use crate::session::{RunningTurn, Sessions};
 use crate::store::SessionQuery;
@@ -14,7 +16,8 @@ use crate::types::records::{SearchHit, SessionInfo, Transcript, TurnSummary, Tur
 use crate::types::token::Token;
 use crate::types::usage::{UsageQuery, UsageReport};
 use crate::types::{
-    Answer, Command, Error, ErrorCode, SessionKey, TurnEvent, TurnRequest, TurnResult,
+    Answer, Command, Error, ErrorCode, PartEnd, SessionKey, StoredParts, TurnEvent, TurnRequest,
+    TurnResult,
 };
 
 /// The turns and sessions that a token may reach.
@@ -33,6 +36,15 @@ impl Host {
     pub fn access(&self, token: Token) -> Access {
         Access { host: self.clone(), token: Arc::new(token) }
     }
+}
+
+fn show_update(token: &Token, mut update: TurnUpdate) -> TurnUpdate {
+    match &mut update {
+        TurnUpdate::Event(event) => token.show_event(event),
+        TurnUpdate::Result(result) => token.show_result(result),
+        TurnUpdate::Gap { .. } => {}
+    }
+    update
 }
 
 impl Access {
@@ -77,15 +89,66 @@ impl Access {
             self.turn(id).await?;
         }
         let token = Arc::clone(&self.token);
-        let shown = move |(id, mut update)| {
-            match &mut update {
-                TurnUpdate::Event(event) => token.show_event(event),
-                TurnUpdate::Result(result) => token.show_result(result),
-                TurnUpdate::Gap { .. } => {}
-            }
-            (id, update)
-        };
+        let shown = move |(id, update)| (id, show_update(&token, update));
         Ok(self.host.turns().follow(id, after).await?.map(|updates| updates.map(shown).boxed()))
+    }
+
+    /// The session of a turn that this very token started. An admin gets no other's either.
+    pub(crate) async fn session_of_own_turn(&self, id: &str) -> Result<SessionKey, Error> {
+        let (turn, _) = self.turn(id).await?;
+        (turn.token == self.token.name)
+            .then_some(turn.session)
+            .ok_or_else(|| Error::turn_not_found(id))
+    }
+
+    /// The session and the updates of a part of one of the token's own turns.
+    pub(crate) async fn follow_part(
+        &self,
+        id: &str,
+        after: u64,
+    ) -> Result<(SessionKey, BoxStream<'static, TurnUpdate>), Error> {
+        let (session, token) = (self.session_of_own_turn(id).await?, Arc::clone(&self.token));
+        let updates = self.host.turns().follow_part(id, after).await?;
+        Ok((session, updates.map(move |update| show_update(&token, update)).boxed()))
+    }
+
+    /// The parts of one of the token's own turns, if that turn is stored.
+    pub(crate) async fn parts(&self, id: &str) -> Result<Option<StoredParts>, Error> {
+        let stored = match self.host.turns().parts(id).await {
+            Err(error) if error.code() == ErrorCode::TurnNotFound => return Ok(None),
+            stored => stored?,
+        };
+        let is_own = stored.token == self.token.name && self.reaches(&stored.session.key);
+        Ok(is_own.then_some(stored).map(|mut stored| {
+            self.token.show_key(&mut stored.session.key);
+            if let Some(Some(PartEnd::Result(result))) =
+                stored.parts.last_mut().map(|it| &mut it.end)
+            {
+                self.token.show_result(result);
+            }
+            stored
+        }))
+    }
+
+    /// The conversation up to the end of one of the token's own turns, or up to one of its requests.
+    pub(crate) async fn history_until(
+        &self,
+        id: &str,
+        until: Option<u64>,
+    ) -> Result<Vec<Message>, Error> {
+        self.session_of_own_turn(id).await?;
+        self.host.turns().history_until(id, until).await
+    }
+
+    /// Ends the session's turn if it waits for its caller's tools.
+    pub(crate) async fn cancel_waiting(&self, key: &SessionKey) -> Result<(), Error> {
+        self.host.turns().cancel_waiting(&self.token.stored_key(key)?, "").await
+    }
+
+    /// Finds out whether this token has sent the request before. If another sending is being
+    /// carried out and has no turn yet, this waits.
+    pub(crate) async fn claim(&self, keyed: Keyed) -> Result<Claimed, Error> {
+        idempotency::claim(&self.host, &self.token.name, keyed).await
     }
 
     /// Stops a turn. Cancelling a turn that has ended does nothing.
@@ -98,7 +161,7 @@ impl Access {
         self.command(id, Command::Steer(text)).await
     }
 
-    /// Answers an approval or a question in the token's name.
+    /// Answers an approval, a question or calls in the token's name.
     pub async fn answer(&self, id: &str, request: u64, answer: Answer) -> Result<(), Error> {
         self.command(id, Command::Answer { request, answer, by: self.token.name.clone() }).await
     }
@@ -136,8 +199,12 @@ impl Access {
         }
     }
 
+    fn reaches(&self, stored: &SessionKey) -> bool {
+        self.token.owner().is_none_or(|owner| stored.owner() == Some(owner))
+    }
+
     fn visible(&self, mut turn: TurnSummary) -> Option<TurnSummary> {
-        self.token.owner().is_none_or(|owner| turn.session.owner() == Some(owner)).then(|| {
+        self.reaches(&turn.session).then(|| {
             self.token.show_key(&mut turn.session);
             turn
         })

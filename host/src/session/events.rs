@@ -97,6 +97,15 @@ impl EventLog {
         state.recent_bytes + json::size(&state.result)
     }
 
+    /// Waits for the first event, or else gives the result of a turn that ends without one.
+    pub(super) async fn refusal(&self) -> Option<TurnResult> {
+        self.wait_for(|state| match state.last_event() {
+            0 => state.result.clone().map(Some),
+            _ => Some(None),
+        })
+        .await
+    }
+
     pub(super) async fn result(&self) -> TurnResult {
         self.wait_for(|state| state.result.clone()).await
     }

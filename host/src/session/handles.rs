@@ -49,9 +49,19 @@ impl RunningTurn {
         Some(event)
     }
 
+    /// Waits until the turn has begun, or gives the error that it was refused with.
+    pub(crate) async fn refusal(&self) -> Option<Error> {
+        Some(self.control.turn.events.refusal().await?.error?.into())
+    }
+
     /// Waits for the end of the turn, and discards the events that were not taken.
     pub async fn result(self) -> TurnResult {
         self.control.turn.events.release();
+        self.ended().await
+    }
+
+    /// Waits for the end of the turn. It is cancel-safe.
+    pub(crate) async fn ended(&self) -> TurnResult {
         let mut result = self.control.turn.events.result().await;
         self.control.turn.token.iter().for_each(|token| token.show_result(&mut result));
         result

@@ -11,6 +11,7 @@ mod events;
 mod handles;
 mod journal;
 mod opening;
+mod parts;
 mod runner;
 mod stored;
 mod sweep;

@@ -90,6 +90,7 @@ pub(super) fn opening(
     });
     let masked = |origin, mut message: Message| {
         route.secrets.scrub_in_place(&mut message.text);
+        message.tool_calls.iter_mut().for_each(|call| route.secrets.scrub_json(&mut call.args));
         MessageEntry::new(origin, message)
     };
     let (request, is_command) = (&turn.request, turn.task == Task::Compact);
@@ -101,8 +102,10 @@ pub(super) fn opening(
     let prompt = MessageEntry { hidden: is_command, ..masked(Origin::Prompt, prompt) };
     let messages =
         context.into_iter().map(|message| masked(Origin::Context, message)).chain([prompt]);
+    let kept = (request.kept_instructions.as_ref())
+        .map(|text| Entry::InstructionsKept { text: route.secrets.scrub(text).into_owned() });
     Opening {
-        entries: messages.map(Entry::Message).chain(moved).collect(),
+        entries: messages.map(Entry::Message).chain(moved).chain(kept).collect(),
         turn: NewTurn {
             run: turn.run.clone(),
             token: request.actor().to_owned(),

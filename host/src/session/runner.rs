@@ -22,7 +22,7 @@ use crate::turn::{Control, EndHooks};
 use crate::types::token::Token;
 use crate::types::{
     Command, Error, ErrorCode, SessionChoice, SessionKey, Task, TurnObserver, TurnRequest,
-    TurnResult,
+    TurnResult, new_turn_id,
 };
 
 /// How long, how many and how much of ended turns are kept with their streamed events.
@@ -112,7 +112,7 @@ impl Runners {
     /// Queues a turn. A refusal comes as a turn that has ended already.
     pub(crate) fn start(self: &Arc<Self>, task: Task, request: TurnRequest) -> RunningTurn {
         self.try_start(task, request).unwrap_or_else(|error| {
-            let turn = LiveTurn::new(None, None);
+            let turn = LiveTurn::new(&TurnRequest::default());
             turn.events.end(TurnResult { run: turn.id.clone(), ..TurnResult::refused(error) });
             RunningTurn::new(self, turn)
         })
@@ -135,7 +135,7 @@ impl Runners {
                 key.ok_or_else(|| Error::usage("a token's turn cannot take the latest session"))?;
             key = Some(token.stored_key(&given)?);
         }
-        let live = LiveTurn::new(request.token.clone(), request.observer.clone());
+        let live = LiveTurn::new(&request);
         let turn = QueuedTurn::new(Arc::clone(&live), task, request);
         let mut state = self.state.lock();
         self.admit(&state, key.as_ref())?;
@@ -189,6 +189,7 @@ impl Runners {
         turn.live.session.get_or_init(|| key.clone());
         match state.queues.get_mut(&key) {
             Some(queue) => {
+                self.make_way(&key, &turn.live.id);
                 if !turn.request.is_from_client {
                     turn.limit_wait(self, &key);
                 }
@@ -377,16 +378,16 @@ impl State {
 }
 
 impl LiveTurn {
-    fn new(token: Option<Arc<Token>>, observer: Option<Arc<dyn TurnObserver>>) -> Arc<Self> {
+    fn new(TurnRequest { id, token, observer, .. }: &TurnRequest) -> Arc<Self> {
         Arc::new(Self {
-            id: uuid::Uuid::now_v7().to_string(),
+            id: id.clone().unwrap_or_else(new_turn_id),
             session: OnceLock::new(),
-            token,
+            token: token.clone(),
             control: Arc::default(),
             events: EventLog::new(),
             has_started: AtomicBool::new(false),
             is_kept: AtomicBool::new(false),
-            observer: Mutex::new(observer),
+            observer: Mutex::new(observer.clone()),
         })
     }
 }

@@ -106,12 +106,15 @@ impl QueuedTurn {
         key: &SessionKey,
         is_new: bool,
     ) -> Result<Lease, Error> {
-        let mut pause = Duration::from_millis(1);
+        let (mut pause, mut is_first_try) = (Duration::from_millis(1), true);
         loop {
             if let Some(lease) = runners.store.acquire(key, is_new).await? {
                 self.wait_limit = None;
                 self.cancel_if_deleted(runners, lease.session.as_ref())?;
                 return Ok(lease);
+            }
+            if std::mem::take(&mut is_first_try) {
+                runners.make_way(key, &self.live.id);
             }
             self.note_wait(runners, key).await?;
             self.limit_wait(runners, key);
@@ -156,6 +159,10 @@ impl QueuedTurn {
         target: &mut Target,
     ) -> Result<TurnResult, Error> {
         let (Self { live, request, task, started, .. }, stored) = (*self, lease.session.as_ref());
+        if request.expected_position.is_some_and(|at| stored.is_none_or(|it| it.position != at)) {
+            let why = "the session has had another turn since the one that this turn goes on from";
+            return Err(Error::new(ErrorCode::SessionChanged, why));
+        }
         let (setup, control) = (runners.setup.get(), Arc::clone(&live.control));
         let (session, run) = (lease.key.clone(), live.id.clone());
         let mut turn =

@@ -217,7 +217,7 @@ impl Turns {
     }
 }
 
-async fn stored_turn(store: &dyn Store, id: &str) -> Result<TurnInfo, Error> {
+pub(super) async fn stored_turn(store: &dyn Store, id: &str) -> Result<TurnInfo, Error> {
     store.turns(TurnQuery::Run(id.to_owned())).await?.pop().ok_or_else(|| Error::turn_not_found(id))
 }
 
@@ -251,7 +251,7 @@ impl Runners {
         self.state.lock().turns.get(id).cloned()
     }
 
-    fn local_turns(&self, session: Option<&SessionKey>) -> Vec<Arc<LiveTurn>> {
+    pub(super) fn local_turns(&self, session: Option<&SessionKey>) -> Vec<Arc<LiveTurn>> {
         let is_wanted = |turn: &&Arc<LiveTurn>| session.is_none() || turn.session.get() == session;
         self.state.lock().turns.values().filter(is_wanted).cloned().collect()
     }
@@ -319,7 +319,7 @@ impl Runners {
 }
 
 /// Follows a turn through its journal.
-struct JournalFollower {
+pub(super) struct JournalFollower {
     store: Arc<dyn Store>,
     replay: Replay,
     /// It is `None` once the result has been queued.
@@ -330,7 +330,7 @@ struct JournalFollower {
 }
 
 impl JournalFollower {
-    fn new(store: &Arc<dyn Store>, info: &TurnInfo, after: u64) -> Self {
+    pub(super) fn new(store: &Arc<dyn Store>, info: &TurnInfo, after: u64) -> Self {
         let (session, run) = (info.session.clone(), info.turn.run.clone());
         Self {
             store: Arc::clone(store),
@@ -343,7 +343,7 @@ impl JournalFollower {
     }
 
     /// The stream ends without a result if the session is deleted or the store fails.
-    async fn next(mut self) -> Option<((u64, TurnUpdate), Self)> {
+    pub(super) async fn next(mut self) -> Option<((u64, TurnUpdate), Self)> {
         while self.ready.is_empty() {
             let mut result = self.result.take()?;
             // The turn is read first, so that a turn which has ended has all its entries.

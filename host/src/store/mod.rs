@@ -125,6 +125,10 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Adds or removes a login, and removes all that have expired.
     async fn set_login(&self, digest: TokenDigest, login: Option<Login>) -> Result<()>;
 
+    /// Gives what an idempotency key stood for, and replaces that in the same step if it is what
+    /// was expected. It first removes all keys that have expired.
+    async fn swap_key(&self, swap: KeySwap) -> Result<Option<KeyedRequest>>;
+
     /// The usage figures, in order of name.
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>>;
 

@@ -177,6 +177,29 @@ pub struct Login {
     pub expires: Timestamp,
 }
 
+/// The request that an idempotency key stands for. It holds none of the request's text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KeyedRequest {
+    /// A digest of the request.
+    pub request: [u8; 32],
+    /// The turn that answers it.
+    pub run: String,
+    /// The answer is what follows the calls of this request of the turn's, or the start for 0.
+    pub after: u64,
+    /// Until the turn is stored, its host keeps this time in the future.
+    pub held_until: Option<Timestamp>,
+    pub expires: Timestamp,
+}
+
+/// A compare-and-swap of an idempotency key. Its times are in whole milliseconds.
+#[derive(Debug, Clone)]
+pub struct KeySwap {
+    /// A digest of the key and its token's name.
+    pub key: [u8; 32],
+    pub expected: Option<KeyedRequest>,
+    pub new: Option<KeyedRequest>,
+}
+
 /// Who reads a turn's entries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reader {

@@ -532,6 +532,26 @@ for_each_store! {
         assert_eq!([unfinished("a").await, unfinished("b").await], [1, 0]);
     }
 
+    async fn an_idempotency_key_changes_only_from_what_was_expected_and_expires(store) {
+        let request = |run: &str, second| {
+            let expires = Timestamp::from_second(second).unwrap();
+            let (run, held_until) = (run.to_owned(), Some(expires));
+            Some(KeyedRequest { request: [7; 32], run, after: 2, held_until, expires })
+        };
+        let swap = async |key, expected: &Option<_>, new: &Option<_>| {
+            let (expected, new) = (expected.clone(), new.clone());
+            store.swap_key(KeySwap { key: [key; 32], expected, new }).await.unwrap()
+        };
+        let (first, second, expired) = (request("a", 1 << 35), request("b", 1 << 35), request("c", 1));
+        let (one, other) = tokio::join!(swap(1, &None, &first), swap(1, &None, &first));
+        assert_eq!(Vec::from_iter(one.into_iter().chain(other)), first.as_slice());
+        assert_eq!(swap(1, &second, &None).await, first);
+        assert_eq!(swap(2, &None, &expired).await, None);
+        assert_eq!(swap(1, &first, &second).await, first);
+        assert_eq!(swap(1, &second, &None).await, second);
+        assert_eq!([swap(1, &None, &None).await, swap(2, &None, &None).await], [None, None]);
+    }
+
     async fn a_command_reaches_its_receiver_once_and_brings_the_reply_back(store) {
         let refusal = Err(TurnError { code: "cannot_steer".into(), message: "no".into(), retry_after_ms: None });
         let sending = store.send("run", Command::Steer("left".into()), Duration::from_secs(60));

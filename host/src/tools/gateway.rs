@@ -33,12 +33,17 @@ use crate::types::ask::Asker;
 use crate::types::registry::{MiddlewareEntry, Registry, ToolOutput};
 use crate::types::{Denial, DenialReason, Rewrite, TimeLimits};
 
+/// The [`source`](Definition::source) of a tool that the turn's caller runs. No plugin has this id.
+const CLIENT: &str = "(client)";
+
 /// What a [`Gateway`] is made from.
 pub struct GatewaySetup<'a> {
     /// The plugins' tools, guards and middleware.
     pub registry: &'a Registry,
     /// The tools of MCP servers, whose names are unique.
     pub mcp: &'a [Arc<Definition>],
+    /// The tools that the turn's caller runs. Each replaces any other tool of its name.
+    pub client: &'a [Arc<Definition>],
     /// The operator's policy.
     pub config: &'a ToolsConfig,
     /// The id of the harness that runs the attempt, in its one spelling.
@@ -123,6 +128,15 @@ impl Definition {
         Arc::new(Self { spec, source: Some(source), kind })
     }
 
+    /// A tool that the turn's caller runs. It changes nothing in the host, so it counts as read-only.
+    pub fn of_client(tool: Arc<dyn Tool>) -> Arc<Self> {
+        Self::foreign(CLIENT.to_owned(), ToolSpec { read_only: true, ..tool.spec() }, tool)
+    }
+
+    pub(super) fn is_clients(&self) -> bool {
+        self.source.as_deref() == Some(CLIENT)
+    }
+
     /// Checks that a tool's schema is valid JSON Schema. The error says where it is not.
     pub fn check_schema(schema: &Value) -> Result<(), String> {
         arguments::check_schema(schema)
@@ -162,10 +176,12 @@ impl Gateway {
             plugins.map(|entry| Definition::foreign(entry.plugin, entry.spec, entry.tool));
         add_tools(&mut tools, plugins);
         add_tools(&mut tools, setup.mcp.iter().cloned());
-        let tools = tools.into_iter().map(|tool| {
+        tools.retain(|tool| setup.client.iter().all(|own| own.spec.name != tool.spec.name));
+        // The caller's tools go first, so that a vendor's limit on their number spares them.
+        let tools = setup.client.iter().cloned().chain(tools).map(|tool| {
             let Definition { spec, kind, .. } = &*tool;
             let changes_files = matches!(kind, ToolKind::File(_)) && !spec.read_only;
-            let denied = if !policy.permits(&spec.name) {
+            let denied = if !tool.is_clients() && !policy.permits(&spec.name) {
                 Some("the tool policy does not allow it")
             } else if changes_files && setup.sandbox.mode == SandboxMode::ReadOnly {
                 Some("the sandbox is read-only")
@@ -202,7 +218,7 @@ impl Gateway {
         })
     }
 
-    /// The tools that the model may call: the host's, the plugins', then the MCP servers'.
+    /// The tools that the model may call: the caller's, the host's, the plugins', then the MCP servers'.
     pub fn specs(&self) -> Vec<ToolSpec> {
         self.allowed().cloned().collect()
     }

@@ -14,6 +14,7 @@
 //! steered and answered through its [`Control`].
 
 mod classify;
+mod client_calls;
 mod context;
 mod control;
 mod deliver;

@@ -6,6 +6,7 @@ use tackroom_plugin_api::{
     Attempt, HistoryQuery, NativeTools, Role, ToolDiagnostic, ToolPolicy, TurnHandle,
 };
 
+use super::client_calls::ClientCalls;
 use super::context::TurnContext;
 use super::handle::Handle;
 use super::journal::{AttemptStart, Journal};
@@ -18,7 +19,7 @@ use crate::config::{ToolSearchMode, ToolsConfig};
 use crate::models::plan::Plan;
 use crate::tools::mcp::McpTools;
 use crate::tools::search::{OfferedTools, SearchSettings};
-use crate::tools::{Gateway, GatewaySetup};
+use crate::tools::{Definition, Gateway, GatewaySetup};
 use crate::types::ask::Asker;
 use crate::types::registry::HarnessEntry;
 use crate::types::{Entry, Error, Task};
@@ -52,10 +53,19 @@ impl TurnContext {
 
         let asker = JournalingAsker::for_turn(self, journal, &route.secrets);
         let handle = Arc::new(self.handle(Arc::clone(journal) as _, &model, route.secrets.clone()));
-        let gateway = self.gateway(inputs, asker.clone(), &handle);
+        let client_calls = ClientCalls::for_turn(self, journal, &route.secrets);
+        let client_tools = client_calls.as_ref().map(ClientCalls::definitions).unwrap_or_default();
+        let gateway = self.gateway(inputs, asker.clone(), &handle, &client_tools);
         let plan = Plan::new(&route.model, &harness.info.id);
         let mut attempt = self.describe(inputs, start, &gateway);
         let offered = self.offer_tools(&mut attempt, inputs, &gateway, &plan).await;
+        let is_clients =
+            |it: &&ToolDiagnostic| client_tools.iter().any(|own| own.spec.name == it.tool);
+        if let Some(ToolDiagnostic { tool, reason }) = offered.left_out.iter().find(is_clients) {
+            return Err(Error::usage(format_args!(
+                "{model} cannot take the tool {tool:?}: {reason}"
+            )));
+        }
         if attempt.tool_policy.native_tools && harness.info.native_tools != NativeTools::None {
             self.limit_native_tools(&mut attempt.tool_policy, inputs, &gateway).await;
         }
@@ -64,6 +74,7 @@ impl TurnContext {
             journal: Arc::clone(journal),
             gateway,
             asker,
+            client_calls,
             handle,
             secrets: route.secrets.clone(),
             run: self.run.clone(),
@@ -85,6 +96,7 @@ impl TurnContext {
         inputs: &AttemptInputs,
         asker: Option<Arc<dyn Asker>>,
         handle: &Arc<Handle>,
+        client: &[Arc<Definition>],
     ) -> Arc<Gateway> {
         let (route, journal) = (inputs.route, Arc::clone(inputs.journal));
         let no_tools = (!self.has_tools())
@@ -92,6 +104,7 @@ impl TurnContext {
         Gateway::new(GatewaySetup {
             registry: &route.registry,
             mcp: &inputs.mcp.tools,
+            client,
             config: no_tools.as_ref().unwrap_or(&self.agent.tools),
             runtime: &route.selection.harness,
             session: self.session.as_str(),
@@ -111,8 +124,8 @@ impl TurnContext {
         })
     }
 
-    fn has_tools(&self) -> bool {
-        self.task != Task::SideCompletion
+    pub(super) fn has_tools(&self) -> bool {
+        self.task != Task::SideCompletion && !self.request.without_tools
     }
 
     fn describe(&self, inputs: &AttemptInputs, start: AttemptStart, gateway: &Gateway) -> Attempt {

@@ -1,12 +1,12 @@
-//! Approvals and questions. Each is recorded, and then waits for the caller's [`Asker`] or for a
-//! command, whichever answers first.
+//! Approvals, questions and calls of the caller's tools. Each is recorded, and then waits for the
+//! caller's [`Asker`] or for a command, whichever answers first.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::{OptionFuture, pending};
 use parking_lot::Mutex;
-use tackroom_plugin_api::{Answers, ApprovalRequest, Question, async_trait};
+use tackroom_plugin_api::{Answers, ApprovalRequest, Question, ToolCall, ToolResult, async_trait};
 use tokio::sync::oneshot;
 
 use super::context::TurnContext;
@@ -50,8 +50,19 @@ impl OpenRequests {
             (UserRequest::Questions(asked), Answer::Text(text)) => {
                 Answer::Answers(parse_reply(asked, &text))
             }
-            (UserRequest::Questions(_), Answer::Approved(_)) => {
+            (UserRequest::Questions(_), _) => {
                 return Err(Error::usage("`answers` or else `text` answers a question"));
+            }
+            (UserRequest::ClientCalls(calls), Answer::Results(results))
+                if results.len() == calls.len() =>
+            {
+                Answer::Results(results)
+            }
+            (UserRequest::ClientCalls(calls), _) => {
+                let count = calls.len();
+                return Err(Error::usage(format_args!(
+                    "the turn waits for {count} tool calls; bring one result for each of them"
+                )));
             }
         };
         state.close(id, Some((answer, by)));
@@ -81,7 +92,7 @@ impl State {
             UserRequest::Approval { request: ApprovalRequest { tool, summary, .. }, .. } => {
                 Some(Action { tool, summary })
             }
-            UserRequest::Questions(_) => None,
+            UserRequest::Questions(_) | UserRequest::ClientCalls(_) => None,
         };
         journal.append(Entry::RequestClosed { id, outcome, by: by.map(str::to_owned), action });
         // The waiter may be going away just now.
@@ -121,10 +132,21 @@ impl JournalingAsker {
         journal: &Arc<dyn Journal>,
         secrets: &Secrets,
     ) -> Option<Arc<dyn Asker>> {
+        let is_attended = turn.request.asker.is_some() || turn.request.waits_for_answers;
+        is_attended.then(|| Arc::new(Self::new(turn, journal, secrets)) as _)
+    }
+
+    pub(super) fn new(turn: &TurnContext, journal: &Arc<dyn Journal>, secrets: &Secrets) -> Self {
         let (control, caller) = (Arc::clone(&turn.control), turn.request.asker.clone());
-        let is_attended = caller.is_some() || turn.request.waits_for_answers;
-        let (journal, secrets) = (Arc::clone(journal), secrets.clone());
-        is_attended.then(|| Arc::new(Self { control, journal, secrets, caller }) as _)
+        Self { control, journal: Arc::clone(journal), secrets: secrets.clone(), caller }
+    }
+
+    /// Waits for one result for each call. It gives `None` if the request is withdrawn.
+    pub(super) async fn call_client(&self, calls: Vec<ToolCall>) -> Option<Vec<ToolResult>> {
+        match self.put(UserRequest::ClientCalls(calls), pending()).await? {
+            Answer::Results(results) => Some(results),
+            _ => None,
+        }
     }
 
     /// Gives `None` if the request is withdrawn. Dropping the future withdraws it too.
@@ -182,6 +204,9 @@ impl JournalingAsker {
                 if json::depth(details) > MAX_JSON_DEPTH {
                     *details = details.to_string().into();
                 }
+            }
+            UserRequest::ClientCalls(calls) => {
+                calls.iter_mut().for_each(|call| self.secrets.scrub_json(&mut call.args));
             }
             UserRequest::Questions(questions) => {
                 for Question { header, question, options, .. } in questions {

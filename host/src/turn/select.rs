@@ -48,7 +48,10 @@ impl TurnContext {
         target: &mut Target,
     ) -> Result<Route, Error> {
         *target = Target { model: Some(model.to_string()), harness: None };
-        let route = self.setup.route(&self.agent, model).await?;
+        let mut route = self.setup.route(&self.agent, model).await?;
+        if self.request.without_tools {
+            route.restriction.get_or_insert_with(|| "the request asks for no tools".to_owned());
+        }
         target.harness = Some(route.selection.harness.clone());
         if let Some(servers) = CallerServers::of(&self.request) {
             servers.add_credentials_to(&route.secrets);

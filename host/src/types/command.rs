@@ -1,7 +1,7 @@
 //! What anybody may ask of a turn that has been started.
 
 use serde::{Deserialize, Serialize};
-use tackroom_plugin_api::Answers;
+use tackroom_plugin_api::{Answers, ToolResult};
 
 /// A command to a turn. It is plain data, so that it can travel to the host that runs the turn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub enum Command {
     CancelSession,
     /// Adds the user's text to the running attempt.
     Steer(String),
-    /// Answers an approval or a question that waits.
+    /// Answers an approval, a question or calls that wait.
     Answer {
         /// The number that the request's event gave.
         request: u64,
@@ -35,4 +35,6 @@ pub enum Answer {
     Answers(Answers),
     /// The answers to all the questions, as a user typed them.
     Text(String),
+    /// The results of the caller's own tools, one for each call and in the order of the calls.
+    Results(Vec<ToolResult>),
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use tackroom_plugin_api::bridge::MAX_JSON_DEPTH;
 use tackroom_plugin_api::{
-    ApprovalRequest, Message, PromptContext, Question, TurnError, TurnStatus,
+    ApprovalRequest, Message, PromptContext, Question, ToolCall, TurnError, TurnStatus,
 };
 
 use super::records::RequestOutcome;
@@ -24,6 +24,10 @@ pub enum Entry {
     WorkspaceChanged {
         from: String,
         to: String,
+    },
+    /// Instructions that the caller wants back when it goes on from this turn.
+    InstructionsKept {
+        text: String,
     },
     /// A model is tried on a harness. That harness's native thread is uncertain until the attempt ends.
     AttemptStarted {
@@ -202,6 +206,7 @@ pub enum UserRequest {
         needs_admin: bool,
     },
     Questions(Vec<Question>),
+    ClientCalls(Vec<ToolCall>),
 }
 
 /// What a tool wanted to do.

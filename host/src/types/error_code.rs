@@ -80,6 +80,9 @@ error_codes! {
     LeaseLost = "lease_lost", 409, 1;
     ShuttingDown = "shutting_down", 503, 1;
     TooManyTurns = "too_many_turns", 429, 1;
+    CallsUnanswered = "calls_unanswered", 504, 1;
+    ToolNotCalled = "tool_not_called", 502, 1;
+    SessionChanged = "session_changed", 409, 1;
     ReplySuperseded = "reply_superseded", 502, 1;
     OutputLimit = "output_limit", 502, 1;
     OutputFailure = "output_failure", 502, 1;
@@ -165,6 +168,9 @@ error_codes! {
     Forbidden = "forbidden", 403, 1;
     InvalidJson = "invalid_json", 400, 1;
     UnsupportedParameter = "unsupported_parameter", 400, 1;
+    IdempotencyKeyReused = "idempotency_key_reused", 422, 1;
+    PreviousResponseNotFound = "previous_response_not_found", 400, 1;
+    ResponseNotFound = "response_not_found", 404, 1;
     NotFound = "not_found", 404, 1;
     MethodNotAllowed = "method_not_allowed", 405, 1;
     RequestTimeout = "request_timeout", 408, 1;

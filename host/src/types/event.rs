@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-use tackroom_plugin_api::{Question, Usage};
+use tackroom_plugin_api::{Question, ToolCall, Usage};
 
 use super::{MediaFile, Rewrite, json};
 
@@ -52,6 +52,8 @@ pub enum TurnEvent {
     Approval { request: u64, tool: String, summary: String, details: Value, needs_admin: bool },
     /// The turn waits for answers. `text` has the questions in a form for people.
     Question { request: u64, questions: Vec<Question>, text: String },
+    /// The turn waits until its caller has run these calls of its own tools.
+    ClientCalls { request: u64, calls: Vec<ToolCall> },
     /// That request was answered or withdrawn.
     Closed { request: u64, answered: bool },
 }

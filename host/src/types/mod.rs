@@ -2,6 +2,7 @@
 
 pub mod ask;
 pub mod audit;
+mod client_tools;
 mod command;
 mod cost;
 mod entry;
@@ -11,6 +12,7 @@ mod event;
 pub(crate) mod json;
 pub(crate) mod json_schema;
 mod media_file;
+mod part;
 pub(crate) mod placeholders;
 mod quirk;
 pub mod records;
@@ -24,6 +26,8 @@ pub mod token;
 pub(crate) mod tool_name;
 pub mod usage;
 
+pub use client_tools::ClientTools;
+pub(crate) use client_tools::MAX_CLIENT_CALLS;
 pub use command::{Answer, Command};
 pub(crate) use cost::{ModelUsage, PricedUsage, round_cost};
 pub(crate) use entry::*;
@@ -32,12 +36,13 @@ pub(crate) use error::into_error;
 pub use error_code::ErrorCode;
 pub use event::TurnEvent;
 pub use media_file::MediaFile;
+pub(crate) use part::{PartEnd, StoredParts, TurnPart};
 pub(crate) use quirk::Quirk;
-pub(crate) use request::Task;
 pub use request::{
     DefaultWorkspace, MAX_IMAGE_BYTES, MAX_PROMPT_BYTES, McpServers, SessionChoice, TurnObserver,
     TurnRequest,
 };
+pub(crate) use request::{Task, new_turn_id};
 pub use result::{AttemptRecord, Denial, DenialReason, Rewrite, TurnResult};
 pub use session_key::SessionKey;
 pub(crate) use spelling::nearest;

@@ -151,7 +151,7 @@ pub enum RequestOutcome {
     Approved,
     /// The action was denied.
     Denied,
-    /// The questions were answered.
+    /// The questions were answered, or the calls got their results.
     Answered,
     /// The turn stopped waiting.
     Withdrawn,
@@ -229,7 +229,7 @@ pub struct TurnSummary {
     pub state: TurnProgress,
     /// The id of its latest event.
     pub last_event_id: u64,
-    /// The events of the approvals and questions that wait for an answer.
+    /// The events of the approvals, questions and client calls that wait for an answer.
     pub requests: Vec<TurnEvent>,
 }
 

@@ -9,7 +9,7 @@ use tackroom_plugin_api::{Media, Message, Sampling, ThinkingLevel};
 
 use super::ask::Asker;
 use super::token::{Token, actor};
-use super::{Error, SessionKey, TurnEvent, TurnResult};
+use super::{ClientTools, Error, SessionKey, TurnEvent, TurnResult};
 
 /// The longest prompt, which is far more than any model's context holds.
 pub const MAX_PROMPT_BYTES: usize = 16 << 20;
@@ -68,6 +68,17 @@ pub struct TurnRequest {
     pub observer: Option<Arc<dyn TurnObserver>>,
     /// The caller's own MCP servers, whose tools the turn gets beside the configured ones.
     pub mcp_servers: Option<McpServers>,
+    /// The tools that the caller runs itself.
+    pub client_tools: Option<ClientTools>,
+    /// Whether the model gets no tools at all, neither the host's nor its harness's own.
+    pub without_tools: bool,
+    /// Instructions that are recorded for a caller that goes on from this turn.
+    pub(crate) kept_instructions: Option<String>,
+    /// The [`position`](super::records::SessionInfo::position) that the session must still have when
+    /// the turn begins. Otherwise the turn is refused with `session_changed`.
+    pub(crate) expected_position: Option<u64>,
+    /// The turn's id, if that had to be known in advance.
+    pub(crate) id: Option<String>,
     /// The token whose limits bind the turn, and which pays for it. [`Access`](crate::access::Access)
     /// sets it.
     pub(crate) token: Option<Arc<Token>>,
@@ -125,6 +136,11 @@ pub enum SessionChoice {
     Latest,
 }
 
+/// An id that no turn has had. Ids sort by time.
+pub(crate) fn new_turn_id() -> String {
+    uuid::Uuid::now_v7().to_string()
+}
+
 impl TurnRequest {
     /// A prompt for the default agent, in a new session.
     pub fn new(prompt: impl Into<String>) -> Self {
@@ -153,6 +169,7 @@ impl TurnRequest {
         if task == Task::Answer && self.prompt.trim().is_empty() && self.images.is_empty() {
             return Err(Error::usage("the message is empty; give some text or an image"));
         }
+        self.client_tools.iter().try_for_each(ClientTools::check)?;
         self.check_sizes()
     }
 

@@ -65,6 +65,10 @@ impl ApiError {
         Self { side_effects, ..self }
     }
 
+    pub(super) fn cause(&self) -> &TurnError {
+        &self.error
+    }
+
     pub(super) fn body(&self) -> ErrorBody {
         let TurnError { code, message, retry_after_ms } = self.error.clone();
         let r#type = match self.status().as_u16() {

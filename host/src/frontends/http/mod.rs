@@ -8,6 +8,7 @@ mod cors;
 mod error;
 mod escape;
 mod failed_logins;
+mod idempotency;
 mod input;
 mod login;
 mod metrics;

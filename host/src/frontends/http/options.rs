@@ -44,6 +44,12 @@ pub(crate) struct Options {
     /// How long a session that the client did not name is kept, with its files and native threads
     #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = seconds::<1>)]
     pub(super) expire_after: Duration,
+    /// How long the session of a stored response is kept, unless the client named the session
+    #[arg(long, value_name = "SECONDS", default_value = "2592000", value_parser = seconds::<1>)]
+    pub(super) keep_responses: Duration,
+    /// How long a turn waits for the results of a client's own tools
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds::<1>)]
+    pub(super) client_tool_timeout: Duration,
     /// How long turns may go on after SIGTERM
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds::<0>)]
     pub(crate) drain: Duration,

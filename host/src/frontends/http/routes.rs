@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use aide::openapi::Operation;
 use axum::Router;
 use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{Next, from_fn_with_state, map_response};
@@ -18,7 +19,7 @@ use super::openapi::{
     self, DescribeOperation as _, DescribeResponse as _, Described, EVENTS, JSON,
 };
 use super::operations::Readiness;
-use super::{App, console, cors, escape, login, openai, operations};
+use super::{App, console, cors, escape, idempotency, login, openai, operations};
 use crate::{ErrorCode, TurnSummary, TurnUpdate};
 
 /// A row has a route's summary, operation id, audience, method, path and handler. The handler's
@@ -44,12 +45,19 @@ fn table() -> Vec<(MethodRouter<Arc<App>>, Described)> {
     table! {
         /// Run a turn in OpenAI's shape
         createChatCompletion for Users: post "/v1/chat/completions" => openai::complete, |it| {
-            it.reads_header::<String>(openai::SESSION, "The key of a session that is kept.")
-                .responds(200, "A completion, or with `stream` its chunks and then `[DONE]`.")
+            exchange(it, "A completion, or with `stream` its chunks and then `[DONE]`.")
                 .body::<openai::ChatCompletion>(JSON)
-                .body::<openai::StreamEvent>(EVENTS)
-                .header(openai::SESSION, "The key of the turn's session.")
-                .header(openai::REQUEST_ID, "The turn's id.");
+                .body::<openai::StreamEvent>(EVENTS);
+        };
+        /// Run a turn in the shape of OpenAI's Responses API
+        createResponse for Users: post "/v1/responses" => openai::create_response, |it| {
+            exchange(it, "A response, or with `stream` its events.")
+                .body::<openai::ResponseObject>(JSON)
+                .body::<openai::ResponseEvent>(EVENTS);
+        };
+        /// Read a stored response
+        getResponse for Users: get "/v1/responses/{id}" => openai::get_response, |it| {
+            it.responds(200, "The response.").body::<openai::ResponseObject>(JSON);
         };
         /// List agents and models
         listModels for Users: get "/v1/models" => openai::models;
@@ -58,7 +66,10 @@ fn table() -> Vec<(MethodRouter<Arc<App>>, Described)> {
 
         /// Start a turn
         startTurn for Users: post "/api/turns" => turns::start, |it| {
-            it.responds(202, "The turn runs or waits.").body::<TurnSummary>(JSON);
+            idempotency::describe(it)
+                .responds(202, "The turn runs or waits. For a repeated request it may have ended.")
+                .body::<TurnSummary>(JSON)
+                .header(idempotency::REPLAYED, REPLAYED);
         };
         /// List the turns that wait, run or have just ended
         listTurns for Users: get "/api/turns" => turns::list;
@@ -141,6 +152,18 @@ fn table() -> Vec<(MethodRouter<Arc<App>>, Described)> {
             it.responds(200, "An OpenAPI document.").body::<Map<String, Value>>(JSON);
         };
     }
+}
+
+const REPLAYED: &str = "`true` if the request had been sent before with its `Idempotency-Key`.";
+
+/// Describes the headers of a route that runs a turn for an OpenAI client.
+fn exchange<'a>(operation: &'a mut Operation, answer: &str) -> &'a mut aide::openapi::Response {
+    idempotency::describe(operation)
+        .reads_header::<String>(openai::SESSION, "The key of a session that is kept.")
+        .responds(200, answer)
+        .header(openai::SESSION, "The key of the turn's session.")
+        .header(openai::REQUEST_ID, "The turn's id.")
+        .header(idempotency::REPLAYED, REPLAYED)
 }
 
 async fn description() -> Response {

@@ -15,10 +15,10 @@ impl App {
         self: &Arc<Self>,
         caller: &Access,
         mut request: TurnRequest,
-        body: BodyMemory,
+        body: Arc<BodyMemory>,
     ) -> Result<RunningTurn, ApiError> {
         if request.session == SessionChoice::New {
-            request.expires_after = Some(self.options.expire_after);
+            request.expires_after.get_or_insert(self.options.expire_after);
         }
         request.is_from_client = true;
         request.default_workspace = self.workspaces.default.clone();
@@ -37,7 +37,7 @@ struct Observer {
     token: String,
     arrived: Instant,
     /// The request stays in memory until its turn ends.
-    _body: BodyMemory,
+    _body: Arc<BodyMemory>,
 }
 
 impl TurnObserver for Observer {

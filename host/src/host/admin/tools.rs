@@ -103,6 +103,7 @@ impl Host {
         let gateway = Gateway::new(GatewaySetup {
             registry: &route.registry,
             mcp: &mcp.tools,
+            client: &[],
             config: &agent.tools,
             runtime: &harness,
             session: "",

@@ -45,6 +45,7 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
         }
         Entry::AttemptEnded(_)
         | Entry::Repaired { .. }
+        | Entry::InstructionsKept { .. }
         | Entry::ToolStarted { .. }
         | Entry::ReplySent { .. }
         | Entry::SteeringAccepted { .. }
@@ -74,6 +75,7 @@ fn request_event(request: u64, asked: UserRequest) -> TurnEvent {
             request: ApprovalRequest { tool, summary, details },
             needs_admin,
         } => TurnEvent::Approval { request, tool, summary, details, needs_admin },
+        UserRequest::ClientCalls(calls) => TurnEvent::ClientCalls { request, calls },
         UserRequest::Questions(questions) => {
             TurnEvent::Question { request, text: ask::render(&questions), questions }
         }
@@ -83,7 +85,9 @@ fn request_event(request: u64, asked: UserRequest) -> TurnEvent {
 /// Keeps `open` at the requests that wait for an answer, as each event comes.
 pub fn open_requests(open: &mut BTreeMap<u64, TurnEvent>, event: &TurnEvent) {
     match event {
-        TurnEvent::Approval { request, .. } | TurnEvent::Question { request, .. } => {
+        TurnEvent::Approval { request, .. }
+        | TurnEvent::Question { request, .. }
+        | TurnEvent::ClientCalls { request, .. } => {
             open.insert(*request, event.clone());
         }
         TurnEvent::Closed { request, .. } => drop(open.remove(request)),

@@ -35,6 +35,7 @@ struct State {
     commands: BTreeMap<u64, (SentCommand, Option<CommandReply>)>,
     books: Books,
     logins: Vec<(TokenDigest, Login)>,
+    keys: HashMap<[u8; 32], KeyedRequest>,
 }
 
 struct Session {
@@ -528,6 +529,15 @@ impl Store for MemoryStore {
         logins.retain(|(known, login)| *known != digest && login.expires > Timestamp::now());
         logins.extend(login.map(|login| (digest, login)));
         Ok(())
+    }
+
+    async fn swap_key(&self, swap: KeySwap) -> Result<Option<KeyedRequest>> {
+        let keys = &mut self.0.lock().keys;
+        keys.retain(|_, request| request.expires > Timestamp::now());
+        let found = keys.remove(&swap.key);
+        let kept = if found == swap.expected { swap.new } else { found.clone() };
+        keys.extend(kept.map(|request| (swap.key, request)));
+        Ok(found)
     }
 
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {

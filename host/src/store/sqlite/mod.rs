@@ -8,6 +8,7 @@ mod commands;
 mod database;
 mod entries;
 mod erase;
+mod idempotency;
 mod lock;
 mod migrations;
 mod readers;
@@ -271,6 +272,11 @@ impl Store for SqliteStore {
             .writer
             .write(Durability::Synced, move |db| tokens::set_login(db, digest, login))
             .await
+    }
+
+    /// The sync before the turn's first tool call, or at its end, covers this write too.
+    async fn swap_key(&self, swap: KeySwap) -> Result<Option<KeyedRequest>> {
+        self.0.writer.write(Durability::Written, move |db| idempotency::swap(db, swap)).await
     }
 
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {

@@ -118,18 +118,27 @@ impl OfferedTools {
         if search.mode.is_some() {
             let denied = gateway.tools().filter(|(_, why)| why.is_some());
             offered.denied = denied.map(|(tool, _)| tool.spec.name.clone()).collect();
-            offered.hide(&mut visible, meta_tools.len(), prompt);
+            offered.hide(&mut visible, meta_tools.len(), prompt, gateway);
         }
         (offered, visible)
     }
 
-    /// Moves every tool after the first `meta_tools` into the catalogue. The reply tool and the
-    /// likely tools stay visible too.
-    fn hide(&mut self, visible: &mut VisibleTools, meta_tools: usize, prompt: &str) {
+    /// Moves every tool after the first `meta_tools` into the catalogue. The reply tool, the
+    /// caller's tools and the likely tools stay visible too.
+    fn hide(
+        &mut self,
+        visible: &mut VisibleTools,
+        meta_tools: usize,
+        prompt: &str,
+        gateway: &Gateway,
+    ) {
         let mut hidden = visible.tools.split_off(meta_tools);
         hidden.iter_mut().for_each(|spec| self.restore_name(&mut spec.name));
         let catalogue = Catalogue::new(hidden);
-        let mut shown = Vec::from_iter(catalogue.get(REPLY_TOOL));
+        let of_client = gateway.tools().filter(|(tool, _)| tool.is_clients());
+        let names = of_client.map(|(tool, _)| tool.spec.name.as_str());
+        let names = names.filter(|name| *name != REPLY_TOOL).chain([REPLY_TOOL]);
+        let mut shown = Vec::from_iter(names.filter_map(|name| catalogue.get(name)));
         if shown.len() == catalogue.tools().len() {
             // There is nothing to find.
             visible.tools.clear();
@@ -139,8 +148,9 @@ impl OfferedTools {
         }
         for spec in shown {
             let name = self.wire_name(&spec.name).unwrap_or_else(|| spec.name.clone());
-            visible.tools.push(ToolSpec { name, ..spec.clone() });
-            self.shown.insert(spec.name.clone());
+            if self.shown.insert(spec.name.clone()) {
+                visible.tools.push(ToolSpec { name, ..spec.clone() });
+            }
         }
         self.catalogue = Arc::new(catalogue);
     }

@@ -66,6 +66,7 @@ impl Rig {
     fn gateway(&self) -> Arc<Gateway> {
         Gateway::new(GatewaySetup {
             mcp: &[],
+            client: &[],
             registry: &self.registry,
             config: &self.config,
             runtime: "script",

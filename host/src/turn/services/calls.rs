@@ -106,9 +106,11 @@ impl Services {
             }
             Arc::clone(&services.inputs.journal).commit().await.map_err(|error| error.to_string())
         };
+        let announced = self.inputs.client_calls.as_ref().and_then(|calls| calls.announce(&call));
         let answer = self.inputs.gateway.call(call, record_start.boxed());
         Box::pin(async move {
             let mut answer = answer.await;
+            drop(announced);
             let message = answer.message.take();
             // The files count against the limit on memory until they are saved.
             let _memory = answer.memory.clone();

@@ -21,6 +21,7 @@ use tackroom_plugin_api::{
     Answers, CancellationToken, Event, Failure, HistoryQuery, Question, ToolResult,
 };
 
+use super::client_calls::ClientCalls;
 use super::control::Control;
 use super::deliver::{Delivery, Saving};
 use super::handle::Handle;
@@ -48,6 +49,7 @@ pub(super) struct ServiceInputs {
     pub journal: Arc<dyn Journal>,
     pub gateway: Arc<Gateway>,
     pub asker: Option<Arc<dyn Asker>>,
+    pub client_calls: Option<Arc<ClientCalls>>,
     pub handle: Arc<Handle>,
     pub secrets: Secrets,
     pub run: String,

@@ -8,6 +8,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse as _, NoContent, Response};
 use futures_util::StreamExt as _;
+use futures_util::future::OptionFuture;
 use http::{HeaderMap, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,8 +17,10 @@ use tackroom_plugin_api::{Answers, Sampling, ThinkingLevel};
 
 use crate::frontends::http::auth::Caller;
 use crate::frontends::http::error::ApiError;
+use crate::frontends::http::idempotency::{KeyedBody, REPLAYED};
 use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
+use crate::idempotency::Claimed;
 use crate::{
     Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnProgress, TurnRequest,
     TurnResult, TurnSummary, TurnUpdate,
@@ -83,18 +86,28 @@ impl NewTurn {
 pub(in crate::frontends::http) async fn start(
     State(app): Shared,
     Caller(caller): Caller,
-    Body(new, body): Body<NewTurn>,
-) -> Result<(StatusCode, Json<TurnSummary>), ApiError> {
-    let request = new.into_request(&app)?;
+    KeyedBody(Body(new, body), keyed): KeyedBody<NewTurn>,
+) -> Result<Response, ApiError> {
+    let mut request = new.into_request(&app)?;
+    let claim = match OptionFuture::from(keyed.map(|it| caller.claim(it))).await.transpose()? {
+        Some(Claimed::Repeated { run, .. }) => {
+            let turn = Json(caller.turn(&run).await?.0);
+            return Ok((StatusCode::ACCEPTED, [(REPLAYED, "true")], turn).into_response());
+        }
+        Some(Claimed::First(claim)) => Some(claim),
+        None => None,
+    };
+    request.id = claim.as_ref().map(|claim| claim.run.clone());
     // The response does not wait for the turn, so whatever would refuse it is found out first.
     let TurnRequest { model, agent, session, .. } = &request;
     let session = if let SessionChoice::Key(key) = session { Some(key.clone()) } else { None };
     caller.status(&StatusRequest { model: model.clone(), agent: agent.clone(), session }).await?;
 
-    let turn = app.start(&caller, request, body)?;
+    let turn = app.start(&caller, request, body.into())?;
     let id = turn.id().to_owned();
     turn.detach();
-    Ok((StatusCode::ACCEPTED, Json(caller.turn(&id).await?.0)))
+    claim.into_iter().for_each(|claim| claim.settle(&id, 0));
+    Ok((StatusCode::ACCEPTED, Json(caller.turn(&id).await?.0)).into_response())
 }
 
 #[derive(Deserialize, JsonSchema)]

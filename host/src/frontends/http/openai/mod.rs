@@ -1,42 +1,67 @@
-//! The OpenAI-compatible API.
+//! The OpenAI-compatible APIs: chat completions and responses.
+//!
+//! Each reads its request into an [`Exchange`]. [`start`] finds the turn that answers it, and
+//! [`reply`] writes one part of that turn in the API's [`Format`].
 
+mod chat;
+mod exchange;
+mod feed;
+mod fields;
+mod ids;
 mod models;
+mod output;
 mod reply;
-mod request;
-mod response;
+mod responses;
+mod start;
+mod stored;
+mod tools;
 
-use axum::extract::State;
+use std::sync::Arc;
+
 use axum::response::Response;
 use http::HeaderMap;
 
+pub(super) use self::chat::{ChatCompletion, StreamEvent, complete};
+use self::exchange::Exchange;
+use self::ids::Id;
 pub(super) use self::models::{model, models};
-use self::reply::Reply;
-use self::request::Completion;
-pub(super) use self::response::{ChatCompletion, StreamEvent};
-use super::Shared;
-use super::auth::Caller;
+use self::reply::{Format, Reply};
+pub(super) use self::responses::{ResponseEvent, ResponseObject, create_response, get_response};
+use self::start::Starter;
+use self::tools::Mode;
+use super::App;
 use super::error::ApiError;
-use super::input::{Body, session_key};
-use crate::ErrorCode;
-use crate::{SessionChoice, SessionKey};
+use super::input::{BodyMemory, session_key};
+use crate::access::Access;
+use crate::idempotency::Keyed;
+use crate::{ErrorCode, SessionKey};
 
 pub(super) const SESSION: &str = "x-tackroom-session";
 pub(super) const REQUEST_ID: &str = "x-request-id";
 /// The provider whose models are the agents.
 const AGENTS: &str = "tackroom";
 
-pub(super) async fn complete(
-    State(app): Shared,
-    Caller(caller): Caller,
-    headers: HeaderMap,
-    Body(completion, body): Body<Completion>,
-) -> Result<Response, ApiError> {
-    let (model, streaming) = (completion.model.clone(), completion.streaming());
-    let mut request = completion.into_turn()?;
-    request.session = session(&headers)?.map_or(SessionChoice::New, SessionChoice::Key);
-    // A session that exists has its own history, which the client's messages only repeat.
-    request.history_only_if_new = true;
-    Ok(Reply::new(app.start(&caller, request, body)?, model, streaming).respond().await)
+/// What a request has beside its fields.
+struct Envelope {
+    app: Arc<App>,
+    caller: Access,
+    body: BodyMemory,
+    keyed: Option<Keyed>,
+}
+
+impl Envelope {
+    async fn answer<F: Format>(
+        self,
+        exchange: Exchange,
+        is_streamed: bool,
+        format: impl FnOnce(Id) -> F,
+    ) -> Result<Response, ApiError> {
+        let Self { app, caller, body, keyed } = self;
+        let must_call = exchange.offer.mode == Mode::Required;
+        let feed = Starter { app, caller, exchange, body: Arc::new(body) }.start(keyed).await?;
+        let format = format(feed.id);
+        Ok(Reply::new(feed, format, must_call).respond(is_streamed).await)
+    }
 }
 
 fn session(headers: &HeaderMap) -> Result<Option<SessionKey>, ApiError> {

@@ -1,168 +1,144 @@
-//! A turn as a chat completion, whole or in chunks.
+//! A part of a turn as a response, whole or as a stream.
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::response::{IntoResponse as _, Response};
 use futures_util::{StreamExt as _, stream};
 use http::HeaderValue;
 use tokio::time::{Instant, timeout_at};
 
-use super::request::Streaming;
-use super::response::{ChatCompletion, Chunk, ChunkChoice, Delta, Head, StreamEvent};
+use super::feed::Feed;
+use super::output::Output;
 use crate::frontends::http::error::ApiError;
+use crate::frontends::http::idempotency::REPLAYED;
 use crate::frontends::http::sse;
 use crate::frontends::irrevocable::Irrevocable;
-use crate::{ErrorCode, RunningTurn, TurnEvent, TurnResult};
+use crate::{ErrorCode, TurnEvent};
 
 /// How long after an attempt began a stream's head is held back, so that a failure can still have
 /// its own status.
 const HEAD_DELAY: Duration = Duration::from_secs(1);
 
-/// The response to one request. Dropping it, as a lost connection does, cancels the turn.
-pub(super) struct Reply {
-    turn: RunningTurn,
-    chunks: Chunks,
+/// The shape that one API gives a response. The methods that give text give a stream's frames.
+pub(super) trait Format: Send + 'static {
+    fn whole(self, output: &Output) -> Response;
+    fn opening(&mut self) -> String;
+    fn text(&mut self, text: &str) -> String;
+    fn reasoning(&mut self, text: &str) -> String;
+    fn closing(&mut self, output: &Output) -> String;
+    fn failure(&mut self, error: &ApiError) -> String;
 }
 
-/// Writes the parts of a completion.
-struct Chunks {
-    run: String,
-    model: String,
-    created: i64,
-    streaming: Option<Streaming>,
+/// The response to one request.
+pub(super) struct Reply<F> {
+    feed: Feed,
+    format: F,
+    /// Whether the request demands a call of one of its tools.
+    must_call: bool,
     sent: Irrevocable,
 }
 
-impl Reply {
-    pub(super) fn new(turn: RunningTurn, model: String, streaming: Option<Streaming>) -> Self {
-        let (run, created) = (turn.id().to_owned(), jiff::Timestamp::now().as_second());
-        Self {
-            turn,
-            chunks: Chunks { run, model, created, streaming, sent: Irrevocable::default() },
-        }
+impl<F: Format> Reply<F> {
+    pub(super) fn new(feed: Feed, format: F, must_call: bool) -> Self {
+        Self { feed, format, must_call, sent: Irrevocable::default() }
     }
 
-    pub(super) async fn respond(self) -> Response {
-        let session = self.turn.session().map(|key| key.to_string()).unwrap_or_default();
-        let headers = [(super::REQUEST_ID, self.turn.id()), (super::SESSION, &session)];
-        let headers = headers.map(|(name, value)| Some((name, HeaderValue::from_str(value).ok()?)));
-        let response =
-            if self.chunks.streaming.is_some() { self.stream().await } else { self.whole().await };
+    pub(super) async fn respond(self, is_streamed: bool) -> Response {
+        let Feed { id, session, is_replayed, .. } = &self.feed;
+        let turn = id.turn();
+        let headers = [(super::REQUEST_ID, turn.as_str()), (super::SESSION, session)];
+        let headers = headers.into_iter().chain(is_replayed.then_some((REPLAYED, "true")));
+        let headers: Vec<_> = headers
+            .filter_map(|(name, value)| Some((name, HeaderValue::from_str(value).ok()?)))
+            .collect();
+        let response = if is_streamed { self.stream().await } else { self.whole().await };
         let mut response = response.into_response();
-        for (name, value) in headers.into_iter().flatten() {
+        for (name, value) in headers {
             response.headers_mut().insert(name, value);
         }
         response
     }
 
-    async fn whole(self) -> Result<Response, ApiError> {
-        let result = self.chunks.success(self.turn).await?;
-        Ok(Json(ChatCompletion::new(self.chunks.head(), &result)).into_response())
+    async fn whole(mut self) -> Result<Response, ApiError> {
+        while self.feed.next().await.is_some() {}
+        let output = self.output()?;
+        Ok(self.format.whole(&output))
     }
 
     /// The head goes out with the first side effect at the latest, since no client retries a stream
     /// that has begun.
     async fn stream(mut self) -> Result<Response, ApiError> {
-        use TurnEvent::{Attempt, Reasoning, Text, ToolStart};
-        let (role, content) = (Some("assistant"), Some(String::new()));
-        let mut opening = self.chunks.more(Delta { role, content, ..Delta::default() });
+        use TurnEvent::{Attempt, Closed, Reasoning, Text, ToolStart};
+        let mut opening = self.format.opening();
         let mut deadline = Instant::now() + sse::HEARTBEAT;
-        while let Ok(event) = timeout_at(deadline, self.turn.next_event()).await {
+        while let Ok(event) = timeout_at(deadline, self.feed.next()).await {
             match event {
-                Some(Attempt { .. }) => deadline = Instant::now() + HEAD_DELAY,
+                Some(Attempt { .. } | Closed { .. }) => deadline = Instant::now() + HEAD_DELAY,
                 Some(event @ (Text { .. } | Reasoning { .. } | ToolStart { .. })) => {
-                    opening.extend(self.chunks.delta(event));
+                    opening += &self.delta(event);
                     break;
                 }
                 Some(_) => {}
                 None => {
-                    opening += &self.chunks.closing(&self.chunks.success(self.turn).await?);
+                    let output = self.output()?;
+                    opening += &self.format.closing(&output);
                     return Ok(sse::respond(stream::iter([opening.into()])));
                 }
             }
         }
         let rest = stream::unfold(Some(self), |reply| async {
-            let Self { mut turn, mut chunks } = reply?;
-            while !chunks.sent.has_diverged()
-                && let Some(event) = turn.next_event().await
+            let mut reply = reply?;
+            while !reply.sent.has_diverged()
+                && let Some(event) = reply.feed.next().await
             {
-                if let Some(frame) = chunks.delta(event) {
-                    return Some((frame, Some(Self { turn, chunks })));
+                let frames = reply.delta(event);
+                if !frames.is_empty() {
+                    return Some((frames, Some(reply)));
                 }
             }
-            let end = chunks.success(turn).await.map(|result| chunks.closing(&result));
-            Some((end.unwrap_or_else(|error| frame(StreamEvent::Failure(error.body()))), None))
+            let end = match reply.output() {
+                Ok(output) => reply.format.closing(&output),
+                Err(error) => reply.format.failure(&error),
+            };
+            Some((end, None))
         });
         Ok(sse::respond(stream::iter([opening]).chain(rest).map(Into::into)))
     }
-}
 
-impl Chunks {
-    /// The turn's result, if the turn succeeded and what was sent is its reply.
-    async fn success(&self, turn: RunningTurn) -> Result<TurnResult, ApiError> {
-        if !self.sent.has_diverged() {
-            let result = turn.result().await;
-            if let Some(error) = result.error {
-                return Err(ApiError::from(error).after_side_effects(result.side_effects));
-            } else if self.sent.is_true() {
-                return Ok(result);
-            }
-        }
-        let why = "the reply was replaced after part of it was sent, which a stream cannot take \
-                   back; ask without `stream`, or use POST /api/turns";
-        Err(ApiError::new(ErrorCode::ReplySuperseded, why).after_side_effects(true))
-    }
-
-    fn delta(&mut self, event: TurnEvent) -> Option<String> {
-        let delta = match event {
-            TurnEvent::Text { text } => {
-                let new = Some(self.sent.push(&text)).filter(|new| !new.is_empty())?;
-                Delta { content: Some(new.to_owned()), ..Delta::default() }
-            }
-            TurnEvent::Reasoning { text } => {
-                Delta { reasoning_content: Some(text), ..Delta::default() }
-            }
+    fn delta(&mut self, event: TurnEvent) -> String {
+        match event {
+            TurnEvent::Text { text } => match self.sent.push(&text) {
+                "" => String::new(),
+                new => self.format.text(new),
+            },
+            TurnEvent::Reasoning { text } => self.format.reasoning(&text),
             TurnEvent::Supersede { withdrawn } => {
                 self.sent.withdraw(&withdrawn);
-                return None;
+                String::new()
             }
-            _ => return None,
-        };
-        Some(self.more(delta))
-    }
-
-    fn more(&self, delta: Delta) -> String {
-        let choice = ChunkChoice { index: 0, delta, finish_reason: None };
-        frame(StreamEvent::Chunk(&self.chunk(vec![choice])))
-    }
-
-    fn closing(&self, result: &TurnResult) -> String {
-        let choice =
-            ChunkChoice { index: 0, delta: Delta::default(), finish_reason: Some(result.into()) };
-        let last = Chunk { tackroom: Some(result.into()), ..self.chunk(vec![choice]) };
-        let mut frames = frame(StreamEvent::Chunk(&last));
-        if self.streaming.is_some_and(|asked| asked.include_usage == Some(true)) {
-            let counts = Chunk { usage: Some(result.into()), ..self.chunk(Vec::new()) };
-            frames += &frame(StreamEvent::Chunk(&counts));
+            _ => String::new(),
         }
-        frames + "data: [DONE]\n\n"
     }
 
-    fn chunk(&self, choices: Vec<ChunkChoice>) -> Chunk<'_> {
-        Chunk { head: self.head(), choices, usage: None, tackroom: None }
-    }
-
-    fn head<Object: Default>(&self) -> Head<'_, Object> {
-        let id = format!("chatcmpl-{}", self.run);
-        Head { id, object: Object::default(), created: self.created, model: &self.model }
-    }
-}
-
-fn frame(event: StreamEvent) -> String {
-    match serde_json::to_string(&event) {
-        Ok(data) => format!("data: {data}\n\n"),
-        // Only a path that is not UTF-8 can fail.
-        Err(why) => frame(StreamEvent::Failure(ApiError::new(ErrorCode::HostFailure, why).body())),
+    /// The output, if the part succeeded and what was sent is its text.
+    fn output(&mut self) -> Result<Output, ApiError> {
+        let output = Output::new(self.feed.id, std::mem::take(&mut self.feed.part));
+        let (code, why) = match &output.result {
+            Some(result) if let Some(error) = &result.error => {
+                return Err(ApiError::from(error.clone()).after_side_effects(result.side_effects));
+            }
+            _ if !self.sent.is_true() => (
+                ErrorCode::ReplySuperseded,
+                "the reply was replaced after part of it was sent, which a stream cannot take \
+                 back; ask without `stream`, or use POST /api/turns",
+            ),
+            Some(_) if self.must_call => (
+                ErrorCode::ToolNotCalled,
+                "`tool_choice` demands a call, and the model answered without one; a harness can \
+                 only be told to call a tool, so try again or choose another model",
+            ),
+            _ => return Ok(output),
+        };
+        Err(ApiError::new(code, why).after_side_effects(true))
     }
 }

@@ -140,6 +140,17 @@ CREATE TABLE logins (
     expires INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
+-- The requests that came with an idempotency key. The columns are the fields of `KeyedRequest`.
+CREATE TABLE idempotency_keys (
+    key BLOB PRIMARY KEY,
+    request BLOB NOT NULL,
+    run TEXT NOT NULL,
+    after INTEGER NOT NULL,
+    held_until INTEGER,
+    expires INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX idempotency_keys_by_expiry ON idempotency_keys (expires);
+
 -- What turns have spent. It stays when their sessions are deleted.
 CREATE TABLE usage (
     token TEXT NOT NULL,

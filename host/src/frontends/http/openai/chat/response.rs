@@ -2,19 +2,20 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use tackroom_plugin_api::{TurnStatus, Usage};
+use tackroom_plugin_api::Usage;
 
 use crate::frontends::http::error::ErrorBody;
-use crate::{AttemptRecord, Denial, MediaFile, TurnResult};
+use crate::frontends::http::openai::ids;
+use crate::frontends::http::openai::output::{Extras, Output};
 
 /// What a completion and each of its chunks begin with.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Head<'a, Object> {
-    /// `chatcmpl-` and the turn's id.
+    /// `chatcmpl-` and the turn's id, with a number if the turn has handed over calls before.
     pub id: String,
     pub object: Object,
-    /// When the request arrived, in seconds since 1970.
-    pub created: i64,
+    /// When the turn arrived, in seconds since 1970.
+    pub created: u64,
     /// The request's `model`.
     pub model: &'a str,
 }
@@ -40,7 +41,8 @@ pub(in crate::frontends::http) struct ChatCompletion<'a> {
     head: Head<'a, CompletionObject>,
     choices: [Choice<'a>; 1],
     usage: TokenCounts,
-    tackroom: Extras<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tackroom: Option<Extras<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -55,16 +57,50 @@ struct Choice<'a> {
 struct ChoiceMessage<'a> {
     #[schemars(extend("const" = "assistant"))]
     role: &'static str,
-    /// The reply. It is empty if the model chose to be silent.
-    content: &'a str,
+    /// The reply. It is empty if the model chose to be silent, and null if there are only calls.
+    content: Option<&'a str>,
     refusal: (),
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<ChatToolCall<'a>>,
+}
+
+/// A call of one of the client's tools.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ChatToolCall<'a> {
+    /// Its place among the calls, in a stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<u8>,
+    id: String,
+    #[schemars(extend("const" = "function"))]
+    r#type: &'static str,
+    function: CalledFunction<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CalledFunction<'a> {
+    name: &'a str,
+    /// A JSON object, as text.
+    arguments: &'a str,
+}
+
+pub(super) fn tool_calls(output: &Output, is_streamed: bool) -> Vec<ChatToolCall<'_>> {
+    let calls = output.calls.iter().map(|call| ChatToolCall {
+        index: is_streamed.then_some(call.id.index),
+        id: call.id.with_prefix(ids::CALL),
+        r#type: "function",
+        function: CalledFunction { name: &call.name, arguments: &call.arguments },
+    });
+    calls.collect()
 }
 
 impl<'a> ChatCompletion<'a> {
-    pub(super) fn new(head: Head<'a, CompletionObject>, result: &'a TurnResult) -> Self {
-        let message = ChoiceMessage { role: "assistant", content: &result.text, refusal: () };
-        let choice = Choice { index: 0, message, logprobs: (), finish_reason: result.into() };
-        Self { head, choices: [choice], usage: result.into(), tackroom: result.into() }
+    pub(super) fn new(head: Head<'a, CompletionObject>, output: &'a Output) -> Self {
+        let content =
+            Some(&*output.text).filter(|text| !text.is_empty() || output.calls.is_empty());
+        let tool_calls = tool_calls(output, false);
+        let message = ChoiceMessage { role: "assistant", content, refusal: (), tool_calls };
+        let choice = Choice { index: 0, message, logprobs: (), finish_reason: output.into() };
+        Self { head, choices: [choice], usage: output.usage.into(), tackroom: output.extras() }
     }
 }
 
@@ -83,7 +119,7 @@ pub(in crate::frontends::http) struct Chunk<'a> {
     #[serde(flatten)]
     pub(super) head: Head<'a, ChunkObject>,
     /// One choice, or none in the chunk that has `usage`.
-    pub(super) choices: Vec<ChunkChoice>,
+    pub(super) choices: Vec<ChunkChoice<'a>>,
     /// It comes in a last chunk, if `stream_options` asks for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) usage: Option<TokenCounts>,
@@ -93,36 +129,44 @@ pub(in crate::frontends::http) struct Chunk<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct ChunkChoice {
+pub(super) struct ChunkChoice<'a> {
     pub index: u32,
-    pub delta: Delta,
+    pub delta: Delta<'a>,
     pub finish_reason: Option<FinishReason>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
-pub(super) struct Delta {
+pub(super) struct Delta<'a> {
     /// `assistant`, in the first chunk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<&'static str>,
     /// More of the reply.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub content: Option<String>,
+    pub content: Option<&'a str>,
     /// More of the model's reasoning.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reasoning_content: Option<String>,
+    pub reasoning_content: Option<&'a str>,
+    /// One whole call.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ChatToolCall<'a>>,
 }
 
 /// `length` means that the model ran out of output tokens.
 #[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub(super) enum FinishReason {
     Stop,
     Length,
+    ToolCalls,
 }
 
-impl From<&TurnResult> for FinishReason {
-    fn from(result: &TurnResult) -> Self {
-        if result.truncated { Self::Length } else { Self::Stop }
+impl From<&Output> for FinishReason {
+    fn from(output: &Output) -> Self {
+        match output.result {
+            None => Self::ToolCalls,
+            Some(_) if output.is_truncated() => Self::Length,
+            Some(_) => Self::Stop,
+        }
     }
 }
 
@@ -146,9 +190,8 @@ struct PromptTokenCounts {
     cached_tokens: u64,
 }
 
-impl From<&TurnResult> for TokenCounts {
-    fn from(result: &TurnResult) -> Self {
-        let usage = result.usage.unwrap_or_default();
+impl From<Usage> for TokenCounts {
+    fn from(usage: Usage) -> Self {
         Self {
             prompt_tokens: usage.input_tokens,
             completion_tokens: usage.output_tokens,
@@ -157,40 +200,6 @@ impl From<&TurnResult> for TokenCounts {
             completion_tokens_details: CompletionTokenCounts {
                 reasoning_tokens: usage.reasoning_tokens,
             },
-        }
-    }
-}
-
-/// The fields of a turn's result that OpenAI's shape has no place for.
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Extras<'a> {
-    status: &'a TurnStatus,
-    session: &'a Option<String>,
-    model: &'a Option<String>,
-    harness: &'a Option<String>,
-    attempts: &'a [AttemptRecord],
-    media: &'a [MediaFile],
-    usage: &'a Option<Usage>,
-    cost: Option<f64>,
-    denied: &'a [Denial],
-    repairs: &'a [String],
-}
-
-impl<'a> From<&'a TurnResult> for Extras<'a> {
-    fn from(result: &'a TurnResult) -> Self {
-        let TurnResult { status, session, model, harness, attempts, media, usage, denied, .. } =
-            result;
-        Self {
-            status,
-            session,
-            model,
-            harness,
-            attempts,
-            media,
-            usage,
-            cost: result.cost,
-            denied,
-            repairs: &result.repairs,
         }
     }
 }

@@ -1,0 +1,169 @@
+//! Idempotency keys, by which a request that is sent again gets the turn of its first sending.
+//!
+//! The first request holds the key until its turn is stored, and renews that hold meanwhile. If its
+//! host dies before that, the hold lapses and a retry takes the key over.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt as _;
+use jiff::Timestamp;
+use sha2::{Digest as _, Sha256};
+use tokio::sync::oneshot;
+
+use super::Host;
+use crate::store::{KeySwap, KeyedRequest};
+use crate::types::records::TurnUpdate;
+use crate::types::{Error, ErrorCode, TurnResult, new_turn_id};
+
+const HOLD: Duration = Duration::from_secs(15);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a retry looks whether the first request has got its turn.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A request with its key.
+pub(crate) struct Keyed {
+    pub key: Vec<u8>,
+    /// A digest of all that the request says.
+    pub request: [u8; 32],
+    /// How long the key is remembered.
+    pub lifetime: Duration,
+}
+
+pub(crate) enum Claimed {
+    /// The request is to be carried out.
+    First(Claim),
+    /// It was carried out as the part of this turn that follows the request `after`.
+    Repeated { run: String, after: u64 },
+}
+
+/// The right to carry out a request. Dropping it frees the key.
+pub(crate) struct Claim {
+    /// The id that a new turn must have.
+    pub run: String,
+    settle: oneshot::Sender<(String, u64)>,
+}
+
+impl Claim {
+    /// Gives the key to a part of a turn, unless that turn is refused before it is stored.
+    pub(crate) fn settle(self, run: &str, after: u64) {
+        // The receiver is gone only if the host is shutting down.
+        let _ = self.settle.send((run.to_owned(), after));
+    }
+}
+
+/// One token's key.
+struct Slot {
+    host: Host,
+    key: [u8; 32],
+}
+
+pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Claimed, Error> {
+    // The store never has the key itself, so nobody can test a guess at the request against it.
+    let digest = |salt: &[u8]| Sha256::digest([salt, b"\0", &keyed.key].concat()).into();
+    let (slot, request) = (
+        Arc::new(Slot { host: host.clone(), key: digest(token.as_bytes()) }),
+        digest(&keyed.request),
+    );
+    let mut expected = None;
+    loop {
+        let (run, held_until) = (new_turn_id(), Some(from_now(HOLD)));
+        let mine = KeyedRequest {
+            request,
+            run,
+            after: 0,
+            held_until,
+            expires: from_now(keyed.lifetime + HOLD),
+        };
+        let found = slot.swap(expected.clone(), Some(mine.clone())).await?;
+        if found == expected {
+            let ((settle, settled), run) = (oneshot::channel(), mine.run.clone());
+            tokio::spawn(async move { slot.hold(mine, keyed.lifetime, settled).await });
+            return Ok(Claimed::First(Claim { run, settle }));
+        }
+        expected = None;
+        let Some(found) = found else { continue };
+        let is_held = found.held_until.is_some_and(|until| until > Timestamp::now());
+        let has_turn = match host.turns().get(&found.run).await {
+            Ok((_, result)) => !result.as_ref().is_some_and(may_run_again),
+            // The turn of a key that is no longer held was stored once, and has been deleted.
+            Err(error) if error.code() == ErrorCode::TurnNotFound => found.held_until.is_none(),
+            Err(error) => return Err(error),
+        };
+        match (has_turn, is_held) {
+            (true, _) if found.request == request => {
+                return Ok(Claimed::Repeated { run: found.run, after: found.after });
+            }
+            (true, _) => {
+                let why = "this Idempotency-Key came with another request before; give each \
+                           request a key of its own";
+                return Err(Error::new(ErrorCode::IdempotencyKeyReused, why));
+            }
+            (false, true) => tokio::time::sleep(POLL_INTERVAL).await,
+            (false, false) => expected = Some(found),
+        }
+    }
+}
+
+/// Whether the turn did nothing, because it was refused or failed for a passing cause.
+fn may_run_again(result: &TurnResult) -> bool {
+    result.error.as_ref().map(ErrorCode::of).is_some_and(|code| {
+        let has_unknown_end = matches!(code, ErrorCode::Interrupted | ErrorCode::Cancelled);
+        !result.side_effects
+            && !has_unknown_end
+            && (code.is_transient() || result.attempts.is_empty())
+    })
+}
+
+/// The time in whole milliseconds, which is how stores keep it.
+fn from_now(wait: Duration) -> Timestamp {
+    let time = Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX);
+    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
+}
+
+impl Slot {
+    async fn swap(
+        &self,
+        expected: Option<KeyedRequest>,
+        new: Option<KeyedRequest>,
+    ) -> Result<Option<KeyedRequest>, Error> {
+        Ok(self.host.store().swap_key(KeySwap { key: self.key, expected, new }).await?)
+    }
+
+    /// Holds the key until its turn is stored, and frees it if that never happens.
+    async fn hold(
+        &self,
+        mut mine: KeyedRequest,
+        lifetime: Duration,
+        settled: oneshot::Receiver<(String, u64)>,
+    ) {
+        let stored = async {
+            let (run, after) = settled.await.ok()?;
+            let (_, first) = self.host.turns().follow(&run, 0).await.ok()??.next().await?;
+            (!matches!(first, TurnUpdate::Result(_))).then_some((run, after))
+        };
+        let mut stored = std::pin::pin!(stored);
+        loop {
+            let new = match tokio::time::timeout(RENEWAL_INTERVAL, &mut stored).await {
+                Ok(part) => part.map(|(run, after)| KeyedRequest {
+                    run,
+                    after,
+                    held_until: None,
+                    expires: from_now(lifetime),
+                    ..mine
+                }),
+                Err(_) => {
+                    let (held_until, expires) = (Some(from_now(HOLD)), from_now(lifetime + HOLD));
+                    Some(KeyedRequest { held_until, expires, ..mine.clone() })
+                }
+            };
+            if let Err(error) = self.swap(Some(mine), new.clone()).await {
+                tracing::warn!(target: "sessions", "an idempotency key was not updated: {error}");
+            }
+            match new.filter(|new| new.held_until.is_some()) {
+                Some(renewed) => mine = renewed,
+                None => return,
+            }
+        }
+    }
+}
