@@ -4,5 +4,5 @@ mod custom;
 mod faults;
 mod hooks;
 mod profiles;
-mod rig;
+pub mod rig;
 mod story;

@@ -7,7 +7,7 @@ use crate::frozen_abi::c_ledger;
 use crate::support::*;
 
 /// Each frozen version of the store, with the number of its sessions.
-const STORES: [(u32, usize); 2] = [(1, 4), (2, 8)];
+const STORES: [(u32, usize); 2] = [(1, 4), (2, 9)];
 /// The folder that each store since version 2 was written in.
 const FIXTURE: &str = "/tmp/tackroom-fixture";
 

@@ -23,6 +23,7 @@ mod claude_logins;
 mod claude_rig;
 mod claude_sessions;
 mod claude_tools;
+mod clients;
 mod code_mode;
 mod codex;
 mod codex_faults;

@@ -126,12 +126,12 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let user = |part| json!({ "messages": [{ "role": "user", "content": [part] }] });
     for (more, param) in [
         (json!({ "n": 2 }), "n"),
-        (json!({ "tools": [{ "type": "function" }] }), "tools"),
-        (json!({ "tool_choice": "required" }), "tool_choice"),
+        (json!({ "tools": [{ "type": "custom" }] }), "tools[0].type"),
+        (json!({ "functions": [{ "name": "a" }] }), "functions"),
         (json!({ "response_format": { "type": "json_object" } }), "response_format"),
         (json!({ "logprobs": true }), "logprobs"),
         (json!({ "modalities": ["text", "audio"] }), "modalities"),
-        (json!({ "messages": [{ "role": "tool", "content": "x" }] }), "messages[0].role"),
+        (json!({ "messages": [{ "role": "function", "content": "x" }] }), "messages[0].role"),
         (user(json!({ "type": "input_audio" })), "messages[0].content[0].type"),
         (
             user(

@@ -112,6 +112,11 @@ impl Access {
         Ok((session, updates.map(move |update| show_update(&token, update)).boxed()))
     }
 
+    /// Resolves when the calls that a turn has handed over are stored.
+    pub(crate) async fn commit_calls(&self, id: &str) -> Result<(), Error> {
+        self.host.turns().commit_calls(id).await
+    }
+
     /// The parts of one of the token's own turns, if that turn is stored.
     pub(crate) async fn parts(&self, id: &str) -> Result<Option<StoredParts>, Error> {
         let stored = match self.host.turns().parts(id).await {

@@ -7,7 +7,7 @@ use futures_util::stream::{self, BoxStream, StreamExt as _};
 use tackroom_plugin_api::Message;
 
 use super::opening::is_note;
-use super::runner::Runners;
+use super::runner::{LiveTurn, Runners};
 use super::turns::{JournalFollower, Turns, stored_turn};
 use super::views::{Replay, ResultView};
 use crate::store::{Extent, Reader, SessionQuery, TurnInfo};
@@ -33,6 +33,13 @@ impl Turns {
             updates,
         };
         Ok(stream::unfold(follower, PartFollower::next).boxed())
+    }
+
+    /// Resolves when the calls that a turn has handed over are stored, so that any host finds them.
+    /// The calls of another host's turn have been read from the store.
+    pub(crate) async fn commit_calls(&self, id: &str) -> Result<(), Error> {
+        let Some(turn) = self.0.local_turn(id) else { return Ok(()) };
+        turn.control.requests.commit().await
     }
 
     /// The parts of a turn, as far as they are stored.
@@ -64,8 +71,7 @@ impl Turns {
         // What came before a reset is no longer part of any conversation.
         let session = session.filter(|session| session.generation == turn.generation);
         let session = session.ok_or_else(|| Error::turn_not_found(id))?;
-        let is_next =
-            |live: &Arc<super::runner::LiveTurn>| live.id != id && !live.events.has_ended();
+        let is_next = |live: &Arc<LiveTurn>| live.id != id && !live.events.has_ended();
         let is_latest =
             session.position == turn.id && !self.0.local_turns(Some(&key)).iter().any(is_next);
         let (token, model) = (turn.token, turn.model);

@@ -247,7 +247,7 @@ impl LiveTurn {
 }
 
 impl Runners {
-    fn local_turn(&self, id: &str) -> Option<Arc<LiveTurn>> {
+    pub(super) fn local_turn(&self, id: &str) -> Option<Arc<LiveTurn>> {
         self.state.lock().turns.get(id).cloned()
     }
 

@@ -2,7 +2,7 @@
 //! caller's [`Asker`] or for a command, whichever answers first.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures_util::future::{OptionFuture, pending};
 use parking_lot::Mutex;
@@ -25,6 +25,8 @@ pub(crate) struct OpenRequests(Mutex<State>);
 #[derive(Default)]
 struct State {
     last_id: u64,
+    /// Where the requests have been recorded.
+    journal: Option<Weak<dyn Journal>>,
     open: BTreeMap<u64, OpenRequest>,
 }
 
@@ -67,6 +69,12 @@ impl OpenRequests {
         };
         state.close(id, Some((answer, by)));
         Ok(())
+    }
+
+    /// Resolves when every request so far is in the store.
+    pub(crate) async fn commit(&self) -> Result<(), Error> {
+        let journal = self.0.lock().journal.as_ref().and_then(Weak::upgrade);
+        OptionFuture::from(journal.map(Journal::commit)).await.unwrap_or(Ok(()))
     }
 
     pub(super) fn withdraw_all(&self) {
@@ -168,6 +176,7 @@ impl JournalingAsker {
         let id = {
             let mut state = requests.0.lock();
             state.last_id += 1;
+            state.journal = Some(Arc::downgrade(&self.journal));
             let (id, journal) = (state.last_id, Arc::clone(&self.journal));
             journal.append(Entry::RequestOpened { id, request: recorded });
             state.open.insert(id, OpenRequest { request, journal, waiter });

@@ -53,7 +53,7 @@ macro_rules! on_every_agent {
         }
     )+};
 }
-pub(super) use on_every_agent;
+pub(crate) use on_every_agent;
 
 /// The provider `local` runs on the agent, and `plain` on the built-in runtime.
 pub struct Rig {

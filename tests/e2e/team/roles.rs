@@ -14,6 +14,7 @@ fn allowed(operation: &str) -> &'static [&'static str] {
         "getReadiness" | "getMetrics" => &["admin", "monitor"],
         "listPlugins" | "getPlugin" | "reload" | "listAudit" => &["admin"],
         "createChatCompletion" | "listModels" | "getModel" => &["admin", "user"],
+        "createResponse" | "getResponse" => &["admin", "user"],
         "startTurn" | "listTurns" | "getTurn" | "followTurn" => &["admin", "user"],
         "cancelTurn" | "steerTurn" | "answerRequest" => &["admin", "user"],
         "listSessions" | "getSession" | "deleteSession" | "resetSession" => &["admin", "user"],

@@ -4,6 +4,7 @@ use futures_util::StreamExt as _;
 use futures_util::stream::BoxStream;
 
 use super::ids::Id;
+use super::output::Output;
 use crate::access::Access;
 use crate::frontends::http::error::ApiError;
 use crate::types::TurnPart;
@@ -15,10 +16,11 @@ pub(super) struct Feed {
     pub session: String,
     /// Whether the request had been sent before.
     pub is_replayed: bool,
-    pub part: TurnPart,
+    part: TurnPart,
+    caller: Access,
     source: Option<Source>,
-    /// Who cancels a turn that is followed, if the feed is dropped before its end.
-    canceller: Option<Access>,
+    /// Whether a turn that is followed is cancelled if the feed is dropped before its end.
+    cancels: bool,
 }
 
 enum Source {
@@ -28,30 +30,39 @@ enum Source {
 
 impl Feed {
     /// Dropping it before its end, as a lost connection does, cancels the turn.
-    pub(super) fn owning(turn: RunningTurn, id: Id) -> Self {
+    pub(super) fn owning(caller: &Access, turn: RunningTurn, id: Id) -> Self {
         let session = turn.session().map(|key| key.to_string()).unwrap_or_default();
-        Self::new(id, session, Source::Owned(turn))
+        Self::new(caller, id, session, Source::Owned(turn))
     }
 
     /// The turn may run on any host, or may have ended.
     pub(super) async fn following(caller: &Access, id: Id) -> Result<Self, ApiError> {
         let (session, updates) = caller.follow_part(&id.turn(), id.request).await?;
-        Ok(Self::new(id, session.to_string(), Source::Followed(updates)))
+        Ok(Self::new(caller, id, session.to_string(), Source::Followed(updates)))
     }
 
-    fn new(id: Id, session: String, source: Source) -> Self {
-        let part = TurnPart::after(id.request);
-        Self { id, session, is_replayed: false, part, source: Some(source), canceller: None }
+    fn new(caller: &Access, id: Id, session: String, source: Source) -> Self {
+        let (part, caller) = (TurnPart::after(id.request), caller.clone());
+        Self { id, session, is_replayed: false, part, caller, source: Some(source), cancels: false }
     }
 
-    pub(super) fn cancelling(mut self, caller: Access) -> Self {
-        self.canceller = Some(caller);
+    pub(super) fn cancelling(mut self) -> Self {
+        self.cancels = true;
         self
     }
 
     pub(super) fn replayed(mut self) -> Self {
         self.is_replayed = true;
         self
+    }
+
+    /// What the part has come to. Its calls are stored first, since the client may answer at once.
+    pub(super) async fn output(&mut self) -> Result<Output, ApiError> {
+        if self.part.calls().is_some() {
+            let stored = self.caller.commit_calls(&self.id.turn()).await;
+            stored.map_err(|error| ApiError::from(error).after_side_effects(true))?;
+        }
+        Ok(Output::new(self.id, std::mem::take(&mut self.part)))
     }
 
     /// The next event, or `None` once the part has its end. It is cancel-safe.
@@ -69,7 +80,7 @@ impl Feed {
         };
         let event = self.part.apply(update);
         if event.is_none() {
-            self.canceller = None;
+            self.cancels = false;
             if let Some(Source::Owned(turn)) = self.source.take()
                 && self.part.calls().is_some()
             {
@@ -82,10 +93,8 @@ impl Feed {
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        if let (Some(caller), Ok(runtime)) =
-            (self.canceller.take(), tokio::runtime::Handle::try_current())
-        {
-            let turn = self.id.turn();
+        if let (true, Ok(runtime)) = (self.cancels, tokio::runtime::Handle::try_current()) {
+            let (caller, turn) = (self.caller.clone(), self.id.turn());
             runtime.spawn(async move { caller.cancel(&turn).await });
         }
     }

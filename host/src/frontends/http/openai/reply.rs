@@ -61,7 +61,7 @@ impl<F: Format> Reply<F> {
 
     async fn whole(mut self) -> Result<Response, ApiError> {
         while self.feed.next().await.is_some() {}
-        let output = self.output()?;
+        let output = self.output().await?;
         Ok(self.format.whole(&output))
     }
 
@@ -80,7 +80,7 @@ impl<F: Format> Reply<F> {
                 }
                 Some(_) => {}
                 None => {
-                    let output = self.output()?;
+                    let output = self.output().await?;
                     opening += &self.format.closing(&output);
                     return Ok(sse::respond(stream::iter([opening.into()])));
                 }
@@ -96,7 +96,7 @@ impl<F: Format> Reply<F> {
                     return Some((frames, Some(reply)));
                 }
             }
-            let end = match reply.output() {
+            let end = match reply.output().await {
                 Ok(output) => reply.format.closing(&output),
                 Err(error) => reply.format.failure(&error),
             };
@@ -121,8 +121,8 @@ impl<F: Format> Reply<F> {
     }
 
     /// The output, if the part succeeded and what was sent is its text.
-    fn output(&mut self) -> Result<Output, ApiError> {
-        let output = Output::new(self.feed.id, std::mem::take(&mut self.feed.part));
+    async fn output(&mut self) -> Result<Output, ApiError> {
+        let output = self.feed.output().await?;
         let (code, why) = match &output.result {
             Some(result) if let Some(error) = &result.error => {
                 return Err(ApiError::from(error.clone()).after_side_effects(result.side_effects));

@@ -46,11 +46,11 @@ impl Starter {
         match self.begin(None).await? {
             Started::Turn(turn) => {
                 let id = self.response_id(turn.id(), 0);
-                Ok(Feed::owning(turn, id))
+                Ok(Feed::owning(&self.caller, turn, id))
             }
             Started::Resumed(call) => {
                 let id = self.response_id(&call.turn(), call.request);
-                Ok(Feed::following(&self.caller, id).await?.cancelling(self.caller))
+                Ok(Feed::following(&self.caller, id).await?.cancelling())
             }
         }
     }
