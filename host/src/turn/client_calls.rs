@@ -1,8 +1,9 @@
 //! Calls of the caller's own tools. Calls that come together become one request in the journal,
 //! which waits for their results.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -32,9 +33,11 @@ pub(super) struct ClientCalls {
     control: Arc<Control>,
     /// No results are taken after this, so that the turn has time left to answer them.
     half_time: Instant,
-    /// The ids of the calls that have been made and are not in `ready` yet.
-    announced: watch::Sender<HashSet<String>>,
-    ready: Mutex<VecDeque<(ToolCall, oneshot::Sender<ToolResult>)>>,
+    /// Calls are numbered as they are made, since the guards and the store may change their order.
+    next_number: AtomicU64,
+    /// By id, the numbers of the calls that have been made and are not in `ready` yet.
+    announced: watch::Sender<HashMap<String, u64>>,
+    ready: Mutex<BTreeMap<u64, (ToolCall, oneshot::Sender<ToolResult>)>>,
     /// The call that hands the others over holds this lock until their results have come.
     round: tokio::sync::Mutex<()>,
 }
@@ -44,7 +47,7 @@ pub(super) struct Announced(Arc<ClientCalls>, String);
 
 impl Drop for Announced {
     fn drop(&mut self) {
-        self.0.announced.send_if_modified(|ids| ids.remove(&self.1));
+        self.0.announced.send_if_modified(|ids| ids.remove(&self.1).is_some());
     }
 }
 
@@ -60,6 +63,7 @@ impl ClientCalls {
             asker: JournalingAsker::new(turn, journal, secrets),
             control: Arc::clone(&turn.control),
             half_time: turn.started + turn.timeout / 2,
+            next_number: AtomicU64::new(0),
             announced: Default::default(),
             ready: Mutex::default(),
             round: Default::default(),
@@ -76,16 +80,18 @@ impl ClientCalls {
     /// Notes a call as it enters the gateway, if it is for the caller.
     pub(super) fn announce(self: &Arc<Self>, call: &ToolCall) -> Option<Announced> {
         self.tools.has(&call.name).then(|| {
-            self.announced.send_if_modified(|ids| ids.insert(call.id.clone()));
+            let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+            self.announced.send_modify(|ids| drop(ids.insert(call.id.clone(), number)));
             Announced(Arc::clone(self), call.id.clone())
         })
     }
 
     async fn call(&self, call: ToolCall) -> Option<ToolResult> {
         let (id, (sender, result)) = (call.id.clone(), oneshot::channel());
-        self.ready.lock().push_back((call, sender));
-        self.announced.send_if_modified(|ids| ids.remove(&id));
-        let mut waiting = Waiting { calls: self, id: Some(id) };
+        let number = *self.announced.borrow().get(&id)?;
+        self.ready.lock().insert(number, (call, sender));
+        self.announced.send_modify(|ids| drop(ids.remove(&id)));
+        let mut waiting = Waiting { calls: self, number: Some(number) };
         let hand_over = async {
             loop {
                 self.hand_over().await;
@@ -96,7 +102,7 @@ impl ClientCalls {
             result = result => result.ok(),
             never = hand_over => never,
         };
-        waiting.id = None;
+        waiting.number = None;
         result
     }
 
@@ -107,12 +113,10 @@ impl ClientCalls {
         sleep(GATHER_TIME).await;
         let mut announced = self.announced.subscribe();
         let most = if self.tools.parallel { MAX_CLIENT_CALLS } else { 1 };
-        let none_to_come = announced.wait_for(|ids| ids.is_empty() || most == 1);
-        drop(timeout(MAX_STRAGGLER_WAIT, none_to_come).await);
+        drop(timeout(MAX_STRAGGLER_WAIT, announced.wait_for(HashMap::is_empty)).await);
         let (calls, waiters): (Vec<_>, Vec<_>) = {
             let mut ready = self.ready.lock();
-            let count = ready.len().min(most);
-            ready.drain(..count).unzip()
+            std::iter::from_fn(|| Some(ready.pop_first()?.1)).take(most).unzip()
         };
         let (now, limit) = (Instant::now(), self.tools.timeout);
         let deadline = now + limit.min(self.half_time.saturating_duration_since(now));
@@ -142,16 +146,13 @@ impl ClientCalls {
 /// because nobody reads it until the caller returns.
 struct Waiting<'a> {
     calls: &'a ClientCalls,
-    id: Option<String>,
+    number: Option<u64>,
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        let Some(id) = &self.id else { return };
-        let mut ready = self.calls.ready.lock();
-        match ready.iter().position(|(call, _)| call.id == *id) {
-            Some(index) => drop(ready.remove(index)),
-            None => self.calls.give_up("before the harness stopped waiting for them"),
+        if self.number.is_some_and(|number| self.calls.ready.lock().remove(&number).is_none()) {
+            self.calls.give_up("before the harness stopped waiting for them");
         }
     }
 }

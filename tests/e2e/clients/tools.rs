@@ -56,10 +56,10 @@ fn without_parallel_calls_each_response_has_one() {
     let server = rig.room.serve(&[]);
     let mut chat = Chat::new("acme/m", "Weather in Oslo and Rome")
         .with(json!({ "parallel_tool_calls": false }));
-    for result in ["mild", "mild"] {
+    for result in ["cold", "warm"] {
         chat = chat.answering(&chat.send(&server), &[result]);
     }
-    assert_eq!(chat.send(&server).text(), "mild, mild");
+    assert_eq!(chat.send(&server).text(), "cold, warm");
     assert_eq!(rig.server.requests().len(), 2);
 }
 
@@ -279,4 +279,20 @@ fn a_conversation_of_calls_can_outlast_the_agents_time_limit() {
     );
     assert_eq!(session_of(&chat.answering(&calls, &["cold"]).send(&server)), session_of(&calls));
     assert!(rig.last().conversation().contains(&"result: cold".to_owned()));
+}
+
+#[test]
+fn a_client_gets_a_call_only_as_the_guards_leave_it() {
+    use crate::hooks::{rule, scripted};
+    let rules = [
+        rule("Oslo", json!({ "deny": "Not there." })),
+        rule("Rome", json!({ "rewrite": { "city": "Bern" } })),
+    ];
+    let room = scripted(json!({ "guards": [rules] }));
+    let server = room.serve(&[]);
+    let response = Chat::new("script/any", json!([weather("Oslo"), weather("Rome")])).send(&server);
+    assert!(response.text().contains("Not there"));
+    let calls = &response.is(200)["choices"][0]["message"]["tool_calls"];
+    assert_eq!(calls[0]["function"]["arguments"], r#"{"city":"Bern"}"#);
+    assert_eq!(calls[1], Value::Null);
 }
