@@ -180,10 +180,13 @@ fn responses_fit_the_openapi_description_which_says_where_a_token_is_needed() {
     let turn = server.start("script", "s", "hello");
     server.result(&turn);
     let description = server.get("/openapi.json").is(200);
+    let stored = server.post("/v1/responses", json!({ "model": "script/any", "input": "hi" }));
+    let stored = format!("responses/{}", stored.is(200)["id"].as_str().unwrap());
     let mut checked = 0;
     for (template, item) in description["paths"].as_object().unwrap() {
         let path = (template.replace("/api/turns/{id}", &turn).replace("{key}", "s"))
             .replace("plugins/{id}", "plugins/script")
+            .replace("responses/{id}", &stored)
             .replace("{id}", "script/any")
             .replace(['{', '}'], "");
         for (method, operation) in item.as_object().unwrap() {
@@ -213,7 +216,7 @@ fn responses_fit_the_openapi_description_which_says_where_a_token_is_needed() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 16);
+    assert_eq!(checked, 17);
 }
 
 #[test]
@@ -251,6 +254,26 @@ fn request_bodies_streams_and_failures_fit_the_openapi_description() {
     assert_eq!(chunks.pop().unwrap(), "[DONE]");
     assert!(chunks.last().unwrap()["usage"].is_object());
     chunks.iter().for_each(|chunk| fits(&chat["responses"]["200"], EVENTS, chunk));
+
+    let steps = json!([{ "reasoning": "Hm.", "text": "Wait.", "tool": "look" }]).to_string();
+    let tools = json!({ "tools": [{ "type": "function", "name": "look" }] });
+    let fails = json!([{ "text": "Half." }, { "error": "auth" }]).to_string();
+    let response = |input| json!({ "model": "script/any", "input": input });
+    for (path, request, is_whole) in [
+        ("/v1/chat/completions", completion("script/any", &steps), true),
+        ("/v1/responses", response(&steps), true),
+        ("/v1/responses", response(&fails), false),
+    ] {
+        let (route, request) = (&paths[path]["post"], with(request, tools.clone()));
+        fits(&route["requestBody"], JSON, &request);
+        if is_whole {
+            fits(&route["responses"]["200"], JSON, &server.post(path, request.clone()).is(200));
+        }
+        let (mut stream, request) = (server.connect(), with(request, json!({ "stream": true })));
+        stream.call(&format!("POST {path}"), &[], &request.to_string()).is(200);
+        let events = stream.events().into_iter().filter(|event| event != "[DONE]");
+        events.for_each(|event| fits(&route["responses"]["200"], EVENTS, &event));
+    }
 
     let reloaded = server.post("/api/reload", json!({})).is(200);
     fits(&paths["/api/reload"]["post"]["responses"]["200"], JSON, &reloaded);

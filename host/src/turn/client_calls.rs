@@ -81,7 +81,7 @@ impl ClientCalls {
     pub(super) fn announce(self: &Arc<Self>, call: &ToolCall) -> Option<Announced> {
         self.tools.has(&call.name).then(|| {
             let number = self.next_number.fetch_add(1, Ordering::Relaxed);
-            self.announced.send_modify(|ids| drop(ids.insert(call.id.clone(), number)));
+            self.announced.send_modify(|ids| _ = ids.insert(call.id.clone(), number));
             Announced(Arc::clone(self), call.id.clone())
         })
     }
@@ -90,7 +90,7 @@ impl ClientCalls {
         let (id, (sender, result)) = (call.id.clone(), oneshot::channel());
         let number = *self.announced.borrow().get(&id)?;
         self.ready.lock().insert(number, (call, sender));
-        self.announced.send_modify(|ids| drop(ids.remove(&id)));
+        self.announced.send_modify(|ids| _ = ids.remove(&id));
         let mut waiting = Waiting { calls: self, number: Some(number) };
         let hand_over = async {
             loop {

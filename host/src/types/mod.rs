@@ -50,3 +50,10 @@ pub use time_limits::TimeLimits;
 
 /// The text that the transcript has for a reply that delivered nothing.
 pub(crate) const SILENT_REPLY: &str = "NO_REPLY";
+
+/// The settings of a property test that makes the same cases in every run.
+#[cfg(test)]
+pub(crate) fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -93,16 +93,11 @@ impl TurnPart {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        })]
+        #![proptest_config(crate::types::seeded())]
 
         #[test]
         fn a_later_part_has_the_messages_that_stand_and_so_do_its_events(
