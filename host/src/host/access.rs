@@ -10,7 +10,7 @@ use tackroom_plugin_api::Message;
 use super::Host;
 use super::idempotency::{self, Claimed, Keyed};
 use super::status::{self, Status, StatusRequest};
-use crate::session::{RunningTurn, Sessions};
+use crate::session::{RunningTurn, Sessions, TokenWatch};
 use crate::store::SessionQuery;
 use crate::types::records::{SearchHit, SessionInfo, Transcript, TurnSummary, TurnUpdate};
 use crate::types::token::Token;
@@ -79,7 +79,7 @@ impl Access {
         Ok((self.visible(summary).ok_or_else(|| Error::turn_not_found(id))?, result))
     }
 
-    /// Like [`Turns::follow`](crate::Turns::follow).
+    /// Like [`Turns::follow`](crate::Turns::follow). The stream ends early if the token is revoked.
     pub async fn follow(
         &self,
         id: &str,
@@ -90,7 +90,10 @@ impl Access {
         }
         let token = Arc::clone(&self.token);
         let shown = move |(id, update)| (id, show_update(&token, update));
-        Ok(self.host.turns().follow(id, after).await?.map(|updates| updates.map(shown).boxed()))
+        let store = Arc::clone(&self.host.0.runners.store);
+        let revoked = TokenWatch::until_revoked(store, Token::clone(&self.token));
+        let updates = self.host.turns().follow(id, after).await?;
+        Ok(updates.map(|updates| updates.map(shown).take_until(revoked).boxed()))
     }
 
     /// The session of a turn that this very token started. An admin gets no other's either.

@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use tackroom_plugin_api::{History, HistoryQuery, Message, TurnStatus, async_trait};
 use tokio::runtime::Handle;
 
-use super::allowance::Allowance;
 use super::cleanup::Cleaner;
 use super::events::MAX_BACKLOG_BYTES;
 use super::opening::Opening;
 use super::runner::{LiveTurn, to_completion};
 use super::threads::{self, Threads};
+use super::token_watch::TokenWatch;
 use super::views::{self, ResultView};
 use crate::store::{Begun, HistoryRequest, Lease, Reader, Store, StoreError};
 use crate::turn::setup::Setup;
@@ -40,7 +40,7 @@ pub(super) struct TurnJournal {
     key: SessionKey,
     turn: Arc<LiveTurn>,
     setup: Weak<Setup>,
-    allowance: Option<Arc<Allowance>>,
+    token_watch: Option<Arc<TokenWatch>>,
     state: Mutex<State>,
     /// The write that is under way holds this lock.
     writing: tokio::sync::Mutex<()>,
@@ -92,7 +92,7 @@ impl TurnJournal {
         lease: &Arc<Lease>,
         turn: Arc<LiveTurn>,
         setup: &Arc<Setup>,
-        allowance: Option<Arc<Allowance>>,
+        token_watch: Option<Arc<TokenWatch>>,
         opening: Opening,
     ) -> Arc<Self> {
         let state = State {
@@ -116,7 +116,7 @@ impl TurnJournal {
             key: lease.key.clone(),
             turn,
             setup: Arc::downgrade(setup),
-            allowance,
+            token_watch,
             state: Mutex::new(state),
             writing: Default::default(),
             begun: OnceLock::new(),
@@ -331,7 +331,9 @@ impl Sink for TurnJournal {
         if state.bytes > MAX_TURN_BYTES {
             self.stop_at_limit(format!("the turn recorded more than {} MiB", MAX_TURN_BYTES >> 20));
         }
-        if let Some(Err(spent)) = self.allowance.as_ref().map(|allowance| allowance.note(&entry)) {
+        if let Some(Err(spent)) =
+            self.token_watch.as_ref().map(|token_watch| token_watch.note(&entry))
+        {
             self.turn.control.stop(spent);
         }
         // Usage comes just before a message or the end of the turn, and shares that write. The

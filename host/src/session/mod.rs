@@ -4,7 +4,6 @@
 //! way to a running turn. Under the session's lease, each turn appends to the [journal]. The
 //! transcript, a harness's history, the result and the event streams are [views] of that journal.
 
-mod allowance;
 mod chat_history;
 mod cleanup;
 mod events;
@@ -18,6 +17,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod token_watch;
 mod turn_task;
 mod turns;
 mod views;
@@ -27,4 +27,5 @@ pub use runner::QueueLimits;
 pub(crate) use runner::Runners;
 pub use stored::Sessions;
 pub use sweep::Pruned;
+pub(crate) use token_watch::TokenWatch;
 pub use turns::{Load, Turns};

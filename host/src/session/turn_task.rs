@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::allowance::Allowance;
 use super::journal::TurnJournal;
 use super::opening;
 use super::runner::{LiveTurn, Runners};
+use super::token_watch::TokenWatch;
 use crate::store::{Account, Lease, SessionQuery, StoreError};
 use crate::turn::{Journal, Target, TurnInputs, time_limit};
 use crate::types::records::SessionInfo;
@@ -168,10 +168,10 @@ impl QueuedTurn {
         let mut turn =
             TurnInputs { setup, task, request, control, session, run, started }.resolve(stored)?;
         let (control, timeout) = (Arc::clone(&live.control), turn.timeout);
-        let allowance = Allowance::open(&runners.store, live.token.as_deref()).await?;
-        let (lost, key, watched) = (lease.lost.clone(), lease.key.clone(), allowance.clone());
+        let token_watch = TokenWatch::open(&runners.store, live.token.as_deref()).await?;
+        let (lost, key, watched) = (lease.lost.clone(), lease.key.clone(), token_watch.clone());
         let _watchdog = AbortOnDropHandle::new(tokio::spawn(async move {
-            let revocation = OptionFuture::from(watched.as_deref().map(Allowance::revocation));
+            let revocation = OptionFuture::from(watched.as_deref().map(TokenWatch::revocation));
             control.stop(tokio::select! {
                 timed_out = deadline(started, timeout) => timed_out,
                 () = lost.cancelled() => StoreError::LeaseLost(key).into(),
@@ -186,7 +186,7 @@ impl QueuedTurn {
         }
         let opening = opening::opening(&mut turn, &models.first, stored);
         let store = Arc::clone(&runners.store);
-        let journal = TurnJournal::new(store, &lease, live, &turn.setup, allowance, opening);
+        let journal = TurnJournal::new(store, &lease, live, &turn.setup, token_watch, opening);
         let (turn, registry) = (Arc::new(turn), Arc::clone(&models.first.registry));
         let secrets = models.first.secrets.clone();
         let shared = Arc::clone(&journal) as Arc<dyn Journal>;

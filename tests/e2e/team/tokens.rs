@@ -31,12 +31,15 @@ fn a_token_works_from_its_creation_to_its_revocation_and_only_its_hash_is_stored
 }
 
 #[test]
-fn revoking_a_token_stops_its_running_and_waiting_turns() {
+fn revoking_a_token_ends_its_streams_and_stops_its_running_and_waiting_turns() {
     let room = Room::scripted();
     let server = room.serve(&[]);
     let ann = server.client(room.token("ann", "user", &[]));
     let turns = [json!([question()]), json!("next")].map(|prompt| ann.start("script", "s", prompt));
     ann.follow(&turns[0]).until("question");
+    let mut watching = server.client(room.token("boss", "admin", &[])).follow(&turns[0]);
+    room.tackroom(&["tokens", "revoke", "boss"]).ok();
+    assert_eq!(watching.events().last().unwrap()["type"], "question");
     room.tackroom(&["tokens", "revoke", "ann"]).ok();
     for turn in turns {
         assert_eq!(server.result(&turn)["error"]["code"], "unauthorized");

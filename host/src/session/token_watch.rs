@@ -16,12 +16,17 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const STILL_CURRENT: Duration = Duration::from_millis(2);
 
 /// A turn's token, with what it has spent so far.
-pub(super) struct Allowance {
+pub(crate) struct TokenWatch {
     store: Arc<dyn Store>,
     token: Mutex<Token>,
 }
 
-impl Allowance {
+impl TokenWatch {
+    /// Resolves when the token has been revoked. The server's own token never is.
+    pub(crate) async fn until_revoked(store: Arc<dyn Store>, token: Token) {
+        Self { store, token: Mutex::new(token) }.revocation().await;
+    }
+
     /// Gives `None` for a turn without a named token. It fails if the token was revoked or has
     /// spent its budget while the turn waited.
     pub(super) async fn open(
@@ -29,12 +34,12 @@ impl Allowance {
         token: Option<&Token>,
     ) -> Result<Option<Arc<Self>>, Error> {
         let Some(token) = token.filter(|token| token.digest.is_some()) else { return Ok(None) };
-        let allowance = Self { store: Arc::clone(store), token: Mutex::new(token.clone()) };
+        let token_watch = Self { store: Arc::clone(store), token: Mutex::new(token.clone()) };
         if Timestamp::now() > token.read_at + STILL_CURRENT {
-            allowance.refresh().await?;
+            token_watch.refresh().await?;
         }
-        allowance.token.lock().check_budget()?;
-        Ok(Some(Arc::new(allowance)))
+        token_watch.token.lock().check_budget()?;
+        Ok(Some(Arc::new(token_watch)))
     }
 
     /// Counts an entry of the turn. Past the budget, whatever leads to another model request is an
