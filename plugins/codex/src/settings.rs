@@ -80,8 +80,8 @@ pub async fn for_thread(
     }
     config["tool_output_token_limit"] =
         (attempt.context_window / WINDOW_PER_RESULT_TOKEN).min(MAX_RESULT_TOKENS).into();
-    // Nobody can answer a question in a side completion.
-    if attempt.is_side_completion {
+    // An attempt that is to have no tools at all, such as a side completion, asks no questions.
+    if tools.is_off() && attempt.tools.is_empty() {
         config["tools.experimental_request_user_input.enabled"] = false.into();
     }
     hide_keys(config, &server.credentials, &operator);

@@ -43,7 +43,6 @@ fn story(agent: Agent) {
         chat.answering(&chat.send(&server), &["foggy"]).with(json!({ "tool_choice": "none" }));
     assert_eq!(last.send(&server).text(), "Misty.");
     assert!(rig.last_request().mentions("foggy"));
-    // Codex has a way to write to the user that cannot be turned off.
-    assert_eq!(rig.offered_tools(), Vec::from_iter((agent == CODEX).then_some("message_user")));
+    assert_eq!(rig.offered_tools(), [""; 0]);
     server.stop();
 }
