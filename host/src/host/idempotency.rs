@@ -3,6 +3,7 @@
 //! The first request holds the key until its turn is stored, and renews that hold meanwhile. If its
 //! host dies before that, the hold lapses and a retry takes the key over.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,10 +15,10 @@ use tokio::sync::oneshot;
 use super::Host;
 use crate::store::{KeySwap, KeyedRequest};
 use crate::types::records::TurnUpdate;
-use crate::types::{Error, ErrorCode, TurnResult, new_turn_id};
+use crate::types::{Error, ErrorCode, TurnEvent, TurnResult, new_turn_id};
 
-const HOLD: Duration = Duration::from_secs(15);
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
+/// How many times a hold is renewed within its length.
+const RENEWALS_PER_HOLD: u32 = 3;
 /// How often a retry looks whether the first request has got its turn.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -28,6 +29,9 @@ pub(crate) struct Keyed {
     pub request: [u8; 32],
     /// How long the key is remembered.
     pub lifetime: Duration,
+    /// Whether a retry may get a turn that is not stored yet. If that turn is refused, the first
+    /// request may start another in its place, so a retry that wants the answer must wait.
+    pub takes_unstored_turn: bool,
 }
 
 pub(crate) enum Claimed {
@@ -56,24 +60,23 @@ impl Claim {
 struct Slot {
     host: Host,
     key: [u8; 32],
+    hold: Duration,
 }
 
 pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Claimed, Error> {
     // The store never has the key itself, so nobody can test a guess at the request against it.
     let digest = |salt: &[u8]| Sha256::digest([salt, b"\0", &keyed.key].concat()).into();
-    let (slot, request) = (
-        Arc::new(Slot { host: host.clone(), key: digest(token.as_bytes()) }),
-        digest(&keyed.request),
-    );
+    let (hold, request) = (host.setup().limits.key_hold, digest(&keyed.request));
+    let slot = Arc::new(Slot { host: host.clone(), key: digest(token.as_bytes()), hold });
     let mut expected = None;
     loop {
-        let (run, held_until) = (new_turn_id(), Some(from_now(HOLD)));
+        let (run, held_until) = (new_turn_id(), Some(from_now(hold)));
         let mine = KeyedRequest {
             request,
             run,
             after: 0,
             held_until,
-            expires: from_now(keyed.lifetime + HOLD),
+            expires: from_now(keyed.lifetime + hold),
         };
         let found = slot.swap(expected.clone(), Some(mine.clone())).await?;
         if found == expected {
@@ -90,7 +93,8 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
             Err(error) if error.code() == ErrorCode::TurnNotFound => found.held_until.is_none(),
             Err(error) => return Err(error),
         };
-        match (has_turn, is_held) {
+        let must_wait = is_held && !keyed.takes_unstored_turn && found.request == request;
+        match (has_turn && !must_wait, is_held) {
             (true, _) if found.request == request => {
                 return Ok(Claimed::Repeated { run: found.run, after: found.after });
             }
@@ -139,12 +143,19 @@ impl Slot {
     ) {
         let stored = async {
             let (run, after) = settled.await.ok()?;
-            let (_, first) = self.host.turns().follow(&run, 0).await.ok()??.next().await?;
-            (!matches!(first, TurnUpdate::Result(_))).then_some((run, after))
+            let updates = self.host.turns().follow(&run, 0).await.ok()??;
+            // A prompt hook's events come before the turn is stored, and `Start` comes after.
+            let is_proof = |(_, update)| {
+                ready(matches!(
+                    update,
+                    TurnUpdate::Event(TurnEvent::Start { .. }) | TurnUpdate::Gap { .. }
+                ))
+            };
+            updates.any(is_proof).await.then_some((run, after))
         };
         let mut stored = std::pin::pin!(stored);
         loop {
-            let new = match tokio::time::timeout(RENEWAL_INTERVAL, &mut stored).await {
+            let new = match tokio::time::timeout(self.hold / RENEWALS_PER_HOLD, &mut stored).await {
                 Ok(part) => part.map(|(run, after)| KeyedRequest {
                     run,
                     after,
@@ -153,16 +164,25 @@ impl Slot {
                     ..mine
                 }),
                 Err(_) => {
-                    let (held_until, expires) = (Some(from_now(HOLD)), from_now(lifetime + HOLD));
+                    let (held_until, expires) =
+                        (Some(from_now(self.hold)), from_now(lifetime + self.hold));
                     Some(KeyedRequest { held_until, expires, ..mine.clone() })
                 }
             };
-            if let Err(error) = self.swap(Some(mine), new.clone()).await {
-                tracing::warn!(target: "sessions", "an idempotency key was not updated: {error}");
-            }
-            match new.filter(|new| new.held_until.is_some()) {
-                Some(renewed) => mine = renewed,
-                None => return,
+            match self.swap(Some(mine.clone()), new.clone()).await {
+                // The hold has lapsed, and a retry has taken the key over.
+                Ok(found) if found.as_ref() != Some(&mine) => return,
+                Ok(_) => match new {
+                    Some(renewed) if renewed.held_until.is_some() => mine = renewed,
+                    _ => return,
+                },
+                Err(error) => {
+                    tracing::warn!(target: "sessions", "an idempotency key was not updated: {error}");
+                    // The store still has `mine`, which the next renewal must expect.
+                    if new.is_none_or(|new| new.held_until.is_none()) {
+                        return;
+                    }
+                }
             }
         }
     }

@@ -67,6 +67,8 @@ time_limits! {
     hooks_at_shutdown = Duration::from_secs(5),
     /// For another process to answer a command to its turn, or to give up a deleted session.
     other_host = Duration::from_secs(5),
+    /// For a host to renew its hold on an idempotency key, before a retry takes the key over.
+    key_hold = Duration::from_secs(15),
 }
 
 /// Reads changes to the defaults, in seconds, such as `supports=0.2,plugin_start=60`.

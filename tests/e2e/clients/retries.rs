@@ -1,5 +1,7 @@
 //! The header `Idempotency-Key`.
 
+use rustix::process::Signal;
+
 use super::*;
 use crate::support::server::COMPLETIONS;
 use crate::support::{Room, wait_until};
@@ -136,4 +138,54 @@ fn a_key_is_forgotten_after_its_time() {
     };
     let first = start().is(202);
     wait_until("the key runs a new turn", || start().is(202)["id"] != first["id"]);
+}
+
+#[test]
+fn a_retry_takes_over_the_key_of_a_host_that_died_before_it_stored_the_turn() {
+    let mut room = Room::scripted();
+    room.set_env("TACKROOM_TIME_LIMITS", "key_hold=3");
+    let (doomed, other) = (room.serve(&["--max-running", "1"]), room.serve(&[]));
+    doomed.start("script", "busy", json!([{ "sleepMs": 600_000 }]));
+    doomed.counts("tackroom_turns_running 1");
+    let request = json!({ "model": "script/any", "message": "hi", "session": "s" });
+    let start = |client: &Client| send(client, "/api/turns", KEY, &request);
+    let lost = start(&doomed).is(202);
+    assert_eq!((&lost["state"], &start(&doomed).is(202)["id"]), (&json!("queued"), &lost["id"]));
+    doomed.process.signal(Signal::KILL);
+
+    let taken = start(&other);
+    let id = taken.is(202)["id"].clone();
+    assert!(id != lost["id"] && taken.header("idempotent-replayed").is_none());
+    assert_eq!(other.result(&format!("/api/turns/{}", id.as_str().unwrap()))["text"], "hi");
+    assert_eq!(start(&other).is(202)["id"], id);
+    assert_eq!(room.transcript("s"), ["user: hi", "assistant: hi"]);
+}
+
+#[test]
+fn a_retry_gets_the_answer_of_a_request_that_branches_after_it_has_waited() {
+    let room = Room::new().with_probe();
+    let server = room.serve(&["--max-running", "1"]);
+    let request = |input| json!({ "model": "probe/any", "input": input });
+    let root = server.post(RESPONSES, request("root"));
+    let blocked = server.start("probe", "busy", "await go");
+    server.counts("tackroom_turns_running 1");
+    // This turn waits for the slot, and another host gives its session a newer turn meanwhile.
+    let next = with(request("next"), json!({ "previous_response_id": root.is(200)["id"] }));
+    let open = || {
+        let mut connection = server.connect();
+        connection.send(&format!("POST {RESPONSES}"), &[KEY], &next.to_string());
+        connection
+    };
+    let first = open();
+    server.counts("tackroom_turns_queued 1");
+    let retry = open();
+    let overtaking =
+        json!({ "model": "probe/any", "message": "other", "session": session_of(&root) });
+    let other = room.serve(&[]);
+    other.result(&other.start_with(overtaking));
+    room.write("go", "");
+    server.result(&blocked);
+    let [first, retry] = [first, retry].map(|mut connection| connection.response());
+    assert_eq!(first.is(200)["output"], retry.is(200)["output"]);
+    assert_ne!(session_of(&first), session_of(&root));
 }

@@ -70,7 +70,10 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for KeyedBody<T> {
         let body = Body::from_request(request, app).await?;
         let request = hasher.lock().finalize_reset().into();
         let lifetime = app.options.expire_after;
-        Ok(Self(body, Some(Keyed { key: key.into_bytes(), request, lifetime })))
+        Ok(Self(
+            body,
+            Some(Keyed { key: key.into_bytes(), request, lifetime, takes_unstored_turn: false }),
+        ))
     }
 }
 

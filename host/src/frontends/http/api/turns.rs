@@ -20,7 +20,7 @@ use crate::frontends::http::error::ApiError;
 use crate::frontends::http::idempotency::{KeyedBody, REPLAYED};
 use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
-use crate::idempotency::Claimed;
+use crate::idempotency::{Claimed, Keyed};
 use crate::{
     Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnProgress, TurnRequest,
     TurnResult, TurnSummary, TurnUpdate,
@@ -89,7 +89,8 @@ pub(in crate::frontends::http) async fn start(
     KeyedBody(Body(new, body), keyed): KeyedBody<NewTurn>,
 ) -> Result<Response, ApiError> {
     let mut request = new.into_request(&app)?;
-    let claim = match OptionFuture::from(keyed.map(|it| caller.claim(it))).await.transpose()? {
+    let claiming = keyed.map(|keyed| caller.claim(Keyed { takes_unstored_turn: true, ..keyed }));
+    let claim = match OptionFuture::from(claiming).await.transpose()? {
         Some(Claimed::Repeated { run, .. }) => {
             let turn = Json(caller.turn(&run).await?.0);
             return Ok((StatusCode::ACCEPTED, [(REPLAYED, "true")], turn).into_response());
