@@ -104,8 +104,9 @@ pub(super) fn opening(
         context.into_iter().map(|message| masked(Origin::Context, message)).chain([prompt]);
     let kept = (request.kept_instructions.as_ref())
         .map(|text| Entry::InstructionsKept { text: route.secrets.scrub(text).into_owned() });
+    let digests = request.digests.clone().map(Entry::RequestDigests);
     Opening {
-        entries: messages.map(Entry::Message).chain(moved).chain(kept).collect(),
+        entries: messages.map(Entry::Message).chain(moved).chain(kept).chain(digests).collect(),
         turn: NewTurn {
             run: turn.run.clone(),
             token: request.actor().to_owned(),

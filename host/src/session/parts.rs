@@ -49,11 +49,13 @@ impl Turns {
         let (mut replay, mut result) =
             (Replay::new(key.clone(), id.to_owned(), 0), ResultView::new(&key, id));
         let (mut parts, mut part) = (Vec::new(), TurnPart::default());
-        let (mut last_answered, mut kept_instructions) = (0, None);
+        let (mut last_answered, mut kept_instructions, mut digests) = (0, None, None);
         for stored in store.entries(turn.id, 0, Reader::Client).await? {
             result.apply(&stored.numbered.entry);
-            if let Entry::InstructionsKept { text } = &stored.numbered.entry {
-                kept_instructions = Some(text.clone());
+            match &stored.numbered.entry {
+                Entry::InstructionsKept { text } => kept_instructions = Some(text.clone()),
+                Entry::RequestDigests(recorded) => digests = Some(recorded.clone()),
+                _ => {}
             }
             for (_, update) in replay.updates(&stored.numbered) {
                 if let Some(TurnEvent::Closed { request, answered: true }) = part.apply(update) {
@@ -80,6 +82,7 @@ impl Turns {
             token,
             model,
             kept_instructions,
+            digests,
             parts,
             last_answered,
             is_latest,

@@ -184,6 +184,7 @@ impl QueuedTurn {
         if !opening::takes_history(&*runners.store, &turn, &models.first, stored).await? {
             turn.request.history.clear();
         }
+        turn.filter_history(&models.first).await?;
         let opening = opening::opening(&mut turn, &models.first, stored);
         let store = Arc::clone(&runners.store);
         let journal = TurnJournal::new(store, &lease, live, &turn.setup, token_watch, opening);

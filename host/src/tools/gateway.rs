@@ -23,14 +23,14 @@ use super::call_queue::{CallPermit, CallQueue};
 use super::files::{CallContext, Output, Reservation, Workspace};
 use super::guards::Guards;
 use super::kind::{ParsedCall, ToolKind};
-use super::middleware;
+use super::middleware::ResultFilter;
 use super::policy::Policy;
 use super::shorten::{self, excerpt};
 use crate::config::{ApprovalMode, SandboxSettings, ToolsConfig};
 use crate::secrets::Secrets;
 use crate::system::home::Home;
 use crate::types::ask::Asker;
-use crate::types::registry::{MiddlewareEntry, Registry, ToolOutput};
+use crate::types::registry::{Registry, ToolOutput};
 use crate::types::{Denial, DenialReason, Rewrite, TimeLimits};
 
 /// The [`source`](Definition::source) of a tool that the turn's caller runs. No plugin has this id.
@@ -81,7 +81,7 @@ pub struct GatewaySetup<'a> {
 /// The tools of one attempt.
 pub struct Gateway {
     tools: Vec<Entry>,
-    middleware: Vec<MiddlewareEntry>,
+    pub(super) filter: ResultFilter,
     guards: Guards,
     pub(super) limits: TimeLimits,
     turn: TurnHandle,
@@ -190,13 +190,16 @@ impl Gateway {
             };
             Entry { tool, denied }
         });
-        let middleware: Vec<_> =
-            registry.middleware.iter().filter(|entry| entry.targets(runtime)).cloned().collect();
         let is_allowed = config.approval == ApprovalMode::Allow;
         let pre_approval = if is_allowed { PreApproval::Everything } else { setup.pre_approval };
         Arc::new(Self {
             tools: tools.collect(),
-            middleware,
+            filter: ResultFilter::new(
+                registry,
+                runtime,
+                setup.secrets.clone(),
+                setup.limits.middleware,
+            ),
             guards: registry.guards.as_slice().into(),
             limits: *setup.limits,
             turn: setup.turn,
@@ -387,16 +390,8 @@ impl Gateway {
         CallContext { workspace, secrets, permit: Arc::new(permit), filter: Box::new(filter) }
     }
 
-    async fn filter(&self, tool: &str, call: ToolInvocation, mut result: ToolResult) -> ToolResult {
-        self.secrets.scrub_result(&mut result);
-        let chain: Arc<[_]> = (self.middleware.iter())
-            .filter(|entry| entry.tools.as_ref().is_none_or(|names| names.is_match(tool)))
-            .cloned()
-            .collect();
-        if chain.is_empty() {
-            return result;
-        }
-        let output = ToolOutput {
+    async fn filter(&self, tool: &str, call: ToolInvocation, result: ToolResult) -> ToolResult {
+        let describe = |result| ToolOutput {
             tool: tool.to_owned(),
             runtime: self.runtime.clone(),
             session: call.session,
@@ -405,6 +400,6 @@ impl Gateway {
             args_json: call.args.to_string(),
             result,
         };
-        middleware::apply(chain, output, self.secrets.clone(), self.limits.middleware).await
+        self.filter.apply(tool, result, describe).await
     }
 }

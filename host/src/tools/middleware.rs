@@ -8,11 +8,58 @@ use serde_json::Value;
 use tackroom_plugin_api::{Failure, ToolResult, Verdict};
 
 use super::chain::{self, Broken, Chain};
+use super::shorten;
 use crate::secrets::Secrets;
-use crate::types::registry::{MiddlewareEntry, ToolOutput};
+use crate::types::registry::{MiddlewareEntry, Registry, ToolOutput};
+
+/// What a tool's result passes before anybody sees it: the masking of keys, and one runtime's middleware.
+pub(crate) struct ResultFilter {
+    entries: Vec<MiddlewareEntry>,
+    secrets: Secrets,
+    pub(super) time_limit: Duration,
+}
+
+impl ResultFilter {
+    pub(crate) fn new(
+        registry: &Registry,
+        runtime: &str,
+        secrets: Secrets,
+        time_limit: Duration,
+    ) -> Self {
+        let entries = registry.middleware.iter().filter(|entry| entry.targets(runtime));
+        Self { entries: entries.cloned().collect(), secrets, time_limit }
+    }
+
+    /// The result after all middleware for `tool` has seen it. `describe` is called only if there
+    /// is any, because it writes out the arguments.
+    pub(super) async fn apply(
+        &self,
+        tool: &str,
+        mut result: ToolResult,
+        describe: impl FnOnce(ToolResult) -> ToolOutput,
+    ) -> ToolResult {
+        self.secrets.scrub_result(&mut result);
+        let entries: Arc<[_]> = (self.entries.iter())
+            .filter(|entry| entry.tools.as_ref().is_none_or(|names| names.is_match(tool)))
+            .cloned()
+            .collect();
+        if entries.is_empty() {
+            return result;
+        }
+        run(entries, describe(result), self.secrets.clone(), self.time_limit).await
+    }
+
+    /// Filters a result that no gateway has seen, and cuts it to size for this context window.
+    pub(crate) async fn apply_for_model(&self, mut output: ToolOutput, window: u64) -> ToolResult {
+        let (tool, result) = (output.tool.clone(), std::mem::take(&mut output.result));
+        let mut result = self.apply(&tool, result, |result| ToolOutput { result, ..output }).await;
+        shorten::shorten(&mut result, shorten::limit(window));
+        result
+    }
+}
 
 /// The result after every one of `entries` has seen it.
-pub(super) async fn apply(
+async fn run(
     entries: Arc<[MiddlewareEntry]>,
     output: ToolOutput,
     secrets: Secrets,

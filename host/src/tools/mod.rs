@@ -24,6 +24,7 @@ mod tests;
 pub(crate) use approval::PreApproval;
 pub use files::image_type;
 pub use gateway::{Definition, Gateway, GatewaySetup};
+pub(crate) use middleware::ResultFilter;
 pub use policy::denies_all_under;
 pub(crate) use policy_check::{KnownTools, UncheckedEntries};
 pub use restriction::{restricting_plugins, restriction};

@@ -1,7 +1,8 @@
 //! One turn, with a file for each step:
 //!
 //! 1. [`resolve`] the agent, the workspace and the time limit.
-//! 2. [`select`] the models and the first harness, and ask the [`prompt_hooks`].
+//! 2. [`select`] the models and the first harness, filter the caller's [`history`], and ask the
+//!    [`prompt_hooks`].
 //! 3. [`prepare`] an attempt with its tools.
 //! 4. [`run`] it on its harness, which reaches the host through [`services`].
 //! 5. [`classify`] its end, and go back to step 3 for a [`fallback`].
@@ -21,6 +22,7 @@ mod deliver;
 mod end_hooks;
 mod fallback;
 mod handle;
+mod history;
 mod journal;
 mod prepare;
 mod prompt_hooks;

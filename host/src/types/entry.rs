@@ -29,6 +29,8 @@ pub enum Entry {
     InstructionsKept {
         text: String,
     },
+    /// It is recorded for a turn that has its caller's tools.
+    RequestDigests(super::RequestDigests),
     /// A model is tried on a harness. That harness's native thread is uncertain until the attempt ends.
     AttemptStarted {
         model: String,

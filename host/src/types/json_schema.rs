@@ -107,6 +107,18 @@ fn keyword(name: &str) -> (Keyword, Draft) {
     }
 }
 
+/// How many references a schema has, wherever they stand.
+pub(super) fn count_references(schema: &Value) -> usize {
+    match schema {
+        Value::Array(items) => items.iter().map(count_references).sum(),
+        Value::Object(members) => {
+            let own = REFERENCES.iter().filter(|name| members.contains_key(**name)).count();
+            own + members.values().map(count_references).sum::<usize>()
+        }
+        _ => 0,
+    }
+}
+
 fn is_list(value: &Value, of: fn(&Value) -> bool) -> bool {
     value.as_array().is_some_and(|list| list.iter().all(of))
 }

@@ -27,7 +27,7 @@ pub(crate) mod tool_name;
 pub mod usage;
 
 pub use client_tools::ClientTools;
-pub(crate) use client_tools::MAX_CLIENT_CALLS;
+pub(crate) use client_tools::{MAX_CLIENT_CALLS, RequestDigests};
 pub use command::{Answer, Command};
 pub(crate) use cost::{ModelUsage, PricedUsage, round_cost};
 pub(crate) use entry::*;

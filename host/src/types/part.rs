@@ -4,7 +4,7 @@
 use tackroom_plugin_api::{ToolCall, Usage};
 
 use super::records::{SessionInfo, TurnUpdate};
-use super::{TurnEvent, TurnResult};
+use super::{RequestDigests, TurnEvent, TurnResult};
 
 /// One part of a turn, as far as its updates have come.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -30,6 +30,7 @@ pub(crate) struct StoredParts {
     pub token: String,
     pub model: String,
     pub kept_instructions: Option<String>,
+    pub digests: Option<RequestDigests>,
     pub parts: Vec<TurnPart>,
     /// The last request that got its answer, or 0.
     pub last_answered: u64,

@@ -9,7 +9,7 @@ use tackroom_plugin_api::{Media, Message, Sampling, ThinkingLevel};
 
 use super::ask::Asker;
 use super::token::{Token, actor};
-use super::{ClientTools, Error, SessionKey, TurnEvent, TurnResult};
+use super::{ClientTools, Error, RequestDigests, SessionKey, TurnEvent, TurnResult};
 
 /// The longest prompt, which is far more than any model's context holds.
 pub const MAX_PROMPT_BYTES: usize = 16 << 20;
@@ -74,6 +74,10 @@ pub struct TurnRequest {
     pub without_tools: bool,
     /// Instructions that are recorded for a caller that goes on from this turn.
     pub(crate) kept_instructions: Option<String>,
+    /// They are recorded for a caller that brings the results of its tools.
+    pub(crate) digests: Option<RequestDigests>,
+    /// How many messages at the start of `history` are copies of stored ones. Middleware has seen those.
+    pub(crate) stored_messages: usize,
     /// The [`position`](super::records::SessionInfo::position) that the session must still have when
     /// the turn begins. Otherwise the turn is refused with `session_changed`.
     pub(crate) expected_position: Option<u64>,

@@ -176,6 +176,7 @@ fn what_a_response_cannot_honour_is_refused_by_name() {
     for (more, param) in [
         (json!({ "background": true }), "background"),
         (json!({ "conversation": "c" }), "conversation"),
+        (json!({ "max_tool_calls": 1 }), "max_tool_calls"),
         (json!({ "text": { "format": { "type": "json_object" } } }), "text"),
         (json!({ "tools": [{ "type": "web_search" }] }), "tools[0].type"),
         (json!({ "input": [{ "type": "computer_call" }] }), "input[0].type"),
@@ -188,4 +189,51 @@ fn what_a_response_cannot_honour_is_refused_by_name() {
     assert!(
         ask(&server, json!([]), json!({})).fails(400, "invalid_request").contains("must end with")
     );
+}
+
+#[test]
+fn whatever_comes_with_results_reaches_the_model() {
+    let rig = forecaster();
+    let (server, tools) = (rig.room.serve(&[]), json!({ "tools": [function("weather")] }));
+    let own_call = json!({ "type": "function_call", "call_id": "own", "name": "weather" });
+    for extra in [
+        vec![json!({ "role": "user", "content": "Extra." })],
+        vec![json!({ "role": "developer", "content": "Extra." })],
+        vec![own_call.clone(), result(&own_call, "Extra.")],
+    ] {
+        let first = ask(&server, "Weather in Oslo", tools.clone());
+        let input = [extra, vec![result(&first.is(200)["output"][1], "cold")]].concat();
+        let second = ask(&server, input, with(tools.clone(), after(&first)));
+        assert_eq!(session_of(&second), session_of(&first));
+        assert!(rig.last().mentions("Extra.") && rig.last().mentions("cold"));
+    }
+}
+
+#[test]
+fn a_client_may_name_the_response_before_its_prompt_in_every_round() {
+    let rig = forecaster();
+    let server = rig.room.serve(&[]);
+    let root = ask(&server, "root", json!({}));
+    let more = with(json!({ "tools": [function("weather")] }), after(&root));
+    for (prompt, is_same_turn) in [("Weather in Oslo", true), ("Edited", false)] {
+        let first = ask(&server, "Weather in Oslo", more.clone());
+        let call = &first.is(200)["output"][1];
+        let input = json!([{ "role": "user", "content": prompt }, call, result(call, "cold")]);
+        let second = ask(&server, input, more.clone());
+        assert_eq!(turn_of(&second) == turn_of(&first), is_same_turn);
+        let said = rig.last().conversation();
+        assert_eq!([&said[0], &said[2]], ["user: root", &format!("user: {prompt}")]);
+    }
+}
+
+#[test]
+fn an_instruction_that_comes_again_is_kept_once_and_last() {
+    let rig = forecaster();
+    let (server, mut previous) = (rig.room.serve(&[]), json!({}));
+    for instruction in ["Never rhyme.", "rhyme.", "Whisper.", "rhyme."] {
+        let developer = json!({ "role": "developer", "content": instruction });
+        let input = json!([developer, { "role": "user", "content": "Go" }]);
+        previous = after(&ask(&server, input, previous));
+    }
+    assert!(rig.last().body.to_string().contains(r"Never rhyme.\n\nWhisper.\n\nrhyme."));
 }

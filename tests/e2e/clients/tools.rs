@@ -248,11 +248,14 @@ fn tools_and_results_that_cannot_work_are_refused_and_store_nothing() {
     let room = Room::scripted();
     let server = room.serve(&[]);
     let many: Vec<_> = (0..513).map(|number| function(&format!("t{number}"))).collect();
+    let references = json!({ "anyOf": vec![json!({ "$ref": "#" }); 501] });
+    let tangled = with(function("t"), json!({ "parameters": references }));
     for (more, problem) in [
         (json!({ "tools": [{ "type": "function" }] }), "`tools[0]` must name a function"),
         (json!({ "tools": [function("a b")] }), "cannot be a tool's name"),
         (json!({ "tools": [function("a"), function("a")] }), "two tools"),
         (json!({ "tools": many }), "limit of 512"),
+        (json!({ "tools": [tangled] }), "more than 500 references"),
         (json!({ "tools": [], "tool_choice": "required" }), "`tools` lacks"),
         (json!({ "tool_choice": function("other") }), "`tools` lacks"),
         (json!({ "tool_choice": "any" }), "expected none, auto, required"),
@@ -295,4 +298,31 @@ fn a_client_gets_a_call_only_as_the_guards_leave_it() {
     let calls = &response.is(200)["choices"][0]["message"]["tool_calls"];
     assert_eq!(calls[0]["function"]["arguments"], r#"{"city":"Bern"}"#);
     assert_eq!(calls[1], Value::Null);
+}
+
+#[test]
+fn results_that_start_a_turn_pass_middleware_once() {
+    use crate::surface_rig::{Rig, Runtime};
+    let rig = Rig::new(Runtime::Builtin(Api::Chat), "off", &["2"]);
+    rig.server.add([read("missing"), call_weather("Oslo")]);
+    rig.server.add(["Changed.", "Replayed.", "Edited."].map(Reply::text));
+    let (server, chat) = (rig.serve(&[]), Chat::new("tackroom/main", "Go"));
+    let calls = chat.send(&server);
+    let changed = chat.with(json!({ "temperature": 0.5 }));
+    // These continue the session, branch from it, and start from the request's own messages.
+    for chat in [changed.clone(), changed, Chat::new("tackroom/main", "Stop")] {
+        let before = rig.filtered();
+        chat.answering(&calls, &["it is hunter2"]).send(&server).is(200);
+        assert!(rig.last_request().mentions("it is ") && !rig.last_request().mentions("hunter2"));
+        assert_eq!(rig.filtered() - before, 1);
+    }
+    assert!(!rig.stores("hunter2"));
+}
+
+#[test]
+fn fields_of_the_responses_api_mean_nothing_in_a_chat_completion() {
+    let room = Room::scripted();
+    let others =
+        json!({ "prompt": "p", "conversation": "c", "background": true, "max_tool_calls": 1 });
+    assert_eq!(room.serve(&[]).complete(with(completion("script/any", "hi"), others)).text(), "hi");
 }

@@ -46,6 +46,7 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
         Entry::AttemptEnded(_)
         | Entry::Repaired { .. }
         | Entry::InstructionsKept { .. }
+        | Entry::RequestDigests(_)
         | Entry::ToolStarted { .. }
         | Entry::ReplySent { .. }
         | Entry::SteeringAccepted { .. }

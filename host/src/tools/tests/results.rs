@@ -101,7 +101,7 @@ async fn middleware_that_blocks_its_thread_costs_only_that_result() {
     });
     stuck.tools = GlobSet::new([Glob::new("tool").unwrap()]).ok();
     let mut gateway = rig.gateway();
-    Arc::get_mut(&mut gateway).unwrap().limits.middleware = Duration::from_millis(20);
+    Arc::get_mut(&mut gateway).unwrap().filter.time_limit = Duration::from_millis(20);
     let result = start(&gateway, "tool", json!({})).await;
     assert_error(&result, "`stuck` did not answer");
     assert_eq!(result, ToolResult::error(&result.text));

@@ -1,12 +1,16 @@
 //! A request of either API, in the form that the two share.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use sha2::{Digest as _, Sha256};
 use tackroom_plugin_api::{Message, Role, Sampling, ThinkingLevel, ToolResult};
 
-use super::ids::{self, Checksum, Checksums, Id};
+use super::ids::{self, Id};
+use super::stored::StoredResponse;
 use super::tools::{Mode, Offer};
 use crate::frontends::http::error::ApiError;
+use crate::types::RequestDigests;
 use crate::{ClientTools, SessionKey, TurnRequest};
 
 pub(super) struct Exchange {
@@ -46,8 +50,6 @@ pub(super) struct Returned {
     pub first_item: usize,
     /// The results with the places of their calls, in that order.
     pub results: Vec<(u8, Message)>,
-    /// Whether the user says something after them.
-    pub has_sequel: bool,
 }
 
 impl Item {
@@ -91,51 +93,77 @@ impl Exchange {
         let ours = self.items.iter().filter_map(Item::result).filter(|(it, _)| it.is_beside(id));
         let mut results: Vec<_> = ours.map(|(it, result)| (it.index, result.clone())).collect();
         results.sort_by_key(|(index, _)| *index);
-        let has_sequel = self.items[first_item..].iter().any(|it| it.message(Role::User).is_some());
-        Some(Returned { id, first_item, results, has_sequel })
+        Some(Returned { id, first_item, results })
     }
 
-    /// Those of a turn that starts with this request. Only a turn with tools needs them.
-    pub(super) fn checksums(&self) -> Checksums {
-        match self.offer.specs.is_empty() {
-            true => Checksums::default(),
-            false => self.checksums_before(self.items.len()),
-        }
-    }
-
-    /// Clients reword what the model said, so the conversation is told by what the user said.
-    fn checksums_before(&self, item: usize) -> Checksums {
-        let said = self.items[..item].iter().filter_map(|item| item.message(Role::User));
+    /// The digests of the request as if it ended before the item at `end`. Clients reword what the
+    /// model said, so the conversation is told by what the user said.
+    fn digests(&self, end: usize) -> RequestDigests {
+        let said = self.items[..end].iter().filter_map(|item| item.message(Role::User));
         let said = said.flat_map(|Message { text, images, .. }| {
             images.iter().map(|image| &image.data[..]).chain([text.as_bytes()])
         });
-        Checksums {
-            settings: Checksum::of_value(&self.settings),
-            tools: Checksum::of_value(&(&self.offer.specs, self.offer.parallel)),
-            conversation: Checksum::of(
-                said.chain(self.kept_instructions.iter().map(String::as_bytes)),
-            ),
+        let previous = self.previous_response.as_deref().unwrap_or_default();
+        let kept = self.kept_instructions.iter().map(String::as_bytes);
+        RequestDigests {
+            settings: digest([format!("{:?}", self.settings)]),
+            tools: digest([format!("{:?}", (&self.offer.specs, self.offer.parallel))]),
+            conversation: digest([previous.as_bytes()].into_iter().chain(said).chain(kept)),
         }
     }
 
-    /// Whether the request's conversation is the one in which the calls were made. It is so in
-    /// any case if the server keeps the conversation.
-    pub(super) fn has_same_conversation(&self, returned: &Returned) -> bool {
-        self.session.is_some()
-            || self.previous_response.is_some()
-            || self.checksums_before(returned.first_item).conversation
-                == returned.id.checksums.conversation
+    /// Whether `previous_response_id` is the id of this response.
+    pub(super) fn names(&self, response: &StoredResponse) -> bool {
+        let named = self.previous_response.as_ref().and_then(|it| Id::parse(ids::RESPONSE, it));
+        named == Some(Id { request: response.part.after, index: 1, ..response.id })
+    }
+
+    /// Whether the request's conversation is the one in which `origin` made the calls.
+    pub(super) fn has_same_conversation(
+        &self,
+        returned: &Returned,
+        origin: &StoredResponse,
+    ) -> bool {
+        let is_same = |before: &RequestDigests| {
+            before.conversation == self.digests(returned.first_item).conversation
+        };
+        self.names(origin)
+            || self.session.is_some() && self.previous_response.is_none()
+            || origin.turn.digests.as_ref().is_some_and(is_same)
+    }
+
+    /// The items that the conversation lacks after `origin`, apart from its calls and their results.
+    pub(super) fn items_after(
+        &self,
+        origin: &StoredResponse,
+        returned: Option<&Returned>,
+    ) -> impl Iterator<Item = &Item> + use<'_> {
+        let known = returned.filter(|_| !self.names(origin)).map_or(0, |it| it.first_item);
+        let call = returned.map(|returned| returned.id);
+        self.items[known..].iter().filter(move |item| call.is_none_or(|id| !item.belongs_with(id)))
     }
 
     /// Whether the turn that made the calls can answer this request as a new turn would. A request
     /// without `tools` keeps those of the turn.
-    pub(super) fn fits_turn(&self, returned: &Returned) -> bool {
-        let (now, before) = (self.checksums_before(0), returned.id.checksums);
-        !returned.has_sequel
-            && self.offer.mode != Mode::None
+    pub(super) fn fits_turn(&self, returned: &Returned, origin: &StoredResponse) -> bool {
+        let (now, Some(before)) = (self.digests(0), &origin.turn.digests) else { return false };
+        let is_input =
+            |item: &Item| item.message(Role::User).or(item.message(Role::Tool)).is_some();
+        let kept = origin.turn.kept_instructions.as_deref();
+        self.offer.mode != Mode::None
             && now.settings == before.settings
             && (now.tools == before.tools || self.offer.specs.is_empty())
-            && self.has_same_conversation(returned)
+            && self.instructions_after(kept).as_deref() == kept
+            && !self.items_after(origin, Some(returned)).any(is_input)
+    }
+
+    /// The instructions that hold from this request on. Some clients send theirs each time, so a
+    /// paragraph that comes again moves to the end.
+    fn instructions_after(&self, earlier: Option<&str>) -> Option<String> {
+        let new = || self.kept_instructions.iter().flat_map(|text| text.split("\n\n"));
+        let repeated: HashSet<_> = new().collect();
+        let earlier = earlier.into_iter().flat_map(|text| text.split("\n\n"));
+        paragraphs(earlier.filter(|text| !repeated.contains(text)).chain(new()))
     }
 
     /// The results for a turn that waits.
@@ -164,9 +192,7 @@ impl Exchange {
     /// were kept with the turn before it.
     pub(super) fn turn(&self, earlier: Option<&str>, tool_timeout: Duration) -> TurnRequest {
         let Settings { model, instructions, thinking, sampling } = self.settings.clone();
-        let new = self.kept_instructions.iter().map(String::as_str);
-        let new = new.filter(|text| !earlier.is_some_and(|earlier| earlier.contains(text)));
-        let kept = paragraphs(earlier.into_iter().chain(new));
+        let kept = self.instructions_after(earlier);
         let (demand, specs) = (self.offer.demand(), &self.offer.specs);
         let agent = super::agent_in(&model).map(str::to_owned);
         let client_tools = (!specs.is_empty()).then(|| ClientTools {
@@ -178,6 +204,7 @@ impl Exchange {
                 [&instructions, &kept, &demand].into_iter().flatten().map(|it| &**it),
             ),
             kept_instructions: kept,
+            digests: client_tools.is_some().then(|| self.digests(self.items.len())),
             model: agent.is_none().then_some(model),
             agent,
             thinking,
@@ -187,6 +214,15 @@ impl Exchange {
             ..TurnRequest::default()
         }
     }
+}
+
+fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.as_ref().len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(super) fn paragraphs<'a>(texts: impl Iterator<Item = &'a str>) -> Option<String> {

@@ -15,24 +15,29 @@ pub(super) fn unsupported(param: &str, why: impl std::fmt::Display) -> ApiError 
     ApiError::new(ErrorCode::UnsupportedParameter, message).about(param)
 }
 
-/// Refuses the fields that would change the answer and cannot be honoured.
-pub(super) fn check_others(fields: &Map<String, Value>) -> Result<(), ApiError> {
+pub(super) const NO_FORMAT: &str =
+    "a harness cannot be held to a format; ask for a call of a tool instead";
+
+/// Refuses the fields that would change the answer and cannot be honoured. `own_refusal` knows
+/// those that only one API has.
+pub(super) fn check_others(
+    fields: &Map<String, Value>,
+    own_refusal: fn(&str, &Value) -> Option<&'static str>,
+) -> Result<(), ApiError> {
     let mut given = fields.iter().filter(|(_, value)| !value.is_null());
     given.try_for_each(|(name, value)| {
-        refusal(name, value).map_or(Ok(()), |why| Err(unsupported(name, why)))
+        let why = refusal(name, value).or_else(|| own_refusal(name, value));
+        why.map_or(Ok(()), |why| Err(unsupported(name, why)))
     })
 }
 
 /// Why a field cannot be honoured. Clients send many of them with a value that asks for nothing.
 fn refusal(name: &str, value: &Value) -> Option<&'static str> {
-    const NO_FORMAT: &str =
-        "a harness cannot be held to a format; ask for a call of a tool instead";
     let (harmless, why) = match name {
         "functions" => (*value == json!([]), LEGACY_FUNCTIONS),
         "function_call" => (value == "none" || value == "auto", LEGACY_FUNCTIONS),
         "n" => (value.as_f64() == Some(1.0), "a turn has one answer, so it must be 1"),
         "response_format" => (value["type"] == "text", NO_FORMAT),
-        "text" => (value["format"].is_null() || value["format"]["type"] == "text", NO_FORMAT),
         "logprobs" | "top_logprobs" | "logit_bias" => (
             value == false || value == 0 || *value == json!({}),
             "a harness does not expose tokens",
@@ -40,9 +45,6 @@ fn refusal(name: &str, value: &Value) -> Option<&'static str> {
         "modalities" | "audio" => (*value == json!(["text"]), "the answer is text"),
         "web_search_options" => (false, "the operator chooses the agent's tools"),
         "moderation" => (false, "the server moderates nothing"),
-        "background" => (value == false, "start a turn in the background with POST /api/turns"),
-        "conversation" => (false, "use `previous_response_id`, or the header x-tackroom-session"),
-        "prompt" => (false, "the server stores no prompt templates"),
         _ => return None,
     };
     (!harmless).then_some(why)

@@ -10,7 +10,7 @@ use tackroom_plugin_api::{Message, Role, ToolCall};
 
 use super::exchange::{Exchange, Item, Returned};
 use super::feed::Feed;
-use super::ids::{self, Id};
+use super::ids::Id;
 use super::stored::{StoredResponse, resolve};
 use crate::access::Access;
 use crate::frontends::http::App;
@@ -78,24 +78,28 @@ impl Starter {
     }
 
     fn response_id(&self, run: &str, after: u64) -> Id {
-        let resumed = (after > 0).then(|| self.exchange.returned()).flatten();
-        Id {
-            run: run.parse().unwrap_or_default(),
-            request: after,
-            index: self.exchange.is_stored.into(),
-            checksums: resumed.map_or_else(|| self.exchange.checksums(), |it| it.id.checksums),
-        }
+        let index = self.exchange.is_stored.into();
+        Id { run: run.parse().unwrap_or_default(), request: after, index }
     }
 
     async fn begin(&self, id: Option<&str>) -> Result<Started, ApiError> {
         let Self { caller, exchange, .. } = self;
         let returned = exchange.returned();
-        if let Some(returned) = &returned
-            && self.resume(returned).await?
-        {
-            return Ok(Started::Resumed(returned.id));
+        let mut origin = None;
+        if let Some(returned) = &returned {
+            origin = self.response_with_calls(returned).await?;
+            if origin.as_ref().is_some_and(|origin| exchange.fits_turn(returned, origin)) {
+                if self.resume(returned).await? {
+                    return Ok(Started::Resumed(returned.id));
+                }
+                // Another request may have answered the calls since they were read.
+                origin = self.response_with_calls(returned).await?;
+            }
         }
-        let turn = match self.origin(returned.as_ref()).await? {
+        if origin.is_none() {
+            origin = self.previous_response().await?;
+        }
+        let turn = match origin {
             Some(origin) => self.go_on(&origin, returned, id).await?,
             None => {
                 let mut messages = self.messages(exchange.items.iter()).await?;
@@ -121,60 +125,52 @@ impl Starter {
 
     /// Gives the results to their turn, and says whether that turn was waiting for them.
     async fn resume(&self, returned: &Returned) -> Result<bool, ApiError> {
-        let (Self { caller, exchange, .. }, turn) = (self, returned.id.turn());
-        if !exchange.fits_turn(returned) {
-            return Ok(false);
-        }
+        let (Self { caller, exchange, .. }, id) = (self, returned.id);
         let results = Answer::Results(exchange.results(returned)?);
-        let answered = async {
-            let session = caller.session_of_own_turn(&turn).await?;
-            if exchange.session.as_ref().is_some_and(|named| *named != session) {
-                return Ok(false);
-            }
-            caller.answer(&turn, returned.id.request, results).await.map(|()| true)
-        };
-        answered.await.or_else(|error| match error.code() {
+        let answered = caller.answer(&id.turn(), id.request, results).await;
+        answered.map(|()| true).or_else(|error| match error.code() {
             ErrorCode::TurnNotFound | ErrorCode::RequestNotFound => Ok(false),
             ErrorCode::InvalidRequest => Err(ApiError::from(error).about(exchange.param)),
             _ => Err(error.into()),
         })
     }
 
-    /// The stored response that the request goes on from, if there is one.
-    async fn origin(
+    /// The response that made these calls, if the request goes on with its conversation. If the
+    /// request has left that conversation, its turn need not wait any longer.
+    async fn response_with_calls(
         &self,
-        returned: Option<&Returned>,
+        returned: &Returned,
     ) -> Result<Option<StoredResponse>, ApiError> {
-        let Self { caller, exchange, .. } = self;
-        let is_elsewhere = |origin: &StoredResponse| {
-            exchange.session.as_ref().is_some_and(|named| *named != origin.turn.session.key)
-        };
-        if let Some(text) = &exchange.previous_response {
-            let param = "previous_response_id";
-            let origin = StoredResponse::named(caller, ids::RESPONSE, text).await?.ok_or_else(|| {
-                let why = format_args!(
-                    "there is no response {text:?}: it has expired, was deleted or was not stored; \
-                     send the whole conversation as `input` instead"
-                );
-                ApiError::new(ErrorCode::PreviousResponseNotFound, why).about(param)
-            })?;
-            if is_elsewhere(&origin) {
-                return Err(ApiError::invalid(
-                    param,
-                    "is not in the session that the header names",
-                ));
-            }
-            return Ok(Some(origin));
-        }
-        let Some(returned) = returned else { return Ok(None) };
-        let origin = StoredResponse::with_call(caller, returned.id).await?;
-        let Some(origin) = origin.filter(|origin| !is_elsewhere(origin)) else { return Ok(None) };
-        if exchange.has_same_conversation(returned) {
+        let found = StoredResponse::with_call(&self.caller, returned.id).await?;
+        let Some(origin) = found.filter(|it| !self.is_elsewhere(it)) else { return Ok(None) };
+        if self.exchange.has_same_conversation(returned, &origin) {
             return Ok(Some(origin));
         } else if origin.is_latest() {
-            caller.cancel_waiting(&origin.turn.session.key).await?;
+            self.caller.cancel_waiting(&origin.turn.session.key).await?;
         }
         Ok(None)
+    }
+
+    async fn previous_response(&self) -> Result<Option<StoredResponse>, ApiError> {
+        let Some(text) = &self.exchange.previous_response else { return Ok(None) };
+        let param = "previous_response_id";
+        let found = StoredResponse::named(&self.caller, text).await?;
+        let origin = found.ok_or_else(|| {
+            let why = format_args!(
+                "there is no response {text:?}: it has expired, was deleted or was not stored; \
+                 send the whole conversation as `input` instead"
+            );
+            ApiError::new(ErrorCode::PreviousResponseNotFound, why).about(param)
+        })?;
+        if self.is_elsewhere(&origin) {
+            return Err(ApiError::invalid(param, "is not in the session that the header names"));
+        }
+        Ok(Some(origin))
+    }
+
+    /// Whether the request's header names another session than the response's.
+    fn is_elsewhere(&self, response: &StoredResponse) -> bool {
+        self.exchange.session.as_ref().is_some_and(|named| *named != response.turn.session.key)
     }
 
     /// Starts a turn after `origin`. The stored conversation also has what the agent's own tools
@@ -197,9 +193,7 @@ impl Starter {
             })
             .unzip();
         let has_previous = exchange.previous_response.is_some();
-        let known = returned.as_ref().filter(|_| !has_previous).map_or(0, |it| it.first_item);
-        let is_new = |item: &&Item| returned.as_ref().is_none_or(|it| !item.belongs_with(it.id));
-        let new = self.messages(exchange.items[known..].iter().filter(is_new)).await?;
+        let new = self.messages(exchange.items_after(origin, returned.as_ref())).await?;
         let kept = origin.turn.kept_instructions.as_deref();
 
         if origin.is_latest() || exchange.session.is_some() && !has_previous {
@@ -218,9 +212,11 @@ impl Starter {
             }
         }
         let until = origin.part.calls().map(|(request, _)| request);
-        let mut messages = caller.history_until(&origin.id.turn(), until).await?;
-        messages.extend(results.into_iter().chain(new));
-        self.run(self.request(kept, id), messages).await
+        let mut request = self.request(kept, id);
+        request.history = caller.history_until(&origin.id.turn(), until).await?;
+        request.history.retain(has_content);
+        request.stored_messages = request.history.len();
+        self.run(request, results.into_iter().chain(new).collect()).await
     }
 
     fn lifetime(&self) -> Duration {
@@ -260,11 +256,7 @@ impl Starter {
         let prompt = messages.pop_if(|last| last.role == Role::User);
         Message { text: request.prompt, images: request.images, .. } =
             prompt.unwrap_or_else(|| Message::new(Role::User, GO_ON));
-        messages.retain(|Message { role, text, images, tool_calls, .. }| {
-            *role == Role::Tool
-                || !(text.trim().is_empty() && images.is_empty() && tool_calls.is_empty())
-        });
-        request.history = messages;
+        request.history.extend(messages.into_iter().filter(has_content));
         match &request.session {
             // A turn that this one replaces must not count against the token's limit.
             SessionChoice::Key(key) if self.caller.token().limits.max_turns.is_some() => {
@@ -275,4 +267,9 @@ impl Starter {
         }
         self.app.start(&self.caller, request, Arc::clone(&self.body))
     }
+}
+
+/// Providers refuse an empty message, unless it is a tool's result.
+fn has_content(Message { role, text, images, tool_calls, .. }: &Message) -> bool {
+    *role == Role::Tool || !(text.trim().is_empty() && images.is_empty() && tool_calls.is_empty())
 }

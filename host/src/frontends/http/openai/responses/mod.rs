@@ -15,10 +15,10 @@ pub(in crate::frontends::http) use self::events::ResponseEvent;
 use self::request::NewResponse;
 use self::response::Repeated;
 pub(in crate::frontends::http) use self::response::ResponseObject;
+use super::Envelope;
 use super::output::Output;
 use super::reply::Format as _;
 use super::stored::StoredResponse;
-use super::{Envelope, ids};
 use crate::ErrorCode;
 use crate::frontends::http::Shared;
 use crate::frontends::http::auth::Caller;
@@ -48,7 +48,7 @@ pub(in crate::frontends::http) async fn get_response(
     Caller(caller): Caller,
     Path(ResponsePath { id }): Path<ResponsePath>,
 ) -> Result<Response, ApiError> {
-    let found = StoredResponse::named(&caller, ids::RESPONSE, &id).await?;
+    let found = StoredResponse::named(&caller, &id).await?;
     let StoredResponse { id, part, turn } = found.ok_or_else(|| {
         let why = "it has expired, was deleted or was not stored";
         ApiError::new(

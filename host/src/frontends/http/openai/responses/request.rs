@@ -9,13 +9,13 @@ use super::response::Repeated;
 use crate::SessionKey;
 use crate::frontends::http::error::ApiError;
 use crate::frontends::http::openai::exchange::{Exchange, Item, Settings};
-use crate::frontends::http::openai::fields::{self, unsupported};
+use crate::frontends::http::openai::fields::{self, NO_FORMAT, unsupported};
 use crate::frontends::http::openai::ids;
 use crate::frontends::http::openai::tools::ToolFields;
 
 /// A request in the shape of OpenAI's Responses API. Fields that ask for a format, a background
-/// run, a conversation, a template or token probabilities are refused. Other unknown fields are
-/// ignored.
+/// run, a conversation, a template, a limit on tool calls or token probabilities are refused.
+/// Other unknown fields are ignored.
 #[derive(Deserialize, JsonSchema)]
 pub(in crate::frontends::http) struct NewResponse {
     /// `provider/model` or `tackroom/<agent>`.
@@ -91,7 +91,7 @@ impl NewResponse {
     }
 
     pub(super) fn into_exchange(self, session: Option<SessionKey>) -> Result<Exchange, ApiError> {
-        fields::check_others(&self.rest)?;
+        fields::check_others(&self.rest, refusal)?;
         let effort = self.reasoning.and_then(|reasoning| reasoning.effort);
         let Self { model, instructions, temperature, top_p, max_output_tokens: max_tokens, .. } =
             self;
@@ -120,6 +120,19 @@ impl NewResponse {
         }
         Ok(exchange)
     }
+}
+
+/// Why a field of this API alone cannot be honoured.
+fn refusal(name: &str, value: &Value) -> Option<&'static str> {
+    let (harmless, why) = match name {
+        "text" => (value["format"].is_null() || value["format"]["type"] == "text", NO_FORMAT),
+        "background" => (value == false, "start a turn in the background with POST /api/turns"),
+        "conversation" => (false, "use `previous_response_id`, or the header x-tackroom-session"),
+        "prompt" => (false, "the server stores no prompt templates"),
+        "max_tool_calls" => (false, "a harness decides how many tools it calls"),
+        _ => return None,
+    };
+    (!harmless).then_some(why)
 }
 
 impl InputItem {
