@@ -229,3 +229,23 @@ fn its_shell_cannot_read_a_key_that_the_configuration_spells_out() {
         assert_eq!((key, file > 0), (0, mode == "off"));
     }
 }
+
+#[test]
+#[ignore = "needs scripts/install-agents"]
+fn a_request_for_no_tools_leaves_only_those_that_codex_cannot_turn_off() {
+    use crate::support::server::{completion, with};
+    for (version, model, kept) in [
+        (NEWEST, "local/any", &[][..]),
+        (NEWEST, "local/gpt-5.5", &["apply_patch"]),
+        (OLDEST, "local/any", &["update_plan", "request_user_input"]),
+    ] {
+        let room = CodexRoom::new(version, [Reply::text("Done.")]);
+        let server = room.serve(&[]);
+        let request = with(completion(model, "Hi"), json!({ "tool_choice": "none" }));
+        assert_eq!(server.complete(request).text(), "Done.");
+        let body = room.last_request().body;
+        let names = body["tools"].as_array().unwrap().iter().map(|tool| &tool["name"]);
+        assert_eq!(Vec::from_iter(names.map(|name| name.as_str().unwrap())), kept, "{model}");
+        server.stop();
+    }
+}
