@@ -68,6 +68,8 @@ pub fn console() {
         &search,
         "/api/search?limit=50&q=absent",
         "/api/search?limit=50&q=zq",
+        // The index cannot find a word this short, so every message is read.
+        "/api/search?limit=50&q=%C3%A9",
         "/api/usage?by=day",
     ];
     let far_back = format!("/api/sessions?limit=50&before={}", count / 50);
@@ -79,5 +81,5 @@ pub fn console() {
 fn time(role: &str, client: &mut Connection, path: &str) {
     let request = format!("GET {path}");
     let call = || assert_eq!(client.call(&request, &[], "").status, 200);
-    Samples::time(50, 1, call).report(&format!("{role}: {path}"));
+    Samples::time(20, 1, call).report(&format!("{role}: {path}"));
 }

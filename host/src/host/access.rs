@@ -16,8 +16,8 @@ use crate::types::records::{SearchHit, SessionInfo, Transcript, TurnSummary, Tur
 use crate::types::token::Token;
 use crate::types::usage::{UsageQuery, UsageReport};
 use crate::types::{
-    Answer, Command, Error, ErrorCode, PartEnd, SessionKey, StoredParts, TurnEvent, TurnRequest,
-    TurnResult,
+    Answer, Command, Error, ErrorCode, PartEnd, SessionChoice, SessionKey, StoredParts, TurnEvent,
+    TurnRequest, TurnResult,
 };
 
 /// The turns and sessions that a token may reach.
@@ -69,6 +69,16 @@ impl Access {
     pub async fn turns(&self, session: Option<&SessionKey>) -> Result<Vec<TurnSummary>, Error> {
         let session = session.map(|key| self.token.stored_key(key)).transpose()?;
         let all = self.host.turns().list(session.as_ref()).await?;
+        Ok(all.into_iter().filter_map(|turn| self.visible(turn)).collect())
+    }
+
+    /// Like [`Turns::active`](crate::Turns::active).
+    pub async fn active_turns(
+        &self,
+        session: Option<&SessionKey>,
+    ) -> Result<Vec<TurnSummary>, Error> {
+        let session = session.map(|key| self.token.stored_key(key)).transpose()?;
+        let all = self.host.turns().active(session.as_ref()).await?;
         Ok(all.into_iter().filter_map(|turn| self.visible(turn)).collect())
     }
 
@@ -151,6 +161,16 @@ impl Access {
     /// Ends the session's turn if it waits for its caller's tools.
     pub(crate) async fn cancel_waiting(&self, key: &SessionKey) -> Result<(), Error> {
         self.host.turns().cancel_waiting(&self.token.stored_key(key)?, "").await
+    }
+
+    /// Lets a request start in place of a turn that only waits for its caller's tools, if the
+    /// token's limit on turns would refuse it otherwise.
+    pub(crate) async fn make_room(&self, request: &TurnRequest) -> Result<(), Error> {
+        let key = match &request.session {
+            SessionChoice::Key(key) => Some(self.token.stored_key(key)?),
+            _ => None,
+        };
+        self.host.turns().make_room(&self.token, key.as_ref()).await
     }
 
     /// Finds out whether this token has sent the request before. If another sending is being

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::Host;
 use crate::store::sqlite::backup::{self, Backup};
+use crate::system::home::create_private_dir;
 use crate::types::Error;
 
 /// A backup that is written into a folder is named `tackroom-TIME.tar`.
@@ -15,8 +16,12 @@ const SUFFIX: &str = ".tar";
 
 impl Host {
     /// Writes the store and its delivered files to a new file, while turns go on. If `path` is a
-    /// folder, the file gets a name with the time in it. It blocks.
+    /// folder or ends with a slash, the file gets a name with the time in it. It blocks.
     pub fn backup(&self, path: &Path) -> Result<Backup, Error> {
+        if path.to_string_lossy().ends_with(std::path::is_separator) {
+            create_private_dir(path)
+                .map_err(|cause| Error::path("the backup's folder", path, cause))?;
+        }
         let mut path = absolute(path)?;
         if path.is_dir() {
             path.push(format!(

@@ -36,6 +36,21 @@ impl Tokens {
     ) -> Result<(Token, String), Error> {
         let (name, limits) = (Token::parse_name(name)?, self.checked(limits, None)?);
         self.require_no_stray_sessions(&name).await?;
+        self.add(name, role, limits).await
+    }
+
+    /// Revokes a token, and creates one with the same name, role and limits.
+    pub async fn rotate(&self, name: &str) -> Result<(Token, String), Error> {
+        let Token { name, role, limits, .. } = self.revoke(name).await?;
+        self.add(name, role, limits).await
+    }
+
+    async fn add(
+        &self,
+        name: String,
+        role: TokenRole,
+        limits: TokenLimits,
+    ) -> Result<(Token, String), Error> {
         let secret = format!("{SECRET_PREFIX}{}", random_secret());
         let event = AuditEvent::new(actor::LOCAL, AuditAction::TokenCreated, &name)
             .details(format!("{role}, {limits}"));
@@ -43,8 +58,8 @@ impl Tokens {
         let token = Token { digest, ..Token::new(name.clone(), role, limits) };
         if !self.0.store().change_token(TokenChange::Create(token), event).await? {
             let why = format!(
-                "there is a token {name:?} already. To give it a new secret, revoke it and create \
-                 it again. To change its limits, use `tackroom tokens update`"
+                "there is a token {name:?} already. `tackroom tokens rotate` gives it a new secret, \
+                 and `tackroom tokens update` changes its limits"
             );
             return Err(Error::new(ErrorCode::TokenExists, why));
         }
@@ -65,7 +80,9 @@ impl Tokens {
             .details(limits.to_string());
         let change = TokenChange::Limit { name: name.clone(), limits };
         if !self.0.store().change_token(change, event).await? {
-            let why = format_args!("the token {name:?} has been revoked; create it again");
+            let why = format_args!(
+                "the token {name:?} has been revoked; `tackroom tokens rotate` renews it"
+            );
             return Err(Error::new(ErrorCode::TokenNotFound, why));
         }
         self.get(&name).await
@@ -181,6 +198,11 @@ impl Tokens {
 /// The pattern as models are spelt, with its provider in lower case.
 fn model_pattern(text: &str) -> Result<String, Error> {
     let parts = text.split_once('/').map(|(provider, model)| (fold_id(provider), model.trim()));
+    if let Some((_, agent)) = parts.as_ref().filter(|(provider, _)| provider == "tackroom") {
+        return Err(Error::usage(format_args!(
+            "{text:?} names an agent and no model; use --agent {agent}"
+        )));
+    }
     let pattern = parts.filter(|(provider, model)| !provider.is_empty() && !model.is_empty());
     let pattern = pattern.map(|(provider, model)| format!("{provider}/{model}"));
     pattern.filter(|it| it.find('*').is_none_or(|at| at == it.len() - 1)).ok_or_else(|| {

@@ -11,7 +11,8 @@ use super::runner::{LiveTurn, Runners};
 use super::turns::{JournalFollower, Turns, stored_turn};
 use super::views::{Replay, ResultView};
 use crate::store::{Extent, Reader, SessionQuery, TurnInfo};
-use crate::types::records::{TurnState, TurnUpdate};
+use crate::types::records::{TurnState, TurnSummary, TurnUpdate};
+use crate::types::token::Token;
 use crate::types::{
     Command, Entry, Error, MessageEntry, SessionKey, StoredParts, TurnEvent, TurnPart, UserRequest,
 };
@@ -126,17 +127,44 @@ impl Turns {
     /// Cancels the session's turn if it waits for its caller's tools and is not the turn `except`.
     /// It resolves when that turn has ended.
     pub(crate) async fn cancel_waiting(&self, key: &SessionKey, except: &str) -> Result<(), Error> {
-        let is_calls = |event: &TurnEvent| matches!(event, TurnEvent::ClientCalls { .. });
-        for turn in self.list(Some(key)).await? {
-            if turn.id != except && turn.requests.iter().any(is_calls) {
-                self.command(&turn.id, Command::Cancel).await?;
-                if let Some(rest) = self.follow(&turn.id, turn.last_event_id).await? {
-                    rest.count().await;
-                }
+        for turn in self.active(Some(key)).await? {
+            if turn.id != except && waits_for_calls(&turn) {
+                self.cancel_and_wait(&turn).await?;
             }
         }
         Ok(())
     }
+
+    /// If the token has all the turns that it may, this ends one that only waits for its caller's
+    /// tools. Many clients never answer the last call. A turn of the session `key` goes first, and
+    /// else the oldest.
+    pub(crate) async fn make_room(
+        &self,
+        token: &Token,
+        key: Option<&SessionKey>,
+    ) -> Result<(), Error> {
+        if self.0.state.lock().has_room_for(token) {
+            return Ok(());
+        }
+        let local = self.0.local_turns(None).into_iter().filter_map(|turn| turn.summary());
+        let waiting = local.filter(|turn| turn.token == token.name && waits_for_calls(turn));
+        match waiting.min_by_key(|turn| Some(&turn.session) != key) {
+            Some(turn) => self.cancel_and_wait(&turn).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn cancel_and_wait(&self, turn: &TurnSummary) -> Result<(), Error> {
+        self.command(&turn.id, Command::Cancel).await?;
+        if let Some(rest) = self.follow(&turn.id, turn.last_event_id).await? {
+            rest.count().await;
+        }
+        Ok(())
+    }
+}
+
+fn waits_for_calls(turn: &TurnSummary) -> bool {
+    turn.requests.iter().any(|event| matches!(event, TurnEvent::ClientCalls { .. }))
 }
 
 impl Runners {

@@ -333,16 +333,21 @@ impl Runners {
 }
 
 impl State {
-    fn count_turn_of(&mut self, Token { name, limits, .. }: &Token) -> Result<(), Error> {
-        let active = self.active_by_token.entry(name.clone()).or_default();
-        if let Some(most) = limits.max_turns.filter(|most| *active >= most.get()) {
+    pub(super) fn has_room_for(&self, Token { name, limits, .. }: &Token) -> bool {
+        let active = self.active_by_token.get(name).copied().unwrap_or(0);
+        limits.max_turns.is_none_or(|most| active < most.get())
+    }
+
+    fn count_turn_of(&mut self, token: &Token) -> Result<(), Error> {
+        let name = &token.name;
+        if let Some(most) = token.limits.max_turns.filter(|_| !self.has_room_for(token)) {
             let why = format!(
                 "the token {name:?} has reached its limit on turns at once, which is {most}; try \
                  again when one of them has ended"
             );
             return Err(Error::new(ErrorCode::ConcurrencyLimit, why));
         }
-        *active += 1;
+        *self.active_by_token.entry(name.clone()).or_default() += 1;
         Ok(())
     }
 

@@ -73,6 +73,23 @@ impl Turns {
         Ok(turns.into_values().collect())
     }
 
+    /// Like [`list`](Self::list), without the turns that have ended.
+    pub async fn active(&self, session: Option<&SessionKey>) -> Result<Vec<TurnSummary>, Error> {
+        let local = self.0.local_turns(session).into_iter().filter(|it| !it.events.has_ended());
+        let mut turns: BTreeMap<_, _> =
+            local.filter_map(|it| Some((it.id.clone(), it.summary()?))).collect();
+        let query = match session {
+            Some(key) => TurnQuery::Unfinished(key.clone()),
+            None => TurnQuery::Recent { session: None, since: Timestamp::now(), limit: 0 },
+        };
+        for info in self.0.store.turns(query).await? {
+            if !turns.contains_key(&info.turn.run) {
+                turns.insert(info.turn.run.clone(), self.stored_summary(info).await?);
+            }
+        }
+        Ok(turns.into_values().filter(|turn| turn.state != TurnProgress::Ended).collect())
+    }
+
     /// One turn, with its result if it has ended.
     pub async fn get(&self, id: &str) -> Result<(TurnSummary, Option<TurnResult>), Error> {
         if let Some((turn, summary)) =
@@ -228,7 +245,7 @@ impl LiveTurn {
     }
 
     /// It is `None` while the turn's session has not been found.
-    fn summary(&self) -> Option<TurnSummary> {
+    pub(super) fn summary(&self) -> Option<TurnSummary> {
         let state = match (self.events.has_ended(), self.has_started.load(Ordering::Relaxed)) {
             (true, _) => TurnProgress::Ended,
             (false, true) => TurnProgress::Running,

@@ -204,6 +204,19 @@ fn any_host_of_the_store_takes_the_results_and_a_new_turn_does_not_wait_for_aban
 }
 
 #[test]
+fn calls_that_nobody_answers_do_not_use_up_a_tokens_turns_and_can_still_be_answered() {
+    let rig = Rig::new(Api::Chat, ["Oslo", "Rome", "Bern"].map(call_weather));
+    rig.server.add([Reply::text("Late.")]);
+    let server = rig.room.serve(&[]);
+    let ann = server.client(rig.room.token("ann", "user", &["--max-turns", "2"]));
+    let chat = Chat::new("acme/m", "Go");
+    let calls = [(); 3].map(|()| chat.send(&ann));
+    let states = calls.each_ref().map(|it| ann.get(&turn_of(it)).is(200)["state"].clone());
+    assert_eq!(states, ["ended", "running", "running"]);
+    assert_eq!(chat.answering(&calls[0], &["cold"]).send(&ann).text(), "Late.");
+}
+
+#[test]
 fn another_tokens_call_id_is_only_history() {
     let rig = forecaster();
     let server = rig.room.serve(&[]);

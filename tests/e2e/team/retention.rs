@@ -33,7 +33,7 @@ fn prune_erases_old_sessions_with_their_files_and_spares_newer_ones_and_those_in
         prune(&[unclear]).fails_with("invalid_request");
     }
     let cutoff = cutoff.as_str().unwrap();
-    assert_eq!(prune(&[cutoff, "--dry-run"]).ok().json()["wouldDelete"][0], "old");
+    assert_eq!(prune(&[cutoff, "--dry-run"]).ok().json()["wouldDelete"], json!(["old"]));
     assert_eq!(keys(&room), "new busy old");
     assert_eq!(prune(&[cutoff]).ok().json()["deleted"], json!(["old"]));
     assert!(!room.stores("marmalade"));

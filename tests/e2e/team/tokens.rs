@@ -47,6 +47,21 @@ fn revoking_a_token_ends_its_streams_and_stops_its_running_and_waiting_turns() {
 }
 
 #[test]
+fn a_rotation_keeps_the_limits_and_works_while_the_configuration_is_broken() {
+    let room = Room::scripted();
+    let server = room.serve(&[]);
+    let old = server.client(room.token("ann", "user", &["--budget-tokens", "9"]));
+    room.configure(json!({ "tools": { "aproval": "allow" } }));
+    let rotated = room.tackroom(&["tokens", "rotate", "ann"]).ok();
+    assert!(rotated.stderr.contains("aproval"), "{}", rotated.stderr);
+    old.get("/api/me").is(401);
+    let new = server.client(rotated.stdout.trim_end().to_owned());
+    assert_eq!(new.get("/api/me").is(200)["budgetTokens"], 9);
+    room.tackroom(&["backup", "new/folder/"]).ok();
+    assert_eq!(std::fs::read_dir(room.workspace.join("new/folder")).unwrap().count(), 1);
+}
+
+#[test]
 fn a_token_expires_and_an_update_brings_it_back() {
     let room = Room::scripted();
     let server = room.serve(&[]);
@@ -110,6 +125,7 @@ fn a_token_that_could_never_work_or_would_take_over_a_session_is_refused() {
         (&["a", "--agent", "nobody"], "unknown_agent"),
         (&["a", "--model", "gpt-5"], "invalid_request"),
         (&["a", "--model", "*/gpt-5"], "invalid_request"),
+        (&["a", "--model", "tackroom/main"], "invalid_request"),
         (&["a", "--budget", "NaN"], "invalid_request"),
         (&["a", "--max-turns", "0"], "invalid_request"),
         (&["a", "--expires", "2001-01-01"], "invalid_request"),

@@ -108,6 +108,19 @@ pub(super) enum HostCommand {
     Backup(super::backup::Command),
 }
 
+impl HostCommand {
+    pub(super) fn needs_only_the_store(&self) -> bool {
+        matches!(
+            self,
+            Self::Tokens(_)
+                | Self::Usage(_)
+                | Self::Audit(_)
+                | Self::Backup(_)
+                | Self::Sessions(sessions::Command::Backup(_))
+        )
+    }
+}
+
 /// Reads this process's arguments.
 ///
 /// A message may begin with `-` if it cannot be a mistyped option, as with a list item or a diff.

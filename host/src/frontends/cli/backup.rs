@@ -13,7 +13,7 @@ pub(super) enum Command {
     /// Write the store and its delivered files to one archive, even while a server runs
     #[command(display_order = 12)]
     Backup {
-        /// A new file, or a folder to put a file with the time in its name into
+        /// A new file, or a FOLDER/ to put a file with the time in its name into
         path: PathBuf,
     },
     /// Put a backup in the place of the store; stop every server first

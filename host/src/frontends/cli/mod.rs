@@ -96,7 +96,20 @@ fn dispatch(Arguments { globals, command }: Arguments, output: &Output) -> Resul
             with_host(&host, plugins::plugins(&host, command, output)).await
         }),
         Command::WithHost(command) => block_on(async {
-            let host = open(&globals)?;
+            let host = match open(&globals) {
+                // A server goes on under its earlier configuration, and must stay manageable.
+                Err(error)
+                    if error.code() == ErrorCode::InvalidConfig
+                        && command.needs_only_the_store() =>
+                {
+                    terminal::report(
+                        "warning",
+                        format_args!("going on without the configuration: {error}"),
+                    );
+                    builder(&globals).config_text("{}").build()?
+                }
+                opened => opened?,
+            };
             with_host(&host, dispatch_on(&host, command, output)).await
         }),
     }

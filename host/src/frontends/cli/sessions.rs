@@ -101,7 +101,9 @@ pub(super) async fn sessions(
             output.result(&deleted, |_| format!("Deleted {key}.\n"))
         }
         Command::Prune { older_than, dry_run: true } => {
-            let keys = store.unused_since(older_than).await?;
+            let (mut keys, active) =
+                (store.unused_since(older_than).await?, host.turns().active(None).await?);
+            keys.retain(|key| active.iter().all(|turn| turn.session != *key));
             output.result(&json!({ "wouldDelete": keys }), |_| {
                 note(format_args!("Sessions last used before {older_than:.0}: {}", keys.len()));
                 keys.iter().map(|key| format!("{key}\n")).collect()

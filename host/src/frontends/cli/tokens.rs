@@ -1,6 +1,5 @@
 //! `tackroom tokens`.
 
-use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::str::FromStr;
@@ -37,6 +36,11 @@ pub(super) enum Command {
         name: String,
         #[command(flatten)]
         limits: LimitOptions,
+    },
+    /// Revoke a token's secret and print a new one; its role, limits and sessions stay
+    Rotate {
+        /// The token's name
+        name: String,
     },
     /// Stop a token from working, and stop its running turns; its sessions stay
     Revoke {
@@ -75,11 +79,12 @@ pub(super) struct LimitOptions {
 struct Limit<T>(Option<T>);
 
 fn limit<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Limit<T>, String> {
-    (!text.eq_ignore_ascii_case(NO_LIMIT)).then(|| parse(text)).transpose().map(Limit)
+    let value = (!text.eq_ignore_ascii_case(NO_LIMIT)).then(|| parse(text)).transpose();
+    value.map(Limit).map_err(|expected| format!("{expected}; `{NO_LIMIT}` lifts the limit"))
 }
 
-fn number<T: FromStr<Err: Display>>(text: &str) -> Result<Limit<T>, String> {
-    limit(text, |text| text.parse().map_err(|error: T::Err| error.to_string()))
+fn number<T: FromStr>(text: &str) -> Result<Limit<T>, String> {
+    limit(text, |text| text.parse().map_err(|_| "expected a plain number above 0".to_owned()))
 }
 
 impl LimitOptions {
@@ -114,18 +119,9 @@ pub(super) async fn tokens(
         Command::Create { name, role, limits: options } => {
             let mut limits = TokenLimits::default();
             options.apply(&mut limits);
-            let (token, secret) = tokens.create(&name, role, limits).await?;
-            let mut result = json!(token);
-            result["token"] = secret.as_str().into();
-            // Standard output has the secret alone, so that a script can capture it.
-            output.result(&result, |_| {
-                let Token { name, limits, .. } = &token;
-                note(format_args!(
-                    "Created {name} ({role}, {limits}). Its secret is shown only now:"
-                ));
-                format!("{secret}\n")
-            })
+            show_secret(tokens.create(&name, role, limits).await?, output)
         }
+        Command::Rotate { name } => show_secret(tokens.rotate(&name).await?, output),
         Command::List => output.result(&tokens.list().await?, |all| list(all)),
         Command::Update { limits, .. } if limits == LimitOptions::default() => {
             Err(Error::usage("name a limit to change; `tackroom tokens update --help` lists them"))
@@ -138,6 +134,17 @@ pub(super) async fn tokens(
         Command::Revoke { name } => output
             .result(&tokens.revoke(&name).await?, |token| format!("Revoked {}.\n", token.name)),
     }
+}
+
+/// Standard output has the secret alone, so that a script can capture it.
+fn show_secret((token, secret): (Token, String), output: &Output) -> Result<ExitCode, Error> {
+    let mut result = json!(token);
+    result["token"] = secret.as_str().into();
+    output.result(&result, |_| {
+        let Token { name, role, limits, .. } = &token;
+        note(format_args!("Created {name} ({role}, {limits}). Its secret is shown only now:"));
+        format!("{secret}\n")
+    })
 }
 
 fn list(tokens: &[Token]) -> String {

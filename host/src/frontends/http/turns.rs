@@ -11,7 +11,7 @@ use crate::{RunningTurn, SessionChoice, TurnEvent, TurnObserver, TurnRequest, Tu
 
 impl App {
     /// Queues a client's turn, or refuses it. A session that the client did not name expires.
-    pub(super) fn start(
+    pub(super) async fn start(
         self: &Arc<Self>,
         caller: &Access,
         mut request: TurnRequest,
@@ -28,6 +28,7 @@ impl App {
             arrived: Instant::now(),
             _body: body,
         }));
+        caller.make_room(&request).await?;
         Ok(caller.start(request)?)
     }
 }

@@ -22,8 +22,8 @@ use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
 use crate::idempotency::{Claimed, Keyed};
 use crate::{
-    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnProgress, TurnRequest,
-    TurnResult, TurnSummary, TurnUpdate,
+    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnRequest, TurnResult,
+    TurnSummary, TurnUpdate,
 };
 
 pub(in crate::frontends::http) const LAST_EVENT_ID: &str = "Last-Event-ID";
@@ -104,7 +104,7 @@ pub(in crate::frontends::http) async fn start(
     let session = if let SessionChoice::Key(key) = session { Some(key.clone()) } else { None };
     caller.status(&StatusRequest { model: model.clone(), agent: agent.clone(), session }).await?;
 
-    let turn = app.start(&caller, request, body.into())?;
+    let turn = app.start(&caller, request, body.into()).await?;
     let id = turn.id().to_owned();
     turn.detach();
     claim.into_iter().for_each(|claim| claim.settle(&id, 0));
@@ -132,8 +132,10 @@ pub(in crate::frontends::http) async fn list(
     Query(filter): Query<Filter>,
 ) -> Result<Json<TurnList>, ApiError> {
     let session = filter.session.as_deref().map(SessionKey::parse).transpose()?;
-    let mut turns = caller.turns(session.as_ref()).await?;
-    turns.retain(|turn| !filter.active || turn.state != TurnProgress::Ended);
+    let turns = match filter.active {
+        true => caller.active_turns(session.as_ref()).await?,
+        false => caller.turns(session.as_ref()).await?,
+    };
     Ok(Json(TurnList { turns }))
 }
 

@@ -257,15 +257,10 @@ impl Starter {
         Message { text: request.prompt, images: request.images, .. } =
             prompt.unwrap_or_else(|| Message::new(Role::User, GO_ON));
         request.history.extend(messages.into_iter().filter(has_content));
-        match &request.session {
-            // A turn that this one replaces must not count against the token's limit.
-            SessionChoice::Key(key) if self.caller.token().limits.max_turns.is_some() => {
-                self.caller.cancel_waiting(key).await?;
-            }
-            SessionChoice::New => request.expires_after = Some(self.lifetime()),
-            _ => {}
+        if request.session == SessionChoice::New {
+            request.expires_after = Some(self.lifetime());
         }
-        self.app.start(&self.caller, request, Arc::clone(&self.body))
+        self.app.start(&self.caller, request, Arc::clone(&self.body)).await
     }
 }
 
