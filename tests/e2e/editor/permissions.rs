@@ -80,7 +80,7 @@ fn a_change_waits_for_permission_and_shows_what_it_would_replace() {
         assert_eq!(room.read("a.txt").unwrap(), content);
     }
     let approval = &room.session(&session)["turns"][1]["approvals"][0];
-    assert_eq!([&approval["outcome"], &approval["by"]], ["approved", "editor"]);
+    assert_eq!([&approval["outcome"], &approval["by"]], ["approved", "(editor)"]);
     editor.finish();
 }
 
