@@ -26,6 +26,7 @@ use crate::plugins::{Bundled, Placement};
 use crate::secrets::Credentials;
 use crate::session::{QueueLimits, Runners, RunningTurn, Sessions, Turns};
 use crate::store::Store;
+use crate::store::postgres::PostgresStore;
 use crate::store::sqlite::SqliteStore;
 use crate::system::home::Home;
 use crate::system::signals;
@@ -173,7 +174,6 @@ impl HostBuilder {
         let (plugin, info) = (BUILTIN.to_owned(), harness.info());
         self.own.harnesses.push(HarnessEntry { plugin, info, providers: None, harness });
         let Self { config, plugin_dirs, linked, placement, own, secrets, limits, .. } = self;
-        let store = self.store.unwrap_or_else(|| Arc::new(SqliteStore::new(home.clone())));
         let options = HostOptions {
             home,
             config,
@@ -185,7 +185,9 @@ impl HostBuilder {
             limits,
             masker: Default::default(),
         };
-        let runners = Runners::new(store, CurrentSetup::new(options.first()?), self.queue_limits);
+        let setup = options.first()?;
+        let store = self.store.map_or_else(|| open_store(&setup), Ok)?;
+        let runners = Runners::new(store, CurrentSetup::new(setup), self.queue_limits);
         Ok(Host(Arc::new(Shared {
             runners,
             reloader: Reloader::new(options),
@@ -199,6 +201,16 @@ impl HostBuilder {
         self.store = Some(store);
         self
     }
+}
+
+fn open_store(setup: &Setup) -> Result<Arc<dyn Store>, Error> {
+    let (home, store) = (setup.home.clone(), &setup.config().store);
+    Ok(match &store.database {
+        Some(url) => {
+            Arc::new(PostgresStore::new(home, url, store.connections, setup.limits.lease)?)
+        }
+        None => Arc::new(SqliteStore::new(home)),
+    })
 }
 
 pub(crate) fn bundled() -> Vec<Bundled> {

@@ -1,7 +1,8 @@
 //! The parts of a configuration that can hold credentials.
 
+use super::database_url::PASSWORD_VARIABLE;
 use super::expand::Expansion;
-use super::{Config, Env, McpServer, READY, Step};
+use super::{Config, Env, McpServer, READY, Step, StoreConfig};
 use crate::secrets::{Credentials, header_holds_secret, holds_secret, is_system_variable};
 
 /// The credentials in `config` and in the variables that it read.
@@ -26,7 +27,29 @@ pub(super) fn collect(config: &Config, expansions: &[Expansion], env: Env<'_>) -
     config.mcp.servers.values().for_each(|server| server.add_credentials_to(&mut found));
     let settings = config.plugins.entries.values().filter_map(|entry| entry.config.as_ref());
     settings.for_each(|settings| found.add_members(settings));
+    add_database_password(&mut found, &config.store, expansions, env);
     found
+}
+
+/// A variable may hold the whole URL, of which only the password is to be masked.
+fn add_database_password(
+    found: &mut Credentials,
+    store: &StoreConfig,
+    expansions: &[Expansion],
+    env: Env<'_>,
+) {
+    let Some((url, database)) = store.url.as_ref().zip(store.database.as_ref()) else { return };
+    let mut spellings = Credentials::default();
+    spellings.add_embedded(url.expose());
+    database.password().iter().for_each(|password| spellings.add_value(password));
+    let read = expansions.iter().filter(|it| it.path.0.first() == Some(&"store".into()));
+    for variable in read.map(|it| it.variable.as_str()).chain([PASSWORD_VARIABLE]) {
+        let value = env(variable).unwrap_or_default();
+        if spellings.values.iter().any(|password| value.contains(password.expose())) {
+            found.variables.insert(variable.to_owned());
+        }
+    }
+    spellings.values.iter().for_each(|password| found.add_value(password.expose()));
 }
 
 impl McpServer {

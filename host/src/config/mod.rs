@@ -8,6 +8,7 @@ mod address;
 mod advice;
 mod agent;
 mod credentials;
+mod database_url;
 pub mod edit;
 mod escapes;
 mod expand;
@@ -28,6 +29,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use agent::{Agent, SandboxSettings, UnknownAgent};
+pub use database_url::DatabaseUrl;
+pub(crate) use database_url::Trust;
 use location::Source;
 pub(crate) use location::key_path;
 pub use location::{KeyPath, Location, Step};

@@ -16,6 +16,7 @@ pub(super) fn apply(config: &mut Config, file: &Path, env: Env<'_>, report: &mut
     rules.providers(&mut config.models.providers);
     rules.agents(&mut config.agents);
     rules.plugins(&mut config.plugins);
+    rules.store(&mut config.store);
     config.tool_lists().for_each(|(key, entries)| rules.globs(entries, &key));
     for (name, server) in &mut config.mcp.servers {
         rules.mcp_server(name, server, &key_path!("mcp", "servers", name));
@@ -115,6 +116,14 @@ impl Rules<'_, '_> {
                 "not an HTTP address",
                 "Write it as `https://host/path`, or with `http`",
             );
+        }
+    }
+
+    fn store(&mut self, store: &mut StoreConfig) {
+        let Some(url) = &store.url else { return };
+        match DatabaseUrl::parse(url.expose(), self.folder, self.env) {
+            Ok(database) => store.database = Some(database),
+            Err(bad) => self.report.add(&key_path!("store", "url"), bad.problem, bad.remedy),
         }
     }
 

@@ -20,6 +20,28 @@ pub struct Config {
     pub plugins: PluginsConfig,
     pub tools: ToolsConfig,
     pub mcp: McpConfig,
+    pub store: StoreConfig,
+}
+
+/// Where sessions are kept. By default that is a SQLite file in the home.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct StoreConfig {
+    /// A PostgreSQL database, which any number of hosts can share.
+    #[schemars(with = "Option<String>")]
+    pub url: Option<Secret>,
+    /// The most connections that one host opens to it.
+    #[schemars(range(min = 5, max = 1000))]
+    pub connections: usize,
+    /// What `url` says.
+    #[serde(skip)]
+    pub database: Option<super::DatabaseUrl>,
+}
+
+impl Default for StoreConfig {
+    fn default() -> Self {
+        Self { url: None, connections: 16, database: None }
+    }
 }
 
 /// Where models are served.

@@ -16,7 +16,7 @@ use crate::types::records::{SearchHit, SessionInfo, Transcript, TurnSummary, Tur
 use crate::types::token::Token;
 use crate::types::usage::{UsageQuery, UsageReport};
 use crate::types::{
-    Answer, Command, Error, ErrorCode, PartEnd, SessionChoice, SessionKey, StoredParts, TurnEvent,
+    Answer, Command, Error, ErrorCode, PartEnd, SessionChoice, SessionKey, StoredParts,
     TurnRequest, TurnResult,
 };
 
@@ -195,36 +195,28 @@ impl Access {
     }
 
     async fn command(&self, id: &str, command: Command) -> Result<(), Error> {
-        if self.token.owner().is_some() {
-            self.check_users_command(&self.turn(id).await?.0, &command)?;
+        if self.token.owner().is_none() {
+            return self.host.turns().command(id, command).await;
         }
+        // Such a turn has an admin's rights, even though it runs in the user's session.
+        let is_admins = self.turn(id).await?.0.token != self.token.name;
+        let command = match command {
+            Command::Cancel => command,
+            _ if is_admins => {
+                let why = "an admin started this turn, so a user can only follow or cancel it";
+                return Err(Error::new(ErrorCode::Forbidden, why));
+            }
+            Command::Answer { request, answer: Answer::Approved(true), by } => {
+                Command::ApproveConfined { request, by }
+            }
+            _ => command,
+        };
         self.host.turns().command(id, command).await
     }
 
-    fn check_users_command(&self, turn: &TurnSummary, command: &Command) -> Result<(), Error> {
-        let forbidden = |why| Err(Error::new(ErrorCode::Forbidden, why));
-        match command {
-            Command::Cancel => Ok(()),
-            // Such a turn has an admin's rights, even though it runs in the user's session.
-            _ if turn.token != self.token.name => {
-                forbidden("an admin started this turn, so a user can only follow or cancel it")
-            }
-            Command::Answer { request: wanted, answer: Answer::Approved(true), .. } => {
-                // A request that is not listed is refused here, because it might open a moment later.
-                let found = turn.requests.iter().find_map(|event| match event {
-                    TurnEvent::Approval { request, needs_admin, .. } => {
-                        (request == wanted).then_some(*needs_admin)
-                    }
-                    TurnEvent::Question { request, .. } => (request == wanted).then_some(false),
-                    _ => None,
-                });
-                match found.ok_or_else(|| Error::request_not_found(*wanted))? {
-                    true => forbidden("only an admin can approve what runs outside the sandbox"),
-                    false => Ok(()),
-                }
-            }
-            _ => Ok(()),
-        }
+    /// Resolves when every host can find a turn that this one has just started.
+    pub(crate) async fn until_findable(&self, id: &str) -> Result<(), Error> {
+        self.host.turns().until_findable(id).await
     }
 
     fn reaches(&self, stored: &SessionKey) -> bool {
@@ -296,8 +288,8 @@ impl Access {
     }
 
     /// Like [`Sessions::media_path`].
-    pub fn media_path(&self, key: &SessionKey, name: &str) -> Result<PathBuf, Error> {
-        self.host.sessions()?.media_path(&self.token.stored_key(key)?, name)
+    pub async fn media_path(&self, key: &SessionKey, name: &str) -> Result<PathBuf, Error> {
+        self.host.sessions()?.media_path(&self.token.stored_key(key)?, name).await
     }
 
     async fn in_session<T>(

@@ -68,9 +68,10 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
     let digest = |salt: &[u8]| Sha256::digest([salt, b"\0", &keyed.key].concat()).into();
     let (hold, request) = (host.setup().limits.key_hold, digest(&keyed.request));
     let slot = Arc::new(Slot { host: host.clone(), key: digest(token.as_bytes()), hold });
-    let mut expected = None;
+    let (mut expected, mut unfinished) = (None, None);
     loop {
-        let (run, held_until) = (new_turn_id(), Some(from_now(hold)));
+        let (run, held_until) =
+            (unfinished.take().unwrap_or_else(new_turn_id), Some(from_now(hold)));
         let mine = KeyedRequest {
             request,
             run,
@@ -87,7 +88,9 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
         expected = None;
         let Some(found) = found else { continue };
         let is_held = found.held_until.is_some_and(|until| until > Timestamp::now());
-        let has_turn = match host.turns().get(&found.run).await {
+        let turn = host.turns().get(&found.run).await;
+        let is_unknown = turn.is_err();
+        let has_turn = match turn {
             Ok((_, result)) => !result.as_ref().is_some_and(may_run_again),
             // The turn of a key that is no longer held was stored once, and has been deleted.
             Err(error) if error.code() == ErrorCode::TurnNotFound => found.held_until.is_none(),
@@ -104,7 +107,11 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
                 return Err(Error::new(ErrorCode::IdempotencyKeyReused, why));
             }
             (false, true) => tokio::time::sleep(POLL_INTERVAL).await,
-            (false, false) => expected = Some(found),
+            (false, false) => {
+                // The first host may be frozen and not dead. Of two turns with one id, only one begins.
+                unfinished = is_unknown.then(|| found.run.clone());
+                expected = Some(found);
+            }
         }
     }
 }

@@ -86,14 +86,16 @@ impl HostOptions {
 
     /// Blocks while it starts the plugins that have changed.
     fn next(&self, old: &Setup, loaded: Result<Loaded, ConfigError>) -> Setup {
-        let loaded = loaded.and_then(|loaded| match loaded.is_blank && !old.loaded.is_blank {
+        let loaded = loaded.and_then(|loaded| {
             // An editor that saves in place passes through this state, and it would lift every rule.
-            true => Err(ConfigError::file(
-                loaded.file(),
-                "is missing or empty",
-                "Write `{}` to run without any setting",
-            )),
-            false => Ok(loaded),
+            let (problem, remedy) = if loaded.is_blank && !old.loaded.is_blank {
+                ("is missing or empty", "Write `{}` to run without any setting")
+            } else if loaded.config.store != old.config().store {
+                ("has another `store` than this host has open", "Restart the host")
+            } else {
+                return Ok(loaded);
+            };
+            Err(ConfigError::file(loaded.file(), problem, remedy))
         });
         let rejected_config = loaded.as_ref().err().map(ToString::to_string);
         let loaded = loaded.unwrap_or_else(|_| old.loaded.clone());

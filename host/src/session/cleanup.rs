@@ -7,16 +7,22 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt as _;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use serde_json::Value;
 use tackroom_plugin_api::{Failure, Reset};
+use tokio::time::Instant;
 
 use crate::store::{Cleanup, Leftover, SessionQuery, Store};
 use crate::turn::setup::Setup;
 use crate::types::registry::HarnessEntry;
 use crate::types::{Error, ErrorCode, SessionKey};
+
+/// The pauses between two requests to other machines.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Forgotten {
@@ -98,6 +104,33 @@ impl Cleaner {
             Ok(self.run(&cleanups, used).await)
         };
         removed.await.unwrap_or_else(|error| vec![error]).iter().for_each(warn);
+    }
+
+    /// Asks the other machines to do their cleanups, and names those that still hold a thread.
+    pub(super) async fn ask_other_machines(&self) -> Result<Vec<String>, Error> {
+        let asking = self.store.shared().map(|shared| shared.request_cleanups(&self.key));
+        Ok(OptionFuture::from(asking).await.transpose()?.unwrap_or_default())
+    }
+
+    /// Waits until the other machines have removed their threads, and gives the reason for each
+    /// that has not. They need the lease for that.
+    pub(super) async fn wait_for_other_machines(&self) -> Result<Vec<Error>, Error> {
+        let (deadline, mut pause) = (Instant::now() + self.setup.limits.other_host, FIRST_PAUSE);
+        loop {
+            let machines = self.ask_other_machines().await?;
+            if machines.is_empty() || Instant::now() >= deadline {
+                let reason = |machine| {
+                    let why = format_args!(
+                        "the machine {machine} keeps its own copy until `tackroom serve` or this \
+                         command has removed it there"
+                    );
+                    Error::new(ErrorCode::HarnessFailure, why)
+                };
+                return Ok(machines.into_iter().map(reason).collect());
+            }
+            tokio::time::sleep(pause).await;
+            pause = MAX_PAUSE.min(pause * 2);
+        }
     }
 
     async fn cleanups(&self) -> Result<Vec<Cleanup>, Error> {

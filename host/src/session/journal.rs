@@ -6,6 +6,7 @@
 
 use std::mem;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tackroom_plugin_api::{History, HistoryQuery, Message, TurnStatus, async_trait};
@@ -18,17 +19,27 @@ use super::runner::{LiveTurn, to_completion};
 use super::threads::{self, Threads};
 use super::token_watch::TokenWatch;
 use super::views::{self, ResultView};
+use super::workspace_watch::WorkspaceWatch;
 use crate::store::{Begun, HistoryRequest, Lease, Reader, Store, StoreError};
 use crate::turn::setup::Setup;
 use crate::turn::{AttemptStart, Journal, Sink, Target, ThreadUse};
 use crate::types::registry::HarnessEntry;
 use crate::types::{
-    AttemptEnd, Entry, Error, ErrorCode, MessageEntry, NumberedEntry, Origin, SessionKey,
-    ThreadState, TurnEnd, TurnEvent, TurnResult,
+    AttemptEnd, Entry, Error, ErrorCode, MediaFile, MessageEntry, NumberedEntry, Origin,
+    SessionKey, ThreadState, TurnEnd, TurnEvent, TurnResult,
 };
 
 /// The most bytes of entries that one turn may add after its prompt, without images.
 const MAX_TURN_BYTES: usize = 512 << 20;
+
+/// The reply and the end of its attempt wait this long to share a write with the end of the turn.
+const LINGER: Duration = Duration::from_millis(50);
+
+/// What looks at a turn's entries beside the store.
+pub(super) struct Watches {
+    pub token: Option<Arc<TokenWatch>>,
+    pub workspace: Option<WorkspaceWatch>,
+}
 
 pub(super) struct TurnJournal {
     me: Weak<Self>,
@@ -40,7 +51,7 @@ pub(super) struct TurnJournal {
     key: SessionKey,
     turn: Arc<LiveTurn>,
     setup: Weak<Setup>,
-    token_watch: Option<Arc<TokenWatch>>,
+    watches: Watches,
     state: Mutex<State>,
     /// The write that is under way holds this lock.
     writing: tokio::sync::Mutex<()>,
@@ -54,13 +65,18 @@ struct State {
     opening: Opening,
     /// The entries that no write has taken yet.
     pending: Vec<NumberedEntry>,
-    is_write_due: bool,
+    /// How soon the next write will take them, if one is due.
+    write_due_in: Option<Duration>,
     has_ended: bool,
     has_summary: bool,
     bytes: usize,
     last_event: u64,
     /// The id of the first text event since the last piece of the reply was stored, or 0.
     first_text_event: u64,
+    /// How many bytes of text that event and each later one had, up to the latest text event.
+    pieces: Vec<usize>,
+    /// The history that came with the beginning of the turn, and the model that it is for.
+    first_history: Option<(History, String)>,
     /// The `provider/model` and the harness of the current attempt.
     author: (String, String),
     result: ResultView,
@@ -68,6 +84,15 @@ struct State {
 }
 
 impl State {
+    /// Notes that the last event streamed this text.
+    fn note_text(&mut self, text: &str) {
+        if self.first_text_event == 0 {
+            self.first_text_event = self.last_event;
+        }
+        self.pieces.resize((self.last_event - self.first_text_event) as usize, 0);
+        self.pieces.push(text.len());
+    }
+
     /// Queues an entry for the store. A piece of the reply goes before the usage that was reported
     /// after its text. The journal then has the order in which clients got the two. A message with a
     /// tool call cannot move, because its own event came later.
@@ -92,19 +117,21 @@ impl TurnJournal {
         lease: &Arc<Lease>,
         turn: Arc<LiveTurn>,
         setup: &Arc<Setup>,
-        token_watch: Option<Arc<TokenWatch>>,
+        watches: Watches,
         opening: Opening,
     ) -> Arc<Self> {
         let state = State {
             author: (opening.turn.model.clone(), opening.turn.harness.clone()),
             opening,
             pending: Vec::new(),
-            is_write_due: false,
+            write_due_in: None,
             has_ended: false,
             has_summary: false,
             bytes: 0,
             last_event: 0,
             first_text_event: 0,
+            pieces: Vec::new(),
+            first_history: None,
             result: ResultView::new(&lease.key, &turn.id),
             threads: Threads::default(),
         };
@@ -116,7 +143,7 @@ impl TurnJournal {
             key: lease.key.clone(),
             turn,
             setup: Arc::downgrade(setup),
-            token_watch,
+            watches,
             state: Mutex::new(state),
             writing: Default::default(),
             begun: OnceLock::new(),
@@ -232,8 +259,11 @@ impl TurnJournal {
             all.extend(entries);
             (turn, all, events)
         };
-        let begun = self.store.begin(&*self.lease()?, turn, entries).await?;
+        let model = turn.model.clone();
+        let mut begun = self.store.begin(&*self.lease()?, turn, entries).await?;
+        self.state.lock().first_history = begun.history.take().zip(Some(model));
         self.state.lock().threads = Threads::new(self.begun.get_or_init(|| begun));
+        self.turn.stored.cancel();
         events.into_iter().flatten().for_each(|event| self.send(event));
         Ok(())
     }
@@ -255,6 +285,7 @@ impl TurnJournal {
                 *through = self.begun().history_cursor.min(*through);
                 summary.take_if(|text| *through == 0 || text.trim().is_empty());
                 state.has_summary |= summary.is_some();
+                state.first_history = None;
             }
             _ => {}
         }
@@ -263,6 +294,9 @@ impl TurnJournal {
         state.last_event += u64::from(event.is_some());
         let first_text_event =
             entry.reply_text().map_or(0, |_| mem::take(&mut state.first_text_event));
+        if let Entry::Message(message @ MessageEntry { reply: Some(_), .. }) = &mut entry {
+            message.pieces = mem::take(&mut state.pieces);
+        }
         (NumberedEntry { event: state.last_event, first_text_event, entry }, event)
     }
 
@@ -282,7 +316,7 @@ impl TurnJournal {
         let _writing = self.writing.lock().await;
         let entries = {
             let mut state = self.state.lock();
-            state.is_write_due = false;
+            state.write_due_in = None;
             mem::take(&mut state.pending)
         };
         if !entries.is_empty() {
@@ -298,6 +332,9 @@ impl TurnJournal {
             if let (Entry::AttemptEnded(end), Some(_)) = (entry, self.failure.get()) {
                 end.thread = ThreadState::Unknown;
             }
+        }
+        if let Some(workspace) = &self.watches.workspace {
+            workspace.add_to(&mut entries).await;
         }
         let saving = threads::harnesses_saving(&entries);
         let turn = self.turn_id();
@@ -332,31 +369,39 @@ impl Sink for TurnJournal {
             self.stop_at_limit(format!("the turn recorded more than {} MiB", MAX_TURN_BYTES >> 20));
         }
         if let Some(Err(spent)) =
-            self.token_watch.as_ref().map(|token_watch| token_watch.note(&entry))
+            self.watches.token.as_ref().map(|token_watch| token_watch.note(&entry))
         {
             self.turn.control.stop(spent);
         }
         // Usage comes just before a message or the end of the turn, and shares that write. The
         // entries of prompt hooks wait for the opening.
         let can_wait = matches!(entry, Entry::Usage(_)) || self.begun.get().is_none();
+        let may_be_last = matches!(
+            entry,
+            Entry::AttemptEnded(_) | Entry::Message(MessageEntry { origin: Origin::Attempt, .. })
+        );
+        self.watches.workspace.iter().for_each(|workspace| workspace.note(&entry));
         let (numbered, event) = self.number(&mut state, entry);
+        let delay = if may_be_last && event.is_none() { LINGER } else { Duration::ZERO };
         state.queue(numbered, event.is_some());
         event.into_iter().for_each(|event| self.send(event));
-        if !can_wait
-            && !mem::replace(&mut state.is_write_due, true)
-            && let Some(journal) = self.me.upgrade()
-        {
-            self.runtime.spawn(async move { journal.write_pending().await });
+        if !can_wait && state.write_due_in.is_none_or(|due| delay < due) {
+            state.write_due_in = Some(delay);
+            let journal = self.me.clone();
+            self.runtime.spawn(async move {
+                if !delay.is_zero() {
+                    tokio::time::sleep(delay).await;
+                }
+                Some(journal.upgrade()?.write_pending().await)
+            });
         }
     }
 
     fn stream(&self, event: TurnEvent) {
         let mut state = self.state.lock();
         state.last_event += 1;
-        match event {
-            TurnEvent::Text { .. } if state.first_text_event == 0 => {
-                state.first_text_event = state.last_event
-            }
+        match &event {
+            TurnEvent::Text { text } => state.note_text(text),
             TurnEvent::Supersede { .. } => state.first_text_event = 0,
             _ => {}
         }
@@ -404,6 +449,19 @@ impl Journal for TurnJournal {
         self.append(Entry::AttemptEnded(AttemptEnd { thread, ..end }));
     }
 
+    async fn deliver(&self, file: MediaFile, content: &[u8]) -> Result<(), Error> {
+        if let Some(shared) = self.store.shared() {
+            let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+            shared.save_file(&*self.lease()?, &name, content).await?;
+        }
+        self.append(Entry::Delivered(file));
+        Ok(())
+    }
+
+    fn needs_workspace(&self) -> bool {
+        self.watches.workspace.as_ref().is_some_and(WorkspaceWatch::is_in_use)
+    }
+
     async fn history(
         self: Arc<Self>,
         query: HistoryQuery,
@@ -418,8 +476,12 @@ impl Journal for TurnJournal {
             Arc::clone(&self).commit().await?;
         }
         let (is_raw, turn, through) = (query.raw, begun.turn, begun.history_cursor);
-        let mut history =
-            self.store.history(HistoryRequest { turn, through, query, model }).await?;
+        let is_whole = query == HistoryQuery { raw: is_raw, ..HistoryQuery::default() };
+        let first = self.state.lock().first_history.take();
+        let mut history = match first.filter(|(_, reader)| is_whole && *reader == model) {
+            Some((history, _)) => history,
+            None => self.store.history(HistoryRequest { turn, through, query, model }).await?,
+        };
         if !is_raw {
             history.messages = views::repair(history.messages);
         }

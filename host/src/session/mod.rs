@@ -7,11 +7,15 @@
 mod chat_history;
 mod cleanup;
 mod events;
+mod followers;
+mod foreign;
 mod handles;
 mod journal;
+mod media;
 mod opening;
 mod parts;
 mod runner;
+mod sharing;
 mod stored;
 mod sweep;
 #[cfg(test)]
@@ -21,6 +25,7 @@ mod token_watch;
 mod turn_task;
 mod turns;
 mod views;
+mod workspace_watch;
 
 pub use handles::{RunningTurn, TurnControl};
 pub use runner::QueueLimits;

@@ -10,6 +10,7 @@ use crate::store::{Lease, NewTurn, Reader, Store};
 use crate::turn::setup::Route;
 use crate::turn::{NOT_RUN, TurnContext};
 use crate::types::records::SessionInfo;
+use crate::types::registry::BUILTIN;
 use crate::types::{Entry, Error, MessageEntry, NumberedEntry, Origin, Task};
 
 /// How the note begins that tells the model of another workspace.
@@ -100,6 +101,9 @@ pub(super) fn opening(
     };
     let prompt = Message { images: request.images.clone(), ..Message::new(Role::User, text) };
     let prompt = MessageEntry { hidden: is_command, ..masked(Origin::Prompt, prompt) };
+    // The built-in runtime keeps no thread, so it reads the history in every turn.
+    let reads_history =
+        route.selection.harness == BUILTIN && (stored.is_some() || !context.is_empty());
     let messages =
         context.into_iter().map(|message| masked(Origin::Context, message)).chain([prompt]);
     let kept = (request.kept_instructions.as_ref())
@@ -115,6 +119,8 @@ pub(super) fn opening(
             model: route.model.reference.to_string(),
             harness: route.selection.harness.clone(),
             workspace,
+            may_have_twin: request.id.is_some(),
+            reads_history,
             expires: request
                 .expires_after
                 .and_then(|after| Timestamp::now().checked_add(after).ok()),

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use futures_util::stream::{self, BoxStream, StreamExt as _};
 use tackroom_plugin_api::Message;
 
+use super::followers::follow_journal;
+use super::foreign::stored_turn;
 use super::opening::is_note;
 use super::runner::{LiveTurn, Runners};
-use super::turns::{JournalFollower, Turns, stored_turn};
+use super::turns::Turns;
 use super::views::{Replay, ResultView};
 use crate::store::{Extent, Reader, SessionQuery, TurnInfo};
 use crate::types::records::{TurnState, TurnSummary, TurnUpdate};
@@ -37,10 +39,15 @@ impl Turns {
     }
 
     /// Resolves when the calls that a turn has handed over are stored, so that any host finds them.
-    /// The calls of another host's turn have been read from the store.
+    /// The calls of another host's turn have been read from the store, unless they were relayed.
     pub(crate) async fn commit_calls(&self, id: &str) -> Result<(), Error> {
-        let Some(turn) = self.0.local_turn(id) else { return Ok(()) };
-        turn.control.requests.commit().await
+        match self.0.local_turn(id) {
+            Some(turn) => turn.control.requests.commit().await,
+            None if self.0.store.shared().is_some() => {
+                self.command(id, Command::CommitRequests).await
+            }
+            None => Ok(()),
+        }
     }
 
     /// The parts of a turn, as far as they are stored.
@@ -154,6 +161,14 @@ impl Turns {
         }
     }
 
+    /// The same for a token whose limit the turns of all hosts have reached together. It fails if
+    /// none of them only waits.
+    pub(super) async fn make_room_anywhere(&self, token: &Token) -> Result<(), Error> {
+        let mut active = self.active(None).await?.into_iter();
+        let waiting = active.find(|turn| turn.token == token.name && waits_for_calls(turn));
+        self.cancel_and_wait(&waiting.ok_or_else(|| token.concurrency_limit())?).await
+    }
+
     async fn cancel_and_wait(&self, turn: &TurnSummary) -> Result<(), Error> {
         self.command(&turn.id, Command::Cancel).await?;
         if let Some(rest) = self.follow(&turn.id, turn.last_event_id).await? {
@@ -203,8 +218,7 @@ impl PartFollower {
             if has_missed_some {
                 let store = Arc::clone(&self.runners.take()?.store);
                 let info = stored_turn(&*store, &self.run).await.ok()?;
-                let journal = JournalFollower::new(&store, &info, 0);
-                self.updates = stream::unfold(journal, JournalFollower::next).boxed();
+                self.updates = follow_journal(&store, &info, 0);
                 self.has_begun = self.after == 0;
                 return Some((TurnUpdate::Gap { missed: 0 }, self));
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use parking_lot::Mutex;
-use tackroom_plugin_api::Failure;
+use tackroom_plugin_api::{CancellationToken, Failure};
 use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::Instant;
 
@@ -19,7 +19,7 @@ use super::turn_task::QueuedTurn;
 use crate::store::Store;
 use crate::turn::setup::CurrentSetup;
 use crate::turn::{Control, EndHooks};
-use crate::types::token::Token;
+use crate::types::token::{Token, actor};
 use crate::types::{
     Command, Error, ErrorCode, SessionChoice, SessionKey, Task, TurnObserver, TurnRequest,
     TurnResult, new_turn_id,
@@ -93,6 +93,10 @@ pub(super) struct LiveTurn {
     pub control: Arc<Control>,
     pub events: EventLog,
     pub has_started: AtomicBool,
+    /// It fires when the turn is in the journal.
+    pub stored: CancellationToken,
+    /// It fires when every host of a shared store can find the turn, or the turn has been refused.
+    pub findable: CancellationToken,
     /// Whether anybody may come back for its events after its end.
     pub is_kept: AtomicBool,
     pub observer: Mutex<Option<Arc<dyn TurnObserver>>>,
@@ -187,6 +191,7 @@ impl Runners {
 
     fn enqueue(self: &Arc<Self>, state: &mut State, key: SessionKey, mut turn: QueuedTurn) {
         turn.live.session.get_or_init(|| key.clone());
+        self.share(&turn.live, &key);
         match state.queues.get_mut(&key) {
             Some(queue) => {
                 self.make_way(&key, &turn.live.id);
@@ -275,6 +280,10 @@ impl Runners {
             Command::Answer { request, answer, by } => {
                 turn.control.requests.answer(request, answer, &by)
             }
+            Command::CommitRequests => turn.control.requests.commit().await,
+            Command::ApproveConfined { request, by } => {
+                turn.control.requests.approve_confined(request, &by)
+            }
         }
     }
 
@@ -339,15 +348,10 @@ impl State {
     }
 
     fn count_turn_of(&mut self, token: &Token) -> Result<(), Error> {
-        let name = &token.name;
-        if let Some(most) = token.limits.max_turns.filter(|_| !self.has_room_for(token)) {
-            let why = format!(
-                "the token {name:?} has reached its limit on turns at once, which is {most}; try \
-                 again when one of them has ended"
-            );
-            return Err(Error::new(ErrorCode::ConcurrencyLimit, why));
+        if !self.has_room_for(token) {
+            return Err(token.concurrency_limit());
         }
-        *self.active_by_token.entry(name.clone()).or_default() += 1;
+        *self.active_by_token.entry(token.name.clone()).or_default() += 1;
         Ok(())
     }
 
@@ -383,6 +387,11 @@ impl State {
 }
 
 impl LiveTurn {
+    /// The name of the token that started it.
+    pub(super) fn actor(&self) -> &str {
+        self.token.as_ref().map_or(actor::LOCAL, |token| &token.name)
+    }
+
     fn new(TurnRequest { id, token, observer, .. }: &TurnRequest) -> Arc<Self> {
         Arc::new(Self {
             id: id.clone().unwrap_or_else(new_turn_id),
@@ -391,6 +400,8 @@ impl LiveTurn {
             control: Arc::default(),
             events: EventLog::new(),
             has_started: AtomicBool::new(false),
+            stored: CancellationToken::new(),
+            findable: CancellationToken::new(),
             is_kept: AtomicBool::new(false),
             observer: Mutex::new(observer.clone()),
         })

@@ -1,7 +1,7 @@
 //! Reading, resetting and deleting stored sessions.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::cleanup::{Cleaner, Forgotten};
 use super::runner::{Runners, to_completion};
 use super::{chat_history, views};
-use crate::store::{Extent, Lease, SessionQuery, SessionUpdate, TurnQuery};
+use crate::store::{Extent, Lease, LeaseRequest, SessionQuery, SessionUpdate, TurnQuery};
 use crate::turn::named_folder;
 use crate::types::records::{SearchHit, SessionInfo, Transcript};
 use crate::types::token::actor;
@@ -75,7 +75,9 @@ impl Sessions {
         let extent = Extent::SinceResetWithImages;
         let mut journal = self.0.store.journal(key, extent).await?.ok_or_else(|| not_found(key))?;
         journal.entries.retain(|stored| !super::opening::is_note(&stored.numbered.entry));
-        Ok(views::transcript(journal, extent))
+        let transcript = views::transcript(journal, extent);
+        self.fetch_media(&transcript).await?;
+        Ok(transcript)
     }
 
     /// Up to `turns` of the session's newest turns with an id below `before`, without images and
@@ -100,18 +102,6 @@ impl Sessions {
         Ok(self.0.store.search(text, None, limit).await?)
     }
 
-    /// Where a delivered file is, by the last part of its path.
-    pub fn media_path(&self, key: &SessionKey, name: &str) -> Result<PathBuf, Error> {
-        let is_word =
-            |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_alphanumeric());
-        let is_valid =
-            name.split_once('.').is_some_and(|(hash, kind)| is_word(hash) && is_word(kind));
-        let path = is_valid.then(|| self.0.setup.get().home.session_media(key).join(name));
-        path.filter(|path| path.is_file()).ok_or_else(|| {
-            Error::new(ErrorCode::MediaNotFound, format_args!("the session has no file {name:?}"))
-        })
-    }
-
     /// Saves the `provider/model` chosen for the session's later turns, or clears the choice.
     pub async fn set_model(&self, key: &SessionKey, model: Option<&str>) -> Result<(), Error> {
         let update = SessionUpdate::ChooseModel(model.map(str::to_owned));
@@ -126,11 +116,16 @@ impl Sessions {
             let (store, _pause) = (&sessions.0.store, pause);
             sessions.session(&key).await?.ok_or_else(|| not_found(&key))?;
             // If the session is idle, this keeps other hosts out until its threads are gone.
-            let _lease = store.acquire(&key, false).await?;
+            let lease = store.acquire(&key, LeaseRequest::default()).await?;
             if !store.update(&key, SessionUpdate::Reset).await? {
                 return Err(not_found(&key));
             }
-            report("reset", sessions.cleaner(&key).run_all(Some(Forgotten::Reset)).await?)
+            let cleaner = sessions.cleaner(&key);
+            let remaining = cleaner.run_all(Some(Forgotten::Reset)).await?;
+            drop(lease);
+            // Other machines' threads are never offered again, so nothing waits for them.
+            cleaner.ask_other_machines().await?;
+            report("reset", remaining)
         })
         .await
     }
@@ -169,7 +164,8 @@ impl Sessions {
         let cancelled = self.0.cancel_session(&key);
         async move {
             let (store, cleaner, _pause) = (&sessions.0.store, sessions.cleaner(&key), pause);
-            let has_cleanups = !store.cleanups(Some(&key)).await?.is_empty();
+            let has_cleanups = !store.cleanups(Some(&key)).await?.is_empty()
+                || !cleaner.ask_other_machines().await?.is_empty();
             if cancelled.is_empty() && !has_cleanups && sessions.session(&key).await?.is_none() {
                 // A delete that was killed may have left rows to erase.
                 store.erase_deleted().await?;
@@ -186,7 +182,8 @@ impl Sessions {
             let remaining = cleaner.run_all(existed.then_some(Forgotten::Deleted)).await;
             drop((lease, _pause));
             store.erase_deleted().await?;
-            report("deleted", remaining?).and(prompts_removed)
+            let remaining = [remaining?, cleaner.wait_for_other_machines().await?].concat();
+            report("deleted", remaining).and(prompts_removed)
         }
     }
 
@@ -201,7 +198,7 @@ impl Sessions {
         let (store, limits) = (&self.0.store, self.0.setup.get().limits);
         let evict = async {
             loop {
-                if let Some(lease) = store.acquire(key, false).await? {
+                if let Some(lease) = store.acquire(key, LeaseRequest::default()).await? {
                     return Ok(lease);
                 }
                 tokio::time::sleep(LEASE_RETRY).await;

@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
+use futures_util::stream::BoxStream;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::chat_history;
 use super::cleanup::Forgotten;
 use super::stored::{LEASE_RETRY, Sessions, report};
-use crate::store::{SessionQuery, SessionUpdate};
+use crate::store::{LeaseRequest, SessionQuery, SessionUpdate, Topic};
 use crate::types::records::SessionInfo;
 use crate::types::token::actor;
 use crate::types::{Error, SessionKey};
@@ -57,6 +58,18 @@ impl Sessions {
         self.sweep_all(&keys, Due::ExpiredAt(now)).await.map(drop)
     }
 
+    /// Indexes the latest messages of a store that several machines share, so that the next search
+    /// has little to add. Any other store is indexed only by a search.
+    pub async fn update_search_index(&self) -> Result<(), Error> {
+        let updating = self.0.store.shared().map(|shared| shared.update_search_index());
+        Ok(OptionFuture::from(updating).await.unwrap_or(Ok(()))?)
+    }
+
+    /// A stream with an item whenever another machine wants this one to [`sweep`](Self::sweep).
+    pub fn sweep_requests(&self) -> BoxStream<'static, ()> {
+        self.0.store.subscribe(Topic::Cleanups)
+    }
+
     /// The sessions that were last used before `time`, in order of use.
     pub async fn unused_since(&self, time: Timestamp) -> Result<Vec<SessionKey>, Error> {
         if time > Timestamp::now() {
@@ -95,7 +108,7 @@ impl Sessions {
     /// Says whether the session was deleted.
     async fn sweep_one(&self, key: &SessionKey, due: Due) -> Result<bool, Error> {
         let (store, cleaner) = (&*self.0.store, self.cleaner(key));
-        let lease = store.acquire(key, false).await?;
+        let lease = store.acquire(key, LeaseRequest::default()).await?;
         let Some(lease) = lease.filter(|_| !self.0.has_runner(key)) else { return Ok(false) };
         // A turn may have renewed the session since it was listed.
         let is_due = lease.session.as_ref().is_some_and(|session| due.applies_to(session));

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt as _;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::store::{Store, TokenQuery};
-use crate::types::token::Token;
+use crate::store::{Lease, Store, TokenQuery, Topic};
+use crate::types::token::{Token, TokenDigest};
 use crate::types::{Entry, Error, ErrorCode, MessageEntry, Origin};
 
-/// How often a running turn looks at its token again.
+/// How often a running turn with a budget reads what other turns have spent.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A turn that starts this soon after its request's token was read has not waited for anything.
 const STILL_CURRENT: Duration = Duration::from_millis(2);
@@ -24,19 +25,24 @@ pub(crate) struct TokenWatch {
 impl TokenWatch {
     /// Resolves when the token has been revoked. The server's own token never is.
     pub(crate) async fn until_revoked(store: Arc<dyn Store>, token: Token) {
-        Self { store, token: Mutex::new(token) }.revocation().await;
+        Self { store, token: Mutex::new(token) }.watch(false).await;
     }
 
     /// Gives `None` for a turn without a named token. It fails if the token was revoked or has
     /// spent its budget while the turn waited.
     pub(super) async fn open(
         store: &Arc<dyn Store>,
+        lease: &Lease,
         token: Option<&Token>,
     ) -> Result<Option<Arc<Self>>, Error> {
-        let Some(token) = token.filter(|token| token.digest.is_some()) else { return Ok(None) };
+        let Some((token, digest)) = token.and_then(|it| Some((it, it.digest?))) else {
+            return Ok(None);
+        };
         let token_watch = Self { store: Arc::clone(store), token: Mutex::new(token.clone()) };
-        if Timestamp::now() > token.read_at + STILL_CURRENT {
-            token_watch.refresh().await?;
+        if let Some(facts) = &lease.shared {
+            token_watch.update(facts.token.clone())?;
+        } else if Timestamp::now() > token.read_at + STILL_CURRENT {
+            token_watch.refresh(digest).await?;
         }
         token_watch.token.lock().check_budget()?;
         Ok(Some(Arc::new(token_watch)))
@@ -64,20 +70,32 @@ impl TokenWatch {
 
     /// Resolves when the token has been revoked. Meanwhile it learns what other turns spend.
     pub(super) async fn revocation(&self) -> Error {
+        self.watch(true).await
+    }
+
+    async fn watch(&self, follows_budget: bool) -> Error {
+        let Token { digest, read_at: since, .. } = *self.token.lock();
+        let Some(digest) = digest else { return std::future::pending().await };
+        let (mut changes, mut has_failed) = (self.store.subscribe(Topic::Tokens { since }), false);
         loop {
-            tokio::time::sleep(CHECK_INTERVAL).await;
-            // If the store cannot be read, the turn's own writes will report that.
-            if let Err(error) = self.refresh().await
-                && error.code() == ErrorCode::Unauthorized
-            {
-                return error;
+            let must_poll = has_failed || follows_budget && self.token.lock().limits.has_budget();
+            tokio::select! {
+                _ = changes.next() => {}
+                () = tokio::time::sleep(CHECK_INTERVAL), if must_poll => {}
+            }
+            match self.refresh(digest).await {
+                Err(error) if error.code() == ErrorCode::Unauthorized => return error,
+                // If the store cannot be read, the turn's own writes will report that.
+                refreshed => has_failed = refreshed.is_err(),
             }
         }
     }
 
-    async fn refresh(&self) -> Result<(), Error> {
-        let Some(digest) = self.token.lock().digest else { return Ok(()) };
-        let current = self.store.tokens(TokenQuery::Digest(digest)).await?.pop();
+    async fn refresh(&self, digest: TokenDigest) -> Result<(), Error> {
+        self.update(self.store.tokens(TokenQuery::Digest(digest)).await?.pop())
+    }
+
+    fn update(&self, current: Option<Token>) -> Result<(), Error> {
         let mut token = self.token.lock();
         let mut current = current.filter(|current| current.revoked.is_none()).ok_or_else(|| {
             let why = format_args!("the token {:?} was revoked", token.name);

@@ -4,22 +4,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::StreamExt as _;
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::journal::TurnJournal;
+use super::journal::{TurnJournal, Watches};
 use super::opening;
 use super::runner::{LiveTurn, Runners};
 use super::token_watch::TokenWatch;
-use crate::store::{Account, Lease, SessionQuery, StoreError};
+use super::turns::Turns;
+use super::workspace_watch::WorkspaceWatch;
+use crate::store::{Account, Lease, LeaseRequest, SessionQuery, StoreError, Topic};
 use crate::turn::{Journal, Target, TurnInputs, time_limit};
 use crate::types::records::SessionInfo;
 use crate::types::{Error, ErrorCode, SessionChoice, SessionKey, Task, TurnRequest, TurnResult};
-
-/// The longest pause between two tries for a lease that another host holds.
-const MAX_LEASE_RETRY: Duration = Duration::from_millis(20);
 
 /// A turn that has not begun.
 pub(super) struct QueuedTurn {
@@ -99,27 +99,36 @@ impl QueuedTurn {
         })
     }
 
-    /// It polls, because a wait inside the store could not be cancelled.
     async fn take_lease(
         &mut self,
         runners: &Arc<Runners>,
         key: &SessionKey,
         is_new: bool,
     ) -> Result<Lease, Error> {
-        let (mut pause, mut is_first_try) = (Duration::from_millis(1), true);
+        let token = self.live.token.clone();
+        let request = LeaseRequest { is_new, token: token.as_ref().and_then(|token| token.digest) };
+        let (mut releases, mut is_first_try) =
+            (runners.store.subscribe(Topic::Lease(key.clone())), true);
         loop {
-            if let Some(lease) = runners.store.acquire(key, is_new).await? {
-                self.wait_limit = None;
-                self.cancel_if_deleted(runners, lease.session.as_ref())?;
-                return Ok(lease);
+            let Some(lease) = runners.store.acquire(key, request).await? else {
+                if std::mem::take(&mut is_first_try) {
+                    runners.make_way(key, &self.live.id);
+                }
+                self.note_wait(runners, key).await?;
+                self.limit_wait(runners, key);
+                self.live.control.unless_stopped(releases.next()).await?;
+                continue;
+            };
+            let facts = lease.shared.as_ref().filter(|facts| facts.is_over_limit);
+            if let Some(token) = facts.and_then(|facts| facts.token.clone()) {
+                drop(lease);
+                let turns = Turns(Arc::clone(runners));
+                self.live.control.unless_stopped(turns.make_room_anywhere(&token)).await??;
+                continue;
             }
-            if std::mem::take(&mut is_first_try) {
-                runners.make_way(key, &self.live.id);
-            }
-            self.note_wait(runners, key).await?;
-            self.limit_wait(runners, key);
-            self.live.control.unless_stopped(tokio::time::sleep(pause)).await?;
-            pause = MAX_LEASE_RETRY.min(pause * 2);
+            self.wait_limit = None;
+            self.cancel_if_deleted(runners, lease.session.as_ref())?;
+            return Ok(lease);
         }
     }
 
@@ -168,17 +177,18 @@ impl QueuedTurn {
         let mut turn =
             TurnInputs { setup, task, request, control, session, run, started }.resolve(stored)?;
         let (control, timeout) = (Arc::clone(&live.control), turn.timeout);
-        let token_watch = TokenWatch::open(&runners.store, live.token.as_deref()).await?;
+        let token_watch = TokenWatch::open(&runners.store, &lease, live.token.as_deref()).await?;
         let (lost, key, watched) = (lease.lost.clone(), lease.key.clone(), token_watch.clone());
         let _watchdog = AbortOnDropHandle::new(tokio::spawn(async move {
             let revocation = OptionFuture::from(watched.as_deref().map(TokenWatch::revocation));
             control.stop(tokio::select! {
                 timed_out = deadline(started, timeout) => timed_out,
-                () = lost.cancelled() => StoreError::LeaseLost(key).into(),
+                () = lost.cancelled() => StoreError::LeaseExpired(key).into(),
                 Some(revoked) = revocation => revoked,
             });
         }));
 
+        let workspace = WorkspaceWatch::open(&*runners.store, &lease, &turn).await?;
         let models = turn.control.despite_shutdown(turn.select(stored, target)).await??;
         opening::close_unfinished_turn(&*runners.store, &lease).await?;
         if !opening::takes_history(&*runners.store, &turn, &models.first, stored).await? {
@@ -187,7 +197,8 @@ impl QueuedTurn {
         turn.filter_history(&models.first).await?;
         let opening = opening::opening(&mut turn, &models.first, stored);
         let store = Arc::clone(&runners.store);
-        let journal = TurnJournal::new(store, &lease, live, &turn.setup, token_watch, opening);
+        let watches = Watches { token: token_watch, workspace };
+        let journal = TurnJournal::new(store, &lease, live, &turn.setup, watches, opening);
         let (turn, registry) = (Arc::new(turn), Arc::clone(&models.first.registry));
         let secrets = models.first.secrets.clone();
         let shared = Arc::clone(&journal) as Arc<dyn Journal>;

@@ -1,26 +1,23 @@
 //! Listing, following and commanding turns, whichever front end or host started them.
 //!
-//! A turn of this host's is reached through its runner. Any other is read from the journal, and
-//! gets its commands through the store.
+//! A turn of this host's is reached through its runner. Any other is read from the store, and
+//! gets its commands through it.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::FutureExt as _;
 use futures_util::stream::{self, BoxStream, StreamExt as _};
 use jiff::Timestamp;
 
+use super::followers;
+use super::foreign::{self, ForeignTurn, INTERRUPTED_RESULT_ID};
 use super::handles::RunningTurn;
 use super::runner::{KEPT_FOR, LiveTurn, MAX_KEPT_TURNS, Runners, to_completion};
-use super::views::{self, Replay, ResultView};
-use crate::store::{Reader, SentCommand, Store, Topic, TurnInfo, TurnQuery};
+use crate::store::{SentCommand, Topic, TurnQuery, UnstoredQuery};
 use crate::types::records::{TurnProgress, TurnState, TurnSummary, TurnUpdate};
-use crate::types::token::actor;
 use crate::types::{Command, Error, ErrorCode, SessionKey, Task, TurnRequest, TurnResult};
-
-/// The id of an interrupted turn's result. Nothing records how many events such a turn streamed, so
-/// this is the highest number that every JSON parser reads exactly.
-const INTERRUPTED_RESULT_ID: u64 = (1 << 53) - 1;
 
 /// The turns of every session in a host's store.
 #[derive(Clone)]
@@ -54,14 +51,14 @@ impl Turns {
         let mut unconfirmed: HashSet<_> = ended.map(|turn| turn.id.as_str()).collect();
         let mut turns: BTreeMap<_, _> =
             local.iter().filter_map(|it| Some((it.id.clone(), it.summary()?))).collect();
-        let (session, since) = (session.cloned(), Timestamp::now() - KEPT_FOR);
-        for info in
-            self.0.store.turns(TurnQuery::Recent { session, since, limit: MAX_KEPT_TURNS }).await?
-        {
-            unconfirmed.remove(info.turn.run.as_str());
-            let is_old = info.turn.status == TurnState::Interrupted && info.turn.started < since;
-            if !is_old && !turns.contains_key(&info.turn.run) {
-                turns.insert(info.turn.run.clone(), self.stored_summary(info).await?);
+        let since = Timestamp::now() - KEPT_FOR;
+        let query = TurnQuery::Recent { session: session.cloned(), since, limit: MAX_KEPT_TURNS };
+        for turn in self.foreign_turns(query, session, since).await? {
+            unconfirmed.remove(turn.id());
+            let is_old = matches!(&turn, ForeignTurn::Stored(info)
+                if info.turn.status == TurnState::Interrupted && info.turn.started < since);
+            if !is_old {
+                self.add_summary(&mut turns, turn).await?;
             }
         }
         // These have been deleted, or very many turns have begun since they did.
@@ -82,10 +79,8 @@ impl Turns {
             Some(key) => TurnQuery::Unfinished(key.clone()),
             None => TurnQuery::Recent { session: None, since: Timestamp::now(), limit: 0 },
         };
-        for info in self.0.store.turns(query).await? {
-            if !turns.contains_key(&info.turn.run) {
-                turns.insert(info.turn.run.clone(), self.stored_summary(info).await?);
-            }
+        for turn in self.foreign_turns(query, session, Timestamp::now()).await? {
+            self.add_summary(&mut turns, turn).await?;
         }
         Ok(turns.into_values().filter(|turn| turn.state != TurnProgress::Ended).collect())
     }
@@ -102,14 +97,9 @@ impl Turns {
             };
             return Ok((summary, result));
         }
-        let info = stored_turn(&*self.0.store, id).await?;
-        let mut view = ResultView::new(&info.session, id);
-        let has_ended = info.turn.status != TurnState::Running;
-        if has_ended {
-            let entries = self.0.store.entries(info.turn.id, 0, Reader::Client).await?;
-            entries.iter().for_each(|stored| view.apply(&stored.numbered.entry));
-        }
-        Ok((self.stored_summary(info).await?, has_ended.then_some(view.0)))
+        let (store, turn) = (&*self.0.store, ForeignTurn::find(&*self.0.store, id).await?);
+        let result = turn.result(store).await?;
+        Ok((turn.summary(store).await?, result))
     }
 
     /// A turn's updates after the id `after`, each with its own id, up to its result. It gives
@@ -120,31 +110,31 @@ impl Turns {
         after: u64,
     ) -> Result<Option<BoxStream<'static, (u64, TurnUpdate)>>, Error> {
         let local = self.0.readable_turn(id).await?.and_then(|turn| Some((turn.summary()?, turn)));
-        let (summary, updates) = match local {
+        let (last_id, has_ended, updates) = match local {
             Some((summary, turn)) => {
                 self.0.keep(&turn);
                 let next = async |(turn, seen): (Arc<LiveTurn>, u64)| {
                     let (id, update) = turn.events.next_after(seen).await?;
                     Some(((id, update), (turn, id)))
                 };
-                (Some(summary), stream::unfold((turn, after), next).boxed())
+                let has_ended = summary.state == TurnProgress::Ended;
+                (summary.last_event_id, has_ended, stream::unfold((turn, after), next).boxed())
             }
             None => {
-                let info = stored_turn(&*self.0.store, id).await?;
-                let follower = JournalFollower::new(&self.0.store, &info, after);
-                let summary = self.stored_summary(info).await?;
+                let turn = ForeignTurn::find(&*self.0.store, id).await?;
                 // The journal of a running turn does not know how much text has been streamed.
-                let summary = Some(summary).filter(|it| it.state == TurnProgress::Ended);
-                (summary, stream::unfold(follower, JournalFollower::next).boxed())
+                let last_id = turn.result_id().unwrap_or(INTERRUPTED_RESULT_ID);
+                (
+                    last_id,
+                    turn.result_id().is_some(),
+                    followers::follow(&self.0.store, &turn, after),
+                )
             }
         };
-        match summary {
-            Some(it) if after > it.last_event_id => {
-                Err(Error::usage(format_args!("{after} is no event of this turn")))
-            }
-            Some(it) if after == it.last_event_id && it.state == TurnProgress::Ended => Ok(None),
-            _ => Ok(Some(updates)),
+        if after > last_id {
+            return Err(Error::usage(format_args!("{after} is no event of this turn")));
         }
+        Ok((after < last_id || !has_ended).then_some(updates))
     }
 
     /// Cancels, steers or answers a turn. Cancelling a turn that has ended does nothing.
@@ -153,9 +143,8 @@ impl Turns {
             return self.0.execute(&turn, command).await;
         }
         let (store, limit) = (&*self.0.store, self.0.setup.get().limits.other_host);
-        let has_ended = async || {
-            Ok::<_, Error>(stored_turn(store, id).await?.turn.status != TurnState::Running)
-        };
+        let has_ended =
+            async || Ok::<_, Error>(ForeignTurn::find(store, id).await?.result_id().is_some());
         if !has_ended().await? {
             // The store removes the command afterwards, which must happen even if the caller leaves.
             let (sender, run, sent) = (Arc::clone(&self.0.store), id.to_owned(), command.clone());
@@ -170,9 +159,9 @@ impl Turns {
             }
         }
         match command {
-            Command::Cancel | Command::CancelSession => Ok(()),
+            Command::Cancel | Command::CancelSession | Command::CommitRequests => Ok(()),
             Command::Steer(_) => Err(Error::new(ErrorCode::CannotSteer, "the turn has ended")),
-            Command::Answer { .. } => {
+            Command::Answer { .. } | Command::ApproveConfined { .. } => {
                 Err(Error::new(ErrorCode::RequestNotFound, "the turn has ended"))
             }
         }
@@ -207,35 +196,42 @@ impl Turns {
         self.0.local_turns(None).iter().for_each(|turn| turn.control.stop(reason.clone()));
     }
 
-    async fn stored_summary(&self, info: TurnInfo) -> Result<TurnSummary, Error> {
-        let TurnInfo { session, turn, last_event } = info;
-        let (is_running, mut open) = (turn.status == TurnState::Running, BTreeMap::new());
-        let last_event_id = match last_event {
-            Some(id) => id,
-            None if !is_running => INTERRUPTED_RESULT_ID,
-            None => {
-                let entries = self.0.store.entries(turn.id, 0, Reader::Client).await?;
-                let events = entries
-                    .iter()
-                    .filter_map(|it| views::event(&it.numbered.entry, &session, &turn.run));
-                events.for_each(|event| views::open_requests(&mut open, &event));
-                entries.last().map_or(0, |it| it.numbered.event)
-            }
-        };
-        let state = if is_running { TurnProgress::Running } else { TurnProgress::Ended };
-        Ok(TurnSummary {
-            id: turn.run,
-            session,
-            token: turn.token,
-            state,
-            last_event_id,
-            requests: open.into_values().collect(),
-        })
+    /// Resolves when every host can find one of this host's turns. It fails if the turn was refused
+    /// before that, since no other host will ever know of it.
+    pub(crate) async fn until_findable(&self, id: &str) -> Result<(), Error> {
+        let turn = self.0.local_turn(id).filter(|_| self.0.store.shared().is_some());
+        let Some(turn) = turn else { return Ok(()) };
+        turn.findable.cancelled().await;
+        let result = turn.events.result().now_or_never().filter(|_| !turn.stored.is_cancelled());
+        result.and_then(|result| result.error).map_or(Ok(()), |error| Err(error.into()))
     }
-}
 
-pub(super) async fn stored_turn(store: &dyn Store, id: &str) -> Result<TurnInfo, Error> {
-    store.turns(TurnQuery::Run(id.to_owned())).await?.pop().ok_or_else(|| Error::turn_not_found(id))
+    /// The turns in the store that match, with the unstored ones of that session and time.
+    async fn foreign_turns(
+        &self,
+        stored: TurnQuery,
+        session: Option<&SessionKey>,
+        since: Timestamp,
+    ) -> Result<impl Iterator<Item = ForeignTurn> + use<>, Error> {
+        // A turn that is stored between the two reads is in both, and the later one counts.
+        let query = UnstoredQuery::Recent { session: session.cloned(), since };
+        let unstored = foreign::unstored_turns(&*self.0.store, query).await?.into_iter();
+        let stored = self.0.store.turns(stored).await?.into_iter();
+        Ok(stored
+            .map(|info| ForeignTurn::Stored(info.into()))
+            .chain(unstored.map(ForeignTurn::Unstored)))
+    }
+
+    async fn add_summary(
+        &self,
+        turns: &mut BTreeMap<String, TurnSummary>,
+        turn: ForeignTurn,
+    ) -> Result<(), Error> {
+        if !turns.contains_key(turn.id()) {
+            turns.insert(turn.id().to_owned(), turn.summary(&*self.0.store).await?);
+        }
+        Ok(())
+    }
 }
 
 impl LiveTurn {
@@ -255,7 +251,7 @@ impl LiveTurn {
         Some(TurnSummary {
             id: self.id.clone(),
             session: self.session.get()?.clone(),
-            token: self.token.as_ref().map_or(actor::LOCAL, |token| &token.name).to_owned(),
+            token: self.actor().to_owned(),
             state,
             last_event_id,
             requests,
@@ -332,55 +328,5 @@ impl Runners {
         let state = &mut *self.state.lock();
         state.is_listening = state.active > 0;
         state.is_listening
-    }
-}
-
-/// Follows a turn through its journal.
-pub(super) struct JournalFollower {
-    store: Arc<dyn Store>,
-    replay: Replay,
-    /// It is `None` once the result has been queued.
-    result: Option<ResultView>,
-    last_entry: u64,
-    changes: BoxStream<'static, ()>,
-    ready: VecDeque<(u64, TurnUpdate)>,
-}
-
-impl JournalFollower {
-    pub(super) fn new(store: &Arc<dyn Store>, info: &TurnInfo, after: u64) -> Self {
-        let (session, run) = (info.session.clone(), info.turn.run.clone());
-        Self {
-            store: Arc::clone(store),
-            result: Some(ResultView::new(&session, &run)),
-            replay: Replay::new(session, run, after),
-            last_entry: 0,
-            changes: store.subscribe(Topic::Turn(info.turn.id)),
-            ready: VecDeque::new(),
-        }
-    }
-
-    /// The stream ends without a result if the session is deleted or the store fails.
-    pub(super) async fn next(mut self) -> Option<((u64, TurnUpdate), Self)> {
-        while self.ready.is_empty() {
-            let mut result = self.result.take()?;
-            // The turn is read first, so that a turn which has ended has all its entries.
-            let TurnInfo { turn, last_event, .. } =
-                stored_turn(&*self.store, &self.replay.run).await.ok()?;
-            for stored in self.store.entries(turn.id, self.last_entry, Reader::Client).await.ok()? {
-                self.last_entry = stored.id;
-                result.apply(&stored.numbered.entry);
-                self.ready.extend(self.replay.updates(&stored.numbered));
-            }
-            if turn.status == TurnState::Running {
-                self.result = Some(result);
-                if self.ready.is_empty() {
-                    self.changes.next().await?;
-                }
-            } else {
-                let id = last_event.unwrap_or(INTERRUPTED_RESULT_ID);
-                self.ready.push_back((id, TurnUpdate::Result(result.0.into())));
-            }
-        }
-        Some((self.ready.pop_front()?, self))
     }
 }

@@ -25,6 +25,14 @@ pub struct Account {
 /// What is to be added to an account, by `provider/model`.
 pub(super) type Charges = BTreeMap<String, UsageTotals>;
 
+/// Whether any of the entries may add a charge or a decision.
+pub(super) fn concerns(entries: &[NumberedEntry]) -> bool {
+    use Entry::{AttemptEnded, Ended, RequestClosed, Usage};
+    let counts =
+        |entry| matches!(entry, &Usage(_) | &Ended(_) | &RequestClosed { .. } | &AttemptEnded(_));
+    entries.iter().any(|numbered| counts(&numbered.entry))
+}
+
 pub(super) fn charges_for(requests: &[ModelUsage]) -> Charges {
     let mut charges = Charges::new();
     requests.iter().for_each(|request| charge(&mut charges, request));
@@ -52,7 +60,7 @@ fn charge(charges: &mut Charges, ModelUsage { model, usage }: &ModelUsage) {
     charges.entry(model.clone()).or_default().add(usage.into());
 }
 
-/// The approvals and denials among a turn's entries.
+/// The approvals and denials among the entries of the turn `run`.
 pub(super) fn decisions(key: &SessionKey, run: &str, entries: &[NumberedEntry]) -> Vec<AuditEvent> {
     let mut events = Vec::new();
     for NumberedEntry { entry, .. } in entries {

@@ -13,6 +13,56 @@ pub enum StoreError {
         .0.as_str()
     )]
     LeaseLost(SessionKey),
+    /// The same, from a part of the store that does not know the session.
+    #[error("the session was deleted, or another host took it over, while this turn ran")]
+    Fenced,
+    /// The database could not be reached for so long that the lease is about to run out.
+    #[error(
+        "this host could not renew its lease on the session {:?} in time, so another may take the \
+         session over; check the host's connection to the database",
+        .0.as_str()
+    )]
+    LeaseExpired(SessionKey),
+    /// A turn that had not begun was given up or given to another host.
+    #[error("this host was out of touch for too long before the turn began, so it did not run it")]
+    TurnGivenUp,
+    /// The database server is down, unreachable or too busy.
+    #[error("the database {place} is unavailable: {reason}; try again when it is back")]
+    Unavailable {
+        /// The server and the database's name.
+        place: String,
+        /// What happened.
+        reason: String,
+    },
+    /// The database server refused a connection or a statement.
+    #[error("the database {place} cannot be used: {reason}")]
+    Database {
+        /// The server and the database's name.
+        place: String,
+        /// What happened, and what to do.
+        reason: String,
+    },
+    /// A later Tackroom made the database's schema.
+    #[error(
+        "the database {place} has version {found} of the schema, and this Tackroom reads up to \
+         version {supported}; upgrade Tackroom"
+    )]
+    SchemaTooNew {
+        /// The server and the database's name.
+        place: String,
+        /// The schema's version.
+        found: u64,
+        /// The newest version that this host knows.
+        supported: u64,
+    },
+    /// A value in the database is not one that Tackroom writes.
+    #[error("the database has an invalid `{column}` ({reason}); restore it from a backup")]
+    InvalidValue {
+        /// The column.
+        column: String,
+        /// What was found.
+        reason: String,
+    },
     /// A later Tackroom wrote the store.
     #[error(
         "the session store {} has version {found}, and this Tackroom reads up to version \
@@ -81,11 +131,16 @@ impl StoreError {
     /// The stable code for programs.
     pub fn code(&self) -> ErrorCode {
         match self {
-            Self::LeaseLost(_) => ErrorCode::LeaseLost,
-            Self::TooNew { .. } => ErrorCode::StoreTooNew,
-            Self::Corrupt { .. } => ErrorCode::StoreCorrupt,
+            Self::LeaseLost(_) | Self::Fenced | Self::LeaseExpired(_) | Self::TurnGivenUp => {
+                ErrorCode::LeaseLost
+            }
+            Self::Unavailable { .. } => ErrorCode::StoreUnavailable,
+            Self::TooNew { .. } | Self::SchemaTooNew { .. } => ErrorCode::StoreTooNew,
+            Self::Corrupt { .. } | Self::InvalidValue { .. } => ErrorCode::StoreCorrupt,
             Self::BadBackup { .. } => ErrorCode::BadBackup,
-            Self::InUse { .. } | Self::Failure { .. } => ErrorCode::StoreFailure,
+            Self::InUse { .. } | Self::Database { .. } | Self::Failure { .. } => {
+                ErrorCode::StoreFailure
+            }
         }
     }
 

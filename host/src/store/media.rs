@@ -11,13 +11,19 @@ use crate::types::MediaFile;
 
 /// Saves a file under a name that comes from its content and never from a tool.
 pub fn save_file(folder: &Path, Media { mime, data }: &Media) -> io::Result<MediaFile> {
-    create_private_dir(folder)?;
     let path = folder.join(stem(data)).with_extension(extension(mime));
+    write_whole(&path, data)?;
+    Ok(MediaFile { path, mime: mime.clone() })
+}
+
+/// Writes a private file, which nobody can see before it is whole.
+pub(crate) fn write_whole(path: &Path, data: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    create_private_dir(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(data)?;
     file.as_file().sync_data()?;
-    file.persist(&path)?;
-    Ok(MediaFile { path, mime: mime.clone() })
+    Ok(file.persist(path).map(drop)?)
 }
 
 /// The name of a file with this content, without its extension.

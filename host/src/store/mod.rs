@@ -7,6 +7,7 @@
 //! [`append`](Store::append).
 
 mod accounting;
+mod columns;
 mod encoding;
 mod error;
 mod history;
@@ -14,7 +15,9 @@ pub(crate) mod media;
 #[cfg(test)]
 pub(crate) mod memory;
 mod operations;
+pub(crate) mod postgres;
 mod search_text;
+mod shared;
 pub(crate) mod sqlite;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -27,6 +30,7 @@ use tackroom_plugin_api::{History, TurnError, async_trait};
 pub(crate) use self::accounting::Account;
 pub use self::error::StoreError;
 pub(crate) use self::operations::*;
+pub(crate) use self::shared::*;
 use crate::types::audit::{AuditEvent, AuditQuery, AuditRecord};
 use crate::types::records::{SearchHit, SessionInfo};
 use crate::types::token::{Token, TokenDigest};
@@ -44,9 +48,8 @@ pub(crate) type CommandReply = Result<(), TurnError>;
 /// record. It changes them as it appends entries, and in the same transaction.
 #[async_trait]
 pub(crate) trait Store: Send + Sync + 'static {
-    /// Takes the session's lease, or gives `None` if somebody holds it. With `is_new`, the caller
-    /// has just made the key up, so nothing needs to be read.
-    async fn acquire(&self, key: &SessionKey, is_new: bool) -> Result<Option<Lease>>;
+    /// Takes the session's lease, or gives `None` if somebody holds it.
+    async fn acquire(&self, key: &SessionKey, request: LeaseRequest) -> Result<Option<Lease>>;
 
     /// Adds a turn with its first entries, and creates the session if it does not exist. A turn
     /// that an earlier holder left running becomes interrupted.
@@ -62,6 +65,9 @@ pub(crate) trait Store: Send + Sync + 'static {
     ///
     /// It fails with [`StoreError::LeaseLost`] once the session has been deleted, or a later lease
     /// has written to it.
+    ///
+    /// A store may end the lease together with the turn. It does not if the session was reset or an
+    /// earlier write failed, because the holder then has threads to remove.
     async fn append(
         &self,
         lease: &Lease,
@@ -76,7 +82,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Changes a session whoever holds its lease, and says whether the session existed.
     async fn update(&self, key: &SessionKey, update: SessionUpdate) -> Result<bool>;
 
-    /// What is still to be removed for one session or for all, the oldest first.
+    /// What this machine has still to remove for one session or for all, the oldest first.
     async fn cleanups(&self, key: Option<&SessionKey>) -> Result<Vec<Cleanup>>;
 
     /// Records something that is to be removed.
@@ -158,11 +164,23 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// this call. Subscribe first and read afterwards, so that no change is missed.
     fn subscribe(&self, topic: Topic) -> BoxStream<'static, ()>;
 
+    /// It is `None` for a store that only the processes of one machine can use.
+    fn shared(&self) -> Option<&dyn SharedStore> {
+        None
+    }
+
     /// Finishes the writes that have begun, and releases files and connections.
     async fn close(&self);
 }
 
-/// The subscription of a store that has no notifications.
-fn poll_every(interval: Duration) -> BoxStream<'static, ()> {
+/// The subscription of a store that has no notifications. It looks for commands and entries at
+/// this `interval`.
+fn poll(topic: &Topic, interval: Duration) -> BoxStream<'static, ()> {
+    let interval = match topic {
+        Topic::Commands | Topic::Turn(_) => interval,
+        Topic::Lease(_) => interval.min(Duration::from_millis(10)),
+        Topic::Tokens { .. } => Duration::from_secs(1),
+        Topic::Followed(_) | Topic::Cleanups => return stream::pending().boxed(),
+    };
     stream::repeat(interval).then(tokio::time::sleep).boxed()
 }

@@ -5,25 +5,47 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use tackroom_plugin_api::{Binding, CancellationToken, HistoryQuery};
+use tackroom_plugin_api::{Binding, CancellationToken, History, HistoryQuery};
 
 use crate::types::records::{SessionInfo, StoredTurn};
 use crate::types::token::{Token, TokenDigest, TokenLimits};
-use crate::types::{Command, NumberedEntry, SessionKey};
+use crate::types::{Command, NumberedEntry, SessionKey, WorkspaceFiles};
+
+/// What a lease is wanted for. The default is a command such as a reset.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LeaseRequest {
+    /// Whether the caller has just made the key up, so that nothing needs to be read.
+    pub is_new: bool,
+    /// The named token of the turn that is to run.
+    pub(crate) token: Option<TokenDigest>,
+}
 
 /// The right to write to a session. It ends when this is dropped, or when its host dies.
 pub struct Lease {
     pub key: SessionKey,
-    /// Every later lease of the session has a higher epoch. Each write checks it.
+    /// It tells this lease from the session's others. Each write checks it.
     pub epoch: u64,
     /// The session as it was when the lease was taken, if it existed.
     pub session: Option<SessionInfo>,
     /// A turn that an earlier holder began and never ended.
     pub unfinished_turn: Option<u64>,
+    /// It is `None` unless the store is [shared](super::SharedStore).
+    pub shared: Option<SharedFacts>,
     /// It fires if the store learns that the lease has ended, as a lease with an expiry can.
     pub lost: CancellationToken,
     /// Whatever the store holds to keep other hosts out.
-    pub(super) _guard: Box<dyn Any + Send + Sync>,
+    pub(super) guard: Box<dyn Any + Send + Sync>,
+}
+
+/// What a shared store reads in the step that takes a lease.
+#[derive(Debug, Clone, Default)]
+pub struct SharedFacts {
+    /// The request's token as it is now, unless another has replaced it.
+    pub token: Option<Token>,
+    /// Whether all hosts together already run as many turns of that token as it allows.
+    pub is_over_limit: bool,
+    /// What the session's workspace held when a host last looked.
+    pub workspace_files: Option<WorkspaceFiles>,
 }
 
 /// A turn that is about to begin.
@@ -42,6 +64,10 @@ pub struct NewTurn {
     pub workspace: String,
     /// When the session is due for deletion. Each turn replaces this.
     pub expires: Option<Timestamp>,
+    /// Whether another host may have been given the same `run`. Only the first of them may begin.
+    pub may_have_twin: bool,
+    /// Whether the first attempt is sure to read the whole history.
+    pub reads_history: bool,
 }
 
 /// What a turn needs to know once it has begun.
@@ -51,10 +77,12 @@ pub struct Begun {
     pub turn: u64,
     /// The id of the last message before the prompt that models see; 0 if there is none.
     pub history_cursor: u64,
-    /// The native threads by harness, as they were before the turn's first entries.
+    /// This machine's native threads by harness, as they were before the turn's first entries.
     pub threads: BTreeMap<String, Thread>,
-    /// Whether anything of this session is still to be removed.
+    /// Whether this machine has anything of this session still to remove.
     pub has_cleanups: bool,
+    /// The history for a turn that [reads it](NewTurn::reads_history), if that saves a round trip.
+    pub history: Option<History>,
 }
 
 /// A harness's native thread.
@@ -98,6 +126,18 @@ pub enum Leftover {
     Thread { harness: String, binding: Value, delete: bool },
     /// The session's delivered files and its own workspace.
     Files,
+}
+
+impl Leftover {
+    /// The harness, the binding as JSON, and whether it is a delete.
+    pub(super) fn columns(&self) -> (Option<&str>, Option<String>, bool) {
+        match self {
+            Self::Thread { harness, binding, delete } => {
+                (Some(harness), Some(binding.to_string()), *delete)
+            }
+            Self::Files => (None, None, true),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -214,8 +254,16 @@ pub enum Reader {
 pub enum Topic {
     /// New commands to any turn.
     Commands,
-    /// New entries of the turn with this id in the store, or its interruption.
-    Turn(u64),
+    /// New entries or relayed events of the turn with this `run`, or its interruption.
+    Turn(String),
+    /// A follower on another host who wants the events of the turn with this `run`.
+    Followed(String),
+    /// The end of a lease that [`acquire`](super::Store::acquire) has found to be held.
+    Lease(SessionKey),
+    /// Changes to tokens from this time on, apart from what they spend.
+    Tokens { since: Timestamp },
+    /// Cleanups that another machine wants this one to do.
+    Cleanups,
 }
 
 /// How much of a session is read.

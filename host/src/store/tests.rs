@@ -39,11 +39,11 @@ fn started() -> Entry {
     Entry::AttemptStarted { model: MODEL.into(), harness: HARNESS.into() }
 }
 
-fn saved(data: Value) -> Entry {
+pub fn saved(data: Value) -> Entry {
     Entry::BindingSaved { harness: HARNESS.into(), data }
 }
 
-fn attempt_ended(thread: ThreadState) -> Entry {
+pub fn attempt_ended(thread: ThreadState) -> Entry {
     let record = AttemptRecord {
         model: MODEL.into(),
         harness: HARNESS.into(),
@@ -71,14 +71,14 @@ impl<'a> Turn<'a> {
         Self::begin_with(store, session, new_turn(prompt), Message::new(Role::User, prompt)).await
     }
 
-    async fn begin_with(
+    pub async fn begin_with(
         store: &'a dyn Store,
         session: &str,
         turn: NewTurn,
         prompt: Message,
     ) -> Self {
         let lease = loop {
-            match store.acquire(&key(session), false).await.unwrap() {
+            match store.acquire(&key(session), LeaseRequest::default()).await.unwrap() {
                 Some(lease) => break lease,
                 None => tokio::task::yield_now().await,
             }
@@ -101,20 +101,20 @@ impl<'a> Turn<'a> {
     }
 }
 
-fn token(secret: &str, limits: TokenLimits) -> Token {
+pub fn token(secret: &str, limits: TokenLimits) -> Token {
     Token {
         digest: Some(TokenDigest::of(secret)),
         ..Token::new("ann".into(), TokenRole::User, limits)
     }
 }
 
-async fn change(store: &dyn Store, change: TokenChange) -> bool {
+pub async fn change(store: &dyn Store, change: TokenChange) -> bool {
     let event = AuditEvent::new("(local)", AuditAction::TokenUpdated, "ann");
     store.change_token(change, event).await.unwrap()
 }
 
 /// Its run is named after its prompt.
-fn new_turn(run: &str) -> NewTurn {
+pub fn new_turn(run: &str) -> NewTurn {
     let (agent, model, harness) = ("main".into(), MODEL.into(), HARNESS.into());
     NewTurn {
         run: run.chars().take(40).collect(),
@@ -175,6 +175,15 @@ macro_rules! for_each_store {
                 let home = tempfile::tempdir().unwrap();
                 let home = crate::system::home::Home::new(home.path()).unwrap();
                 super::$name(&crate::store::sqlite::SqliteStore::new(home)).await;
+            })*
+        }
+
+        mod in_postgres {
+            $(#[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn $name() {
+                let site = crate::store::postgres::tests::Site::new();
+                super::$name(&site.store("a")).await;
             })*
         }
     };
@@ -422,8 +431,8 @@ for_each_store! {
 
     async fn a_lease_is_exclusive_and_its_end_interrupts_a_running_turn(store) {
         let first = Turn::begin(store, "s", "q1").await;
-        assert!(store.acquire(&key("s"), false).await.unwrap().is_none());
-        assert!(store.acquire(&key("S"), false).await.unwrap().is_some());
+        assert!(store.acquire(&key("s"), LeaseRequest::default()).await.unwrap().is_none());
+        assert!(store.acquire(&key("S"), LeaseRequest::default()).await.unwrap().is_some());
         assert_eq!(statuses(store, "s").await, ["running"]);
         let (id, epoch) = (first.begun.turn, first.lease.epoch);
         drop(first);
@@ -435,12 +444,20 @@ for_each_store! {
 
     async fn a_holder_that_lost_its_lease_can_write_nothing(store) {
         let mut frozen = Turn::begin(store, "s", "q1").await;
-        frozen.lease._guard = Box::new(());
+        frozen.lease.guard = Box::new(());
         turn(store, "s", "q2", "a2").await;
         let lost = StoreError::LeaseLost(key("s"));
         assert_eq!(frozen.append([reply("late")]).await.unwrap_err(), lost);
         assert_eq!(store.begin(&frozen.lease, new_turn("q3"), Vec::new()).await.unwrap_err(), lost);
         assert_eq!(stored_texts(store, "s", Extent::Everything).await, ["q1", "q2", "a2"]);
+    }
+
+    async fn of_two_turns_with_one_id_only_the_first_begins(store) {
+        let twin = || NewTurn { may_have_twin: true, ..new_turn("run") };
+        drop(Turn::begin_with(store, "a", twin(), Message::default()).await);
+        let lease = store.acquire(&key("b"), LeaseRequest::default()).await.unwrap().unwrap();
+        assert_eq!(store.begin(&lease, twin(), Vec::new()).await, Err(StoreError::TurnGivenUp));
+        assert_eq!(store.sessions(SessionQuery::Key(key("b"))).await.unwrap(), []);
     }
 
     async fn a_reset_during_a_turn_leaves_that_turn_in_the_old_generation(store) {
@@ -468,7 +485,7 @@ for_each_store! {
         assert_eq!(store.search("q1", None, 9).await.unwrap(), []);
         assert_eq!(leftovers(store).await, [thread(json!(1), true), Leftover::Files]);
 
-        running.lease._guard = Box::new(());
+        running.lease.guard = Box::new(());
         turn(store, "s", "fresh", "a").await;
         assert_eq!(running.append([reply("late")]).await.unwrap_err().code(), "lease_lost");
         store.erase_deleted().await.unwrap();
@@ -556,7 +573,7 @@ for_each_store! {
         let refusal = Err(TurnError { code: "cannot_steer".into(), message: "no".into(), retry_after_ms: None });
         let sending = store.send("run", Command::Steer("left".into()), Duration::from_secs(60));
         let receiving = async {
- let mut changes = store.subscribe(Topic::Commands);
+            let mut changes = store.subscribe(Topic::Commands);
             let sent = loop {
                 changes.next().await;
                 if let Some(sent) = store.receive().await.unwrap().pop() {

@@ -10,3 +10,4 @@ pub(crate) mod relay;
 pub(crate) mod self_exec;
 pub(crate) mod signals;
 pub(crate) mod transient;
+pub(crate) mod workspace_files;

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 
 use super::journal::Journal;
 use crate::store::media::save_file;
-use crate::types::{Entry, Error, ErrorCode};
+use crate::types::{Error, ErrorCode};
 
 /// Resolves when some files and all before them are in the journal, with the first failure.
 pub(super) type Saving = Shared<BoxFuture<'static, Result<(), Error>>>;
@@ -39,17 +39,17 @@ impl Delivery {
             (latest.clone(), self.folder.clone(), Arc::clone(&self.journal));
         let saving = self.runtime.spawn(async move {
             let earlier = earlier.await;
-            let saved = tokio::task::spawn_blocking(move || {
-                for file in &files {
-                    let saved = save_file(&folder, file).map_err(|error| {
+            for file in files {
+                let (folder, content) = (folder.clone(), Arc::clone(&file.data));
+                let saved = tokio::task::spawn_blocking(move || {
+                    save_file(&folder, &file).map_err(|error| {
                         format!("cannot save the tools' files in {}: {error}", folder.display())
-                    })?;
-                    journal.append(Entry::Delivered(saved));
-                }
-                Ok(journal)
-            });
-            let saved = saved.await.map_err(|error| error.to_string()).flatten();
-            let journal = saved.map_err(|why| Error::new(ErrorCode::DeliveryFailure, why))?;
+                    })
+                });
+                let saved = saved.await.map_err(|error| error.to_string()).flatten();
+                let saved = saved.map_err(|why| Error::new(ErrorCode::DeliveryFailure, why))?;
+                journal.deliver(saved, &content).await?;
+            }
             journal.commit().await.and(earlier)
         });
         let lost = |error| Err(Error::new(ErrorCode::HostFailure, error));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tackroom_plugin_api::{Binding, History, HistoryQuery, async_trait};
 
 use crate::types::registry::HarnessEntry;
-use crate::types::{AttemptEnd, Entry, Error, TurnEvent};
+use crate::types::{AttemptEnd, Entry, Error, MediaFile, TurnEvent};
 
 /// Takes what happens in a turn, in order. It may be called from any thread, and never blocks.
 pub(crate) trait Sink: Send + Sync {
@@ -31,6 +31,17 @@ pub(crate) trait Journal: Sink {
 
     /// Records the end of the attempt. The journal fills in [`AttemptEnd::thread`].
     fn end_attempt(&self, end: AttemptEnd, thread_use: ThreadUse);
+
+    /// Records a file that has been saved for the user, and keeps it where every host finds it.
+    async fn deliver(&self, file: MediaFile, _content: &[u8]) -> Result<(), Error> {
+        self.append(Entry::Delivered(file));
+        Ok(())
+    }
+
+    /// Whether other hosts will look for the workspace, so that it must stay even if it is empty.
+    fn needs_workspace(&self) -> bool {
+        false
+    }
 
     /// The session before this turn, as `model` may see it.
     async fn history(self: Arc<Self>, query: HistoryQuery, model: String)

@@ -16,7 +16,7 @@ use crate::secrets::Secrets;
 use crate::types::ask::{Asker, parse_reply};
 use crate::types::records::RequestOutcome;
 use crate::types::token::actor;
-use crate::types::{Action, Answer, Entry, Error, MAX_JSON_DEPTH, UserRequest, json};
+use crate::types::{Action, Answer, Entry, Error, ErrorCode, MAX_JSON_DEPTH, UserRequest, json};
 
 /// The requests of a turn that wait for an answer.
 #[derive(Default)]
@@ -69,6 +69,20 @@ impl OpenRequests {
         };
         state.close(id, Some((answer, by)));
         Ok(())
+    }
+
+    /// Like approving the request, unless its action runs outside the sandbox.
+    pub(crate) fn approve_confined(&self, id: u64, by: &str) -> Result<(), Error> {
+        let needs_admin = |open: &OpenRequest| {
+            matches!(open.request, UserRequest::Approval { needs_admin: true, .. })
+        };
+        // A request that is not open is refused here, because it might open a moment later.
+        let found = self.0.lock().open.get(&id).map(needs_admin);
+        if found.ok_or_else(|| Error::request_not_found(id))? {
+            let why = "only an admin can approve what runs outside the sandbox";
+            return Err(Error::new(ErrorCode::Forbidden, why));
+        }
+        self.answer(id, Answer::Approved(true), by)
     }
 
     /// Resolves when every request so far is in the store.

@@ -59,7 +59,8 @@ impl TurnContext {
         let delivery_failure = services.delivery.finish().await.err();
         let info = &inputs.harness.info;
         let may_keep_a_process = info.native_tools != NativeTools::None || services.saved_binding();
-        if self.has_own_workspace && !info.ignores_workspace && !may_keep_a_process {
+        let is_needed = may_keep_a_process || inputs.journal.needs_workspace();
+        if self.has_own_workspace && !info.ignores_workspace && !is_needed {
             // This succeeds only if the folder is empty, and then nothing needed it.
             let _ = std::fs::remove_dir(&self.workspace);
         }

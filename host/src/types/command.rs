@@ -23,6 +23,15 @@ pub enum Command {
         /// Who gave the answer. The journal records this name.
         by: String,
     },
+    /// Waits until every request that the turn has made is in the store.
+    CommitRequests,
+    /// Approves an action, but only if the sandbox confines it.
+    ApproveConfined {
+        /// The number that the request's event gave.
+        request: u64,
+        /// Who approves it. The journal records this name.
+        by: String,
+    },
 }
 
 /// The user's answer to one request.

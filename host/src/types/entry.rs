@@ -4,6 +4,7 @@
 
 use std::ops::Not;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use tackroom_plugin_api::bridge::MAX_JSON_DEPTH;
@@ -24,6 +25,10 @@ pub enum Entry {
     WorkspaceChanged {
         from: String,
         to: String,
+    },
+    /// What the workspace holds now, if it has any files. Only a shared store records this.
+    WorkspaceSeen {
+        files: Option<WorkspaceFiles>,
     },
     /// Instructions that the caller wants back when it goes on from this turn.
     InstructionsKept {
@@ -139,6 +144,9 @@ pub struct MessageEntry {
     /// What joins its text to the reply, if that text is part of the reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<Separator>,
+    /// How many bytes of that text each event streamed, from its first text event to its last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pieces: Vec<usize>,
     /// What hooks added to a prompt. Models read it before the message's text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub context: Vec<PromptContext>,
@@ -194,6 +202,18 @@ impl Separator {
             Self::Paragraph => format!("\n\n{text}"),
         }
     }
+}
+
+/// What lets a host tell whether it sees the files that a session's turns have worked on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkspaceFiles {
+    pub machine: String,
+    pub folder: String,
+    /// A few of the names in the folder. There may be none while a tool is at work in it.
+    pub names: Vec<String>,
+    /// The folder's inode, or 0 on a system that has none.
+    pub inode: u64,
+    pub modified: Timestamp,
 }
 
 /// Something that a turn asks of the user.

@@ -50,6 +50,9 @@ error_codes! {
     UnknownProvider = "unknown_provider", 404, 2;
     UnsafeWorkspace = "unsafe_workspace", 503, 2;
 
+    // This host cannot see the session's files.
+    WorkspaceUnavailable = "workspace_unavailable", 503, 1;
+
     // No harness may run the turn.
     HarnessNotRegistered = "harness_not_registered", 503, 1;
     HarnessUnsupported = "harness_unsupported", 503, 1;
@@ -103,6 +106,7 @@ error_codes! {
     StoreTooNew = "store_too_new", 500, 1;
     StoreCorrupt = "store_corrupt", 500, 1;
     StoreFailure = "store_failure", 500, 1;
+    StoreUnavailable = "store_unavailable", 503, 1;
     BadBackup = "bad_backup", 500, 1;
 
     // A token has reached a limit, or a command to manage tokens failed.
@@ -198,7 +202,13 @@ impl ErrorCode {
         use ErrorCode::*;
         matches!(
             self,
-            RateLimit | Overloaded | ModelTimeout | TooManyTurns | ConcurrencyLimit | ShuttingDown
+            RateLimit
+                | Overloaded
+                | ModelTimeout
+                | TooManyTurns
+                | ConcurrencyLimit
+                | ShuttingDown
+                | StoreUnavailable
         )
     }
 }

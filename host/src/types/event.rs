@@ -1,14 +1,14 @@
 //! What a client sees of a running turn.
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tackroom_plugin_api::{Question, ToolCall, Usage};
 
 use super::{MediaFile, Rewrite, json};
 
 /// One thing that happened in a turn. In JSON it is a line of `run --events`.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the variants' comments cover their fields")]

@@ -69,6 +69,8 @@ time_limits! {
     other_host = Duration::from_secs(5),
     /// For a host to renew its hold on an idempotency key, before a retry takes the key over.
     key_hold = Duration::from_secs(15),
+    /// For a host to renew a session's lease in PostgreSQL, before another takes the session over.
+    lease = Duration::from_secs(20),
 }
 
 /// Reads changes to the defaults, in seconds, such as `supports=0.2,plugin_start=60`.

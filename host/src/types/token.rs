@@ -285,6 +285,16 @@ impl Token {
         self.limits.budget_period.start(day_of(self.read_at))
     }
 
+    /// The refusal of a turn that would be one more than the token may have.
+    pub(crate) fn concurrency_limit(&self) -> Error {
+        let (name, most) = (&self.name, self.limits.max_turns.map_or(0, NonZeroU32::get));
+        let why = format!(
+            "the token {name:?} has reached its limit on turns at once, which is {most}; try again \
+             when one of them has ended"
+        );
+        Error::new(ErrorCode::ConcurrencyLimit, why)
+    }
+
     /// Fails if the token has spent either of its budgets.
     pub(crate) fn check_budget(&self) -> Result<(), Error> {
         let (Some(Spent { cost, tokens }), limits) = (self.spent, &self.limits) else {

@@ -77,7 +77,11 @@ pub(super) async fn sessions(
             let sessions = store.list(limit.unwrap_or(u32::MAX) as usize, None).await?;
             output.result(&sessions, |sessions| list(sessions))
         }
-        Command::Show { key } => output.result(&store.show(&SessionKey::parse(&key)?).await?, show),
+        Command::Show { key } => {
+            let transcript = store.show(&SessionKey::parse(&key)?).await?;
+            store.fetch_media(&transcript).await?;
+            output.result(&transcript, show)
+        }
         Command::Search { text, limit } => {
             let (text, limit) = (text.join(" "), limit as usize);
             if text.trim().is_empty() {
@@ -90,7 +94,11 @@ pub(super) async fn sessions(
             }
             output.result(&hits, |hits| found(hits))
         }
-        Command::Export { key } => output.json(&store.export(&SessionKey::parse(&key)?).await?),
+        Command::Export { key } => {
+            let transcript = store.export(&SessionKey::parse(&key)?).await?;
+            store.fetch_media(&transcript).await?;
+            output.json(&transcript)
+        }
         Command::Reset { key } => {
             host.reset_session(&SessionKey::parse(&key)?).await?;
             output.result(&json!({ "session": key, "reset": true }), |_| format!("Reset {key}.\n"))

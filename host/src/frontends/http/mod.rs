@@ -26,6 +26,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt as _;
 use tackroom_plugin_api::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -35,6 +36,7 @@ use self::metrics::Metrics;
 pub(crate) use self::options::Options;
 pub(crate) use self::server_token::ServerToken;
 use self::workspaces::Workspaces;
+use crate::sessions::Sessions;
 use crate::{Error, Host};
 
 /// How long stopped turns have to end, and then how long their clients have to read of it.
@@ -61,7 +63,7 @@ pub(crate) struct Server {
     address: SocketAddr,
     close: CancellationToken,
     connections: AbortOnDropHandle<()>,
-    _upkeep: [AbortOnDropHandle<()>; 2],
+    _upkeep: [AbortOnDropHandle<()>; 3],
 }
 
 impl Server {
@@ -74,7 +76,8 @@ impl Server {
         let workspaces = Workspaces::prepare(&host, &options)?;
         let (listener, address) = connections::listen(&options, &token).await?;
         // This refuses a store that cannot be used, and migrates an older one.
-        host.sessions()?.list(1, None).await?;
+        let sessions = host.sessions()?;
+        sessions.list(1, None).await?;
         let watch = host.watch().await;
         let app = Arc::new(App {
             body_budget: BodyBudget::default(),
@@ -87,7 +90,11 @@ impl Server {
         });
         let close = CancellationToken::new();
         let accept = connections::accept(listener, Arc::clone(&app), close.clone());
-        let upkeep = [tokio::spawn(watch), tokio::spawn(sweep(Arc::clone(&app)))];
+        let upkeep = [
+            tokio::spawn(watch),
+            tokio::spawn(sweep(Arc::clone(&app), sessions.clone())),
+            tokio::spawn(keep_records(Arc::clone(&app), sessions)),
+        ];
         tracing::info!(target: "serve", %address, "listening");
         Ok(Self {
             connections: AbortOnDropHandle::new(tokio::spawn(accept)),
@@ -124,12 +131,24 @@ impl Server {
     }
 }
 
-async fn sweep(app: Arc<App>) {
+async fn sweep(app: Arc<App>, sessions: Sessions) {
+    let mut requests = sessions.sweep_requests();
     loop {
-        if let Err(error) = async { app.host.sessions()?.sweep().await }.await {
+        if let Err(error) = sessions.sweep().await {
             tracing::warn!(target: "serve", "some expired sessions stay for now: {error}");
         }
+        // Either a request or the interval's end starts the next round.
+        let _ = tokio::time::timeout(SWEEP_INTERVAL.min(app.options.expire_after), requests.next())
+            .await;
+    }
+}
+
+async fn keep_records(app: Arc<App>, sessions: Sessions) {
+    loop {
         tokio::time::sleep(SWEEP_INTERVAL.min(app.options.expire_after)).await;
         app.host.record(app.failed_logins.summary()).await;
+        if let Err(error) = sessions.update_search_index().await {
+            tracing::warn!(target: "serve", "the latest messages are not indexed yet: {error}");
+        }
     }
 }

@@ -34,6 +34,9 @@ pub(super) struct Readiness {
     draining: bool,
     /// The required plugins that are missing or refused, and those that cannot start a worker.
     unavailable: Vec<String>,
+    /// Why the database cannot take turns, if it cannot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    store: Option<String>,
     /// What is not running as the files say.
     problems: Vec<String>,
 }
@@ -41,9 +44,10 @@ pub(super) struct Readiness {
 pub(super) async fn ready(State(app): Shared) -> (StatusCode, Json<Readiness>) {
     let Health { unavailable_plugins: unavailable, problems, .. } = app.host.health();
     let draining = app.host.turns().load().is_draining;
-    let ready = unavailable.is_empty() && !draining;
+    let store = app.host.check_store().await.err().map(|error| error.to_string());
+    let ready = unavailable.is_empty() && !draining && store.is_none();
     let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (status, Json(Readiness { ready, draining, unavailable, problems }))
+    (status, Json(Readiness { ready, draining, unavailable, store, problems }))
 }
 
 pub(super) async fn metrics(State(app): Shared) -> Response {

@@ -1,8 +1,11 @@
 //! Whether the host runs as its files say, and which settings have no effect.
 
+use futures_util::future::OptionFuture;
+
 use crate::config::Problem;
 use crate::host::Host;
 use crate::turn::selection::policy_entries;
+use crate::types::Error;
 use crate::types::registry::Registry;
 
 /// The state of a running host, for readiness probes and metrics.
@@ -30,6 +33,13 @@ impl Host {
             unavailable_plugins: setup.plugins.missing_required(),
             worker_restarts: setup.plugins.restarts(),
         }
+    }
+
+    /// Fails if the store is a database that cannot take a turn just now. It answers within about
+    /// two seconds.
+    pub async fn check_store(&self) -> Result<(), Error> {
+        let checking = self.store().shared().map(|shared| shared.check());
+        Ok(OptionFuture::from(checking).await.unwrap_or(Ok(()))?)
     }
 
     /// The settings that the configuration accepts and ignores, or reads otherwise than they look.

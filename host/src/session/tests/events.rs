@@ -37,7 +37,23 @@ fn only_an_owner_that_still_reads_can_fall_too_far_behind() {
 }
 
 #[test]
-fn a_follower_that_resumes_elsewhere_gets_a_whole_message_or_else_a_gap() {
+fn a_follower_that_resumes_in_a_message_gets_exactly_the_rest_of_it() {
+    let message = MessageEntry::new(Origin::Attempt, Message::new(Role::Assistant, "Grüße dich"));
+    // The events 3, 5 and 6 had text, and 4 and 7 had none.
+    let (reply, pieces) = (Some(Separator::Paragraph), vec![6, 0, 3, 5]);
+    let entry = Entry::Message(MessageEntry { reply, pieces, ..message });
+    let numbered = NumberedEntry { event: 7, first_text_event: 3, entry };
+    let resume = |resumed_after| Replay::new(key(), "r".into(), resumed_after).updates(&numbered);
+    for (resumed_after, rest) in
+        [(2, "\n\nGrüße dich"), (3, "ße dich"), (4, "ße dich"), (5, " dich")]
+    {
+        assert_eq!(resume(resumed_after), [(7, TurnUpdate::Event(text(rest)))]);
+    }
+    assert_eq!([resume(6), resume(7)], [[], []]);
+}
+
+#[test]
+fn without_the_sizes_of_its_pieces_a_follower_gets_a_whole_message_or_else_a_gap() {
     let message = MessageEntry::new(Origin::Attempt, Message::new(Role::Assistant, "Hello"));
     let entry = Entry::Message(MessageEntry { reply: Some(Separator::Paragraph), ..message });
     let streamed_as_3_to_6 = NumberedEntry { event: 6, first_text_event: 3, entry };

@@ -14,6 +14,7 @@ use crate::host::Host;
 use crate::session::RunningTurn;
 use crate::store::Store;
 use crate::store::memory::MemoryStore;
+use crate::store::postgres::tests::Site;
 use crate::store::sqlite::SqliteStore;
 use crate::system::home::Home;
 use crate::types::records::{TurnState, TurnUpdate};
@@ -310,7 +311,7 @@ impl Life<'_> {
     }
 }
 
-fn play(steps: &[Step], open_store: impl Fn() -> Arc<dyn Store>) {
+fn play(steps: &[Step], open_store: impl Fn() -> Arc<dyn Store>, after_crash: impl Fn()) {
     let mut model =
         Model { rig: Rig::new(), words_made: 0, remembered: Vec::new(), approved: Vec::new() };
     let ending =
@@ -337,6 +338,7 @@ fn play(steps: &[Step], open_store: impl Fn() -> Arc<dyn Store>) {
         }
         // Dropping the runtime ends every task where it stands, as a kill would.
         drop(runtime);
+        after_crash();
     }
     let world = model.rig.world.lock();
     assert_eq!(world.effects, model.approved, "each approved call must run once, and no other");
@@ -359,7 +361,7 @@ proptest! {
     #[test]
     fn views_agree_and_nothing_runs_or_is_heard_twice(steps in steps()) {
         let store = MemoryStore::default();
-        play(&steps, || Arc::new(store.clone()));
+        play(&steps, || Arc::new(store.clone()), || ());
     }
 }
 
@@ -369,6 +371,15 @@ proptest! {
     #[test]
     fn the_same_holds_in_sqlite(steps in steps()) {
         let home = tempfile::tempdir().unwrap();
-        play(&steps, || Arc::new(SqliteStore::new(Home::new(home.path()).unwrap())));
+        play(&steps, || Arc::new(SqliteStore::new(Home::new(home.path()).unwrap())), || ());
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_same_holds_in_postgres() {
+    let site = Site::new();
+    proptest!(config(15), |(steps in steps())| {
+        play(&steps, || Arc::new(site.store("a")), || site.expire_leases());
+    });
 }

@@ -144,7 +144,7 @@ async fn a_delete_reports_a_thread_that_stays_and_a_retry_or_a_sweep_removes_it(
 async fn turns_that_wait_for_the_lease_do_not_bring_back_a_session_that_another_host_deletes() {
     let (mut rig, store, host) = rig();
     resumes(&mut rig, &host, request("#first")).await;
-    let lease = store.acquire(&key(), false).await.unwrap();
+    let lease = store.acquire(&key(), Default::default()).await.unwrap();
     let waiting = ["#second", "#third"].map(|prompt| host.start(request(prompt)));
     // The runner shares this thread, and has found the lease taken by then.
     tokio::time::sleep(Duration::from_millis(1)).await;

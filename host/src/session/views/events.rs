@@ -45,6 +45,7 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
         }
         Entry::AttemptEnded(_)
         | Entry::Repaired { .. }
+        | Entry::WorkspaceSeen { .. }
         | Entry::InstructionsKept { .. }
         | Entry::RequestDigests(_)
         | Entry::ToolStarted { .. }
@@ -103,38 +104,52 @@ pub struct Replay {
     pub run: String,
     /// The id of the last event that the follower had before it connected.
     resumed_after: u64,
-    /// The id of the latest event that had an entry of its own.
-    last_stored_event: u64,
+    /// Whether the follower is known to have had every event up to there, as they were streamed.
+    had_stream: bool,
+    /// Whether an entry so far has that id. A replay gives such an id out before the text that was
+    /// streamed earlier, so the id alone does not prove that the follower has that text.
+    is_id_ambiguous: bool,
 }
 
 impl Replay {
     pub fn new(session: SessionKey, run: String, resumed_after: u64) -> Self {
-        Self { session, run, resumed_after, last_stored_event: 0 }
+        Self { session, run, resumed_after, had_stream: false, is_id_ambiguous: false }
+    }
+
+    /// For a follower who has had the events as they were streamed.
+    pub fn after_stream(self) -> Self {
+        Self { had_stream: true, ..self }
     }
 
     /// Takes the turn's entries in their order.
     pub fn updates(&mut self, numbered: &NumberedEntry) -> Vec<(u64, TurnUpdate)> {
-        let NumberedEntry { event: id, first_text_event, entry } = numbered;
-        let own = event(entry, &self.session, &self.run);
-        let text_id = id - u64::from(own.is_some());
-        let mut updates = Vec::new();
-        // If the text shares its id with an earlier event, that id does not prove that it was had.
-        let may_lack_text = self.resumed_after < text_id
-            || self.resumed_after == text_id && text_id == self.last_stored_event;
-        if let Some((text, separator)) = entry.reply_text().filter(|_| may_lack_text) {
-            // Nothing records how much of the text a follower had when it left in the middle.
-            let update = if self.resumed_after < *first_text_event {
-                TurnUpdate::Event(TurnEvent::Text { text: separator.before(text) })
-            } else {
-                TurnUpdate::Gap { missed: (text_id - self.resumed_after).max(1) }
-            };
-            updates.push((text_id, update));
+        let own = event(&numbered.entry, &self.session, &self.run);
+        let (id, text_id) = (numbered.event, numbered.event - u64::from(own.is_some()));
+        let text = self.missed_text(numbered, text_id).map(|update| (text_id, update));
+        self.is_id_ambiguous |= own.is_some() && id == self.resumed_after && !self.had_stream;
+        let own = own.filter(|_| self.resumed_after < id);
+        text.into_iter().chain(own.map(|event| (id, TurnUpdate::Event(event)))).collect()
+    }
+
+    /// The part of the entry's text that the follower lacks, or a gap if nobody can tell which.
+    fn missed_text(&self, numbered: &NumberedEntry, text_id: u64) -> Option<TurnUpdate> {
+        let (text, separator) = numbered.entry.reply_text()?;
+        if self.resumed_after > text_id || self.resumed_after == text_id && !self.is_id_ambiguous {
+            return None;
         }
-        if own.is_some() {
-            self.last_stored_event = *id;
+        let text = separator.before(text);
+        let Some(last_had) = self.resumed_after.checked_sub(numbered.first_text_event) else {
+            return Some(TurnUpdate::Event(TurnEvent::Text { text }));
+        };
+        let pieces = match &numbered.entry {
+            Entry::Message(message) if !self.is_id_ambiguous => &message.pieces[..],
+            _ => &[],
+        };
+        let had = pieces.iter().take(last_had as usize + 1).sum();
+        match text.get(had..).filter(|_| pieces.iter().sum::<usize>() == text.len()) {
+            Some("") => None,
+            Some(rest) => Some(TurnUpdate::Event(TurnEvent::Text { text: rest.to_owned() })),
+            None => Some(TurnUpdate::Gap { missed: (text_id - self.resumed_after).max(1) }),
         }
-        let own = own.filter(|_| self.resumed_after < *id);
-        updates.extend(own.map(|event| (*id, TurnUpdate::Event(event))));
-        updates
     }
 }

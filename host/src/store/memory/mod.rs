@@ -176,7 +176,7 @@ impl State {
 
 #[async_trait]
 impl Store for MemoryStore {
-    async fn acquire(&self, key: &SessionKey, _: bool) -> Result<Option<Lease>> {
+    async fn acquire(&self, key: &SessionKey, _: LeaseRequest) -> Result<Option<Lease>> {
         let mut state = self.0.lock();
         if state.leased.contains_key(key) {
             return Ok(None);
@@ -192,7 +192,8 @@ impl Store for MemoryStore {
                 .map(|it| it.turn.id),
             session: session.map(|session| session.info.clone()),
             lost,
-            _guard: Box::new(Guard(self.clone(), key.clone())),
+            shared: None,
+            guard: Box::new(Guard(self.clone(), key.clone())),
         }))
     }
 
@@ -203,6 +204,10 @@ impl Store for MemoryStore {
         entries: Vec<NumberedEntry>,
     ) -> Result<Begun> {
         let (mut state, key, now) = (self.0.lock(), &lease.key, Timestamp::now());
+        let mut stored = state.sessions.iter().flat_map(|session| &session.turns);
+        if new.may_have_twin && stored.any(|info| info.turn.run == new.run) {
+            return Err(StoreError::TurnGivenUp);
+        }
         let approval = accounting::advance_approval(key, &new);
         let NewTurn { run, token, agent, model, harness, workspace, expires, .. } = new;
         let id = state.next_id();
@@ -261,7 +266,7 @@ impl Store for MemoryStore {
         };
         session.turns.push(TurnInfo { session: key.clone(), turn, last_event: None });
         let mut begun =
-            Begun { turn: id, history_cursor: 0, threads: session.threads.clone(), has_cleanups };
+            Begun { turn: id, threads: session.threads.clone(), has_cleanups, ..Begun::default() };
         state.team.record(approval);
         state.account_for(key, id, &entries);
         for numbered in entries {
@@ -586,8 +591,8 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn subscribe(&self, _: Topic) -> BoxStream<'static, ()> {
-        poll_every(POLL_INTERVAL)
+    fn subscribe(&self, topic: Topic) -> BoxStream<'static, ()> {
+        poll(&topic, POLL_INTERVAL)
     }
 
     async fn close(&self) {}

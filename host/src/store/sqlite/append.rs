@@ -1,6 +1,6 @@
 //! Writing a turn: the check of its lease, its entries, and what they change in other tables.
 //!
-//! `begin` and `append` give `None` if the lease has been lost.
+//! The inner result of `begin` and `append` is a refusal, for which nothing was written.
 
 use jiff::Timestamp;
 use rusqlite::{Connection, Result};
@@ -8,9 +8,9 @@ use serde_json::Value;
 use tackroom_plugin_api::Binding;
 
 use super::entries::{self, EntryRow};
-use super::rows::{self, execute, now, signed, to_json};
+use super::rows::{self, Columns as _, execute, now, signed, to_json};
 use super::{audit, cleanups, usage};
-use crate::store::{Account, Appended, Begun, Leftover, NewTurn, Thread, accounting};
+use crate::store::{Account, Appended, Begun, Leftover, NewTurn, StoreError, Thread, accounting};
 use crate::types::usage::today;
 use crate::types::{
     Entry, MessageEntry, ModelUsage, NumberedEntry, Origin, PricedUsage, SessionKey, ThreadState,
@@ -32,11 +32,15 @@ pub(super) fn begin(
     (key, epoch): (&SessionKey, i64),
     new: &NewTurn,
     entries: Vec<NumberedEntry>,
-) -> Result<Option<Begun>> {
+) -> Result<Result<Begun, StoreError>> {
     let sql = "SELECT id, generation, last_turn, epoch FROM sessions WHERE key = ?";
     let found = rows::first(db, sql, [key.as_str()], |row| <(i64, i64, i64, i64)>::try_from(row))?;
     if found.is_some_and(|(.., latest)| latest > epoch) {
-        return Ok(None);
+        return Ok(Err(StoreError::LeaseLost(key.clone())));
+    }
+    let sql = "SELECT 1 FROM turns WHERE run = ? AND after_entry IS NOT NULL";
+    if new.may_have_twin && db.prepare_cached(sql)?.exists([&new.run])? {
+        return Ok(Err(StoreError::TurnGivenUp));
     }
     let expires = new.expires.map(Timestamp::as_millisecond);
     let (session, generation, last_turn, _) = match found {
@@ -65,13 +69,12 @@ pub(super) fn begin(
 
     let sql = "SELECT harness, cursor, uncertain, binding FROM threads WHERE session = ?";
     let threads = rows::all(db, sql, [session], |row| {
-        let binding =
-            Binding { data: rows::json(row, "binding")?, cursor: rows::unsigned(row, "cursor")? };
+        let binding = Binding { data: row.json("binding")?, cursor: row.number("cursor")? };
         Ok((row.get("harness")?, Thread { binding, uncertain: row.get("uncertain")? }))
     })?;
     let sql = "SELECT 1 FROM cleanups WHERE key = ?";
     let has_cleanups = db.prepare_cached(sql)?.exists([key.as_str()])?;
-    let mut begun = Begun { turn: turn.unsigned_abs(), history_cursor: 0, threads, has_cleanups };
+    let mut begun = Begun { turn: turn.unsigned_abs(), threads, has_cleanups, ..Begun::default() };
     let target = TurnRows { db, key, session, generation, turn, was_reset: false };
     audit::add(db, accounting::advance_approval(key, new))?;
     target.account_for(&entries)?;
@@ -81,7 +84,7 @@ pub(super) fn begin(
         }
         target.add(numbered)?;
     }
-    Ok(Some(begun))
+    Ok(Ok(begun))
 }
 
 pub(super) fn append(
@@ -89,12 +92,12 @@ pub(super) fn append(
     (key, epoch): (&SessionKey, i64),
     turn: i64,
     entries: Vec<NumberedEntry>,
-) -> Result<Option<Appended>> {
+) -> Result<Result<Appended, StoreError>> {
     let sql = "SELECT s.id, t.generation, t.generation < s.generation, epoch FROM turns t
                JOIN sessions s ON s.id = session WHERE t.id = ? AND key = ? AND epoch <= ?";
     let found = rows::first(db, sql, (turn, key.as_str(), epoch), |row| row.try_into())?;
     let Some((session, generation, was_reset, latest)): Option<(_, _, _, i64)> = found else {
-        return Ok(None);
+        return Ok(Err(StoreError::LeaseLost(key.clone())));
     };
     if latest < epoch {
         execute(db, "UPDATE sessions SET epoch = ? WHERE id = ?", (epoch, session))?;
@@ -102,7 +105,7 @@ pub(super) fn append(
     let target = TurnRows { db, key, session, generation, turn, was_reset };
     target.account_for(&entries)?;
     entries.into_iter().try_for_each(|numbered| target.add(numbered))?;
-    Ok(Some(Appended { was_reset }))
+    Ok(Ok(Appended { was_reset }))
 }
 
 pub(super) fn add_usage(
@@ -113,14 +116,16 @@ pub(super) fn add_usage(
 ) -> Result<()> {
     usage::add(db, today(), account, accounting::charges_for(more))?;
     let sql = "SELECT usage FROM turns WHERE id = ?";
-    let stored =
-        rows::first(db, sql, [turn], |row| rows::json::<Option<PricedUsage>>(row, "usage"))?;
+    let stored = rows::first(db, sql, [turn], |row| row.json::<Option<PricedUsage>>("usage"))?;
     let sum = more.iter().fold(stored.flatten(), |sum, it| Some(it.usage.plus(sum)));
     execute(db, "UPDATE turns SET usage = ? WHERE id = ?", (to_json(sum.as_ref())?, turn)).map(drop)
 }
 
 impl TurnRows<'_> {
     fn account_for(&self, entries: &[NumberedEntry]) -> Result<()> {
+        if !accounting::concerns(entries) {
+            return Ok(());
+        }
         let sql = "SELECT run, token, agent FROM turns WHERE id = ?";
         let (run, token, agent): (String, _, _) =
             rows::one(self.db, sql, [self.turn], |row| row.try_into())?;

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, Result};
 
 use super::rows::{self, execute, now, signed};
+use crate::store::columns;
 use crate::types::SessionKey;
 use crate::types::audit::{AuditEvent, AuditQuery, AuditRecord};
 
@@ -26,17 +27,7 @@ pub(super) fn find(db: &Connection, query: &AuditQuery) -> Result<Vec<AuditRecor
         query.action.map(|action| action.to_string()),
         query.limit.map_or(i64::MAX, signed),
     );
-    rows::all(db, sql, filters, |row| {
-        let event = AuditEvent {
-            actor: row.get("actor")?,
-            action: rows::variant(row.get_ref("action")?)?,
-            subject: row.get("subject")?,
-            details: row.get("details")?,
-            session: row.get("session")?,
-            run: row.get("run")?,
-        };
-        Ok(AuditRecord { id: rows::unsigned(row, "id")?, time: rows::time(row, "time")?, event })
-    })
+    rows::all(db, sql, filters, |row| columns::audit_record(row))
 }
 
 pub(super) fn has_details(db: &Connection, key: &SessionKey) -> Result<bool> {

@@ -14,6 +14,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::database::{Database, make_private};
 use super::{audit, rows, tokens};
+use crate::store::columns::Columns as _;
 use crate::store::{Result, StoreError, TokenQuery, media};
 use crate::system::home::{Home, create_private_dir};
 use crate::types::SessionKey;
@@ -67,7 +68,7 @@ pub(crate) fn write(home: &Home, path: &Path) -> Result<Option<Backup>> {
 }
 
 fn session_keys(db: &Connection) -> rusqlite::Result<Vec<SessionKey>> {
-    rows::all(db, "SELECT key FROM sessions WHERE key IS NOT NULL", [], rows::key)
+    rows::all(db, "SELECT key FROM sessions WHERE key IS NOT NULL", [], |row| row.key())
 }
 
 /// Gives the number of delivered files. Those of a session that is deleted meanwhile are left out.

@@ -3,16 +3,11 @@
 use rusqlite::{Connection, Result, params_from_iter};
 
 use super::rows::{self, execute};
-use crate::store::{Cleanup, Leftover};
+use crate::store::{Cleanup, Leftover, columns};
 use crate::types::SessionKey;
 
 pub(super) fn add(db: &Connection, key: &SessionKey, leftover: &Leftover) -> Result<()> {
-    let (harness, binding, delete) = match leftover {
-        Leftover::Thread { harness, binding, delete } => {
-            (Some(harness), Some(binding.to_string()), *delete)
-        }
-        Leftover::Files => (None, None, true),
-    };
+    let (harness, binding, delete) = leftover.columns();
     let sql = "INSERT INTO cleanups (key, harness, binding, is_delete) VALUES (?, ?, ?, ?)";
     execute(db, sql, (key.as_str(), harness, binding, delete)).map(drop)
 }
@@ -45,10 +40,5 @@ pub(super) fn list(db: &Connection, key: Option<&SessionKey>) -> Result<Vec<Clea
         Some(_) => "SELECT * FROM cleanups WHERE key = ? ORDER BY id",
         None => "SELECT * FROM cleanups ORDER BY id",
     };
-    rows::all(db, sql, params_from_iter(key.map(SessionKey::as_str)), |row| {
-        let (binding, delete) = (rows::json(row, "binding")?, row.get("is_delete")?);
-        let thread = |harness| Leftover::Thread { harness, binding, delete };
-        let leftover = row.get::<_, Option<String>>("harness")?.map_or(Leftover::Files, thread);
-        Ok(Cleanup { id: rows::unsigned(row, "id")?, session: rows::key(row)?, leftover })
-    })
+    rows::all(db, sql, params_from_iter(key.map(SessionKey::as_str)), |row| columns::cleanup(row))
 }

@@ -7,9 +7,9 @@ use rusqlite::Connection;
 
 use super::Shared;
 use super::readers::Lane;
-use super::rows::{self, execute, now, signed, to_json};
+use super::rows::{self, Columns as _, execute, now, signed, to_json};
 use super::writer::Durability;
-use crate::store::{CommandReply, Result, SentCommand};
+use crate::store::{CommandReply, Result, SentCommand, columns};
 use crate::types::{Answer, Command};
 
 const REPLY_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -25,6 +25,7 @@ impl Shared {
             command,
             Command::Cancel
                 | Command::CancelSession
+                | Command::ApproveConfined { .. }
                 | Command::Answer { answer: Answer::Approved(_), .. }
         );
         let expires = now().saturating_add(signed(limit.as_millis()));
@@ -62,8 +63,7 @@ impl Shared {
         loop {
             tokio::time::sleep(REPLY_POLL_INTERVAL).await;
             let sql = "SELECT reply FROM commands WHERE id = ?";
-            let read =
-                move |db: &Connection| rows::first(db, sql, [id], |row| rows::json(row, "reply"));
+            let read = move |db: &Connection| rows::first(db, sql, [id], |row| row.json("reply"));
             if let Some(Some(reply)) = self.readers.read(Lane::Turn, read).await? {
                 return Ok(reply);
             }
@@ -73,10 +73,7 @@ impl Shared {
 
 pub(super) fn unanswered(db: &Connection) -> rusqlite::Result<Vec<SentCommand>> {
     let sql = "SELECT * FROM commands WHERE reply IS NULL AND expires >= ? ORDER BY id";
-    let sent: Vec<_> = rows::all(db, sql, [now()], |row| {
-        let (id, run) = (rows::unsigned(row, "id")?, row.get("run")?);
-        Ok(rows::json::<Option<_>>(row, "command")?.map(|command| SentCommand { id, run, command }))
-    })?;
+    let sent: Vec<_> = rows::all(db, sql, [now()], |row| columns::sent_command(row))?;
     Ok(sent.into_iter().flatten().collect())
 }
 

@@ -3,9 +3,9 @@
 use rusqlite::{Connection, Params, Result, Row};
 use tackroom_plugin_api::{History, Media};
 
-use super::rows::{self, execute, signed};
+use super::rows::{self, Columns as _, execute, signed};
 use crate::store::encoding::{Encoded, decode, encode};
-use crate::store::{HistoryRequest, StoredEntry, history};
+use crate::store::{HistoryRequest, StoredEntry, columns, history};
 use crate::system::home::Home;
 use crate::types::{Entry, NumberedEntry, SessionKey};
 
@@ -57,7 +57,7 @@ pub(super) fn last_message(db: &Connection, session: i64, generation: i64) -> Re
 /// The entries of one session that match `condition`.
 pub(super) fn select(
     db: &Connection,
-    (home, key): (&Home, &SessionKey),
+    place: (&Home, &SessionKey),
     images: Images,
     condition: &str,
     params: impl Params,
@@ -67,20 +67,7 @@ pub(super) fn select(
          FROM entries WHERE {condition}"
     );
     let stored = |row: &Row| {
-        let Some(mut entry) = entry(db, row, images)? else { return Ok(None) };
-        if let Entry::Delivered(file) = &mut entry {
-            file.path = home.session_media(key).join(&file.path);
-        }
-        let event = rows::unsigned(row, "event")?;
-        let first_text_event = rows::unsigned(row, "first_text_event")?;
-        Ok(Some(StoredEntry {
-            id: rows::unsigned(row, "id")?,
-            generation: rows::unsigned(row, "generation")?,
-            turn: rows::unsigned(row, "turn")?,
-            created: rows::time(row, "created")?,
-            image_count: rows::unsigned(row, "images")?,
-            numbered: NumberedEntry { event, first_text_event, entry },
-        }))
+        entry(db, row, images)?.map(|entry| columns::stored_entry(row, place, entry)).transpose()
     };
     db.prepare_cached(&sql)?.query_map(params, stored)?.filter_map(Result::transpose).collect()
 }
@@ -101,7 +88,7 @@ pub(super) fn of_turn(
                ), ?2), key
                FROM turns t JOIN sessions s ON s.id = session WHERE t.id = ?3 AND key IS NOT NULL";
     let found = rows::first(db, sql, (signed(after), i64::MAX, signed(turn)), |row| {
-        Ok((<(i64, i64, Option<i64>, i64)>::try_from(row)?, rows::key(row)?))
+        Ok((<(i64, i64, Option<i64>, i64)>::try_from(row)?, row.key()?))
     })?;
     let Some((range, key)) = found else { return Ok(Vec::new()) };
     let condition = "session = ? AND generation = ? AND id > ? AND id <= ? ORDER BY id";
@@ -127,7 +114,7 @@ pub(super) fn history(db: &Connection, request: &HistoryRequest) -> Result<Histo
     let sql = "SELECT id, images, data, text FROM entries INDEXED BY repair_entries
                WHERE session = ? AND generation = ? AND kind = 'repair' ORDER BY id";
     let repairs: Vec<_> = rows::all(db, sql, (session, generation), |row| {
-        let id = rows::unsigned(row, "id")?;
+        let id = row.number("id")?;
         Ok(entry(db, row, Images::Skip)?.and_then(|entry| history::repair_for(model, id, entry)))
     })?;
     let repairs = repairs.into_iter().flatten().collect();

@@ -3,19 +3,13 @@
 use rusqlite::{Connection, Result};
 
 use super::rows::{self, execute, now, signed};
-use crate::store::{KeySwap, KeyedRequest};
+use crate::store::{KeySwap, KeyedRequest, columns};
 
 pub(super) fn swap(db: &Connection, swap: KeySwap) -> Result<Option<KeyedRequest>> {
     let KeySwap { key, expected, new } = swap;
     execute(db, "DELETE FROM idempotency_keys WHERE expires <= ?", [now()])?;
     let found = rows::first(db, "SELECT * FROM idempotency_keys WHERE key = ?", [key], |row| {
-        Ok(KeyedRequest {
-            request: row.get("request")?,
-            run: row.get("run")?,
-            after: rows::unsigned(row, "after")?,
-            held_until: rows::optional_time(row, "held_until")?,
-            expires: rows::time(row, "expires")?,
-        })
+        columns::keyed_request(row)
     })?;
     if found == expected {
         execute(db, "DELETE FROM idempotency_keys WHERE key = ?", [key])?;

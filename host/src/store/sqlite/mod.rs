@@ -105,12 +105,12 @@ fn durability(entries: &[NumberedEntry]) -> Durability {
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn acquire(&self, key: &SessionKey, is_new: bool) -> Result<Option<Lease>> {
+    async fn acquire(&self, key: &SessionKey, request: LeaseRequest) -> Result<Option<Lease>> {
         let (locks, key) = (&self.0.database.locks, key.clone());
         self.0.first_lease.call_once(|| locks.remove_abandoned());
         let Some(lock) = locks.try_take(&key.file_name())? else { return Ok(None) };
         let wanted = key.clone();
-        let LeaseFacts { session, epoch, unfinished_turn } = match is_new {
+        let LeaseFacts { session, epoch, unfinished_turn } = match request.is_new {
             true => LeaseFacts::default(),
             false => {
                 self.0
@@ -123,7 +123,8 @@ impl Store for SqliteStore {
         let epoch = (epoch + 1).max(Timestamp::now().as_microsecond().unsigned_abs());
         // A file lock cannot expire.
         let lost = CancellationToken::new();
-        Ok(Some(Lease { key, epoch, session, unfinished_turn, lost, _guard: Box::new(lock) }))
+        let guard = Box::new(lock);
+        Ok(Some(Lease { key, epoch, session, unfinished_turn, shared: None, lost, guard }))
     }
 
     async fn begin(
@@ -136,7 +137,7 @@ impl Store for SqliteStore {
         let begun = self.0.writer.write(durability(&entries), move |db| {
             append::begin(db, (&key, epoch), &turn, entries)
         });
-        begun.await?.ok_or_else(|| StoreError::LeaseLost(lease.key.clone()))
+        begun.await?
     }
 
     async fn append(
@@ -149,7 +150,7 @@ impl Store for SqliteStore {
         let appended = self.0.writer.write(durability(&entries), move |db| {
             append::append(db, (&key, epoch), signed(turn), entries)
         });
-        appended.await?.ok_or_else(|| StoreError::LeaseLost(lease.key.clone()))
+        appended.await?
     }
 
     async fn add_usage(&self, turn: u64, account: Account, usage: Vec<ModelUsage>) -> Result<()> {
@@ -321,8 +322,8 @@ impl Store for SqliteStore {
             .await
     }
 
-    fn subscribe(&self, _: Topic) -> BoxStream<'static, ()> {
-        poll_every(POLL_INTERVAL)
+    fn subscribe(&self, topic: Topic) -> BoxStream<'static, ()> {
+        poll(&topic, POLL_INTERVAL)
     }
 
     /// The last connection to close leaves the store as a single file.

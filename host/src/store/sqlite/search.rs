@@ -16,12 +16,11 @@ use tokio::runtime::Handle;
 
 use super::entries::Images;
 use super::readers::Lane;
-use super::rows::{self, execute, unsigned};
+use super::rows::{self, execute};
 use super::writer::Durability;
 use super::{Shared, database, entries};
 use crate::store::search_text::{fold, snippet, words};
-use crate::store::{Result, StoreError};
-use crate::types::Entry;
+use crate::store::{Result, StoreError, columns};
 use crate::types::records::SearchHit;
 
 /// How much text one transaction adds to the index.
@@ -277,17 +276,6 @@ impl Finder<'_> {
         let Some(snippet) = snippet(row.get_ref(3)?.as_str()?, &self.words) else {
             return Ok(None);
         };
-        let Some(Entry::Message(entry)) = entries::entry(self.db, row, Images::Skip)? else {
-            return Ok(None);
-        };
-        Ok(Some(SearchHit {
-            session: rows::key(row)?,
-            message: entry.message.id,
-            turn: unsigned(row, "turn")?,
-            generation: unsigned(row, "generation")?,
-            role: entry.message.role,
-            created: rows::time(row, "created")?,
-            snippet,
-        }))
+        columns::search_hit(row, entries::entry(self.db, row, Images::Skip)?, snippet)
     }
 }

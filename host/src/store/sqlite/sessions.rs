@@ -1,15 +1,15 @@
 //! The rows of `sessions` and `turns`.
 
-use rusqlite::{Connection, Params, Result, Row};
+use rusqlite::{Connection, Params, Result};
 
 use super::entries::Images;
-use super::rows::{self, execute, signed, unsigned};
+use super::rows::{self, Columns as _, execute, signed};
 use super::{audit, cleanups, entries};
 use crate::store::{
-    Extent, Leftover, SessionJournal, SessionQuery, SessionUpdate, StoredEntry, TurnInfo, TurnQuery,
+    Extent, Leftover, SessionJournal, SessionQuery, SessionUpdate, StoredEntry, TurnInfo,
+    TurnQuery, columns,
 };
 use crate::system::home::Home;
-use crate::types::PricedUsage;
 use crate::types::SessionKey;
 use crate::types::audit::{AuditAction, AuditEvent};
 use crate::types::records::{SessionInfo, StoredTurn};
@@ -28,9 +28,10 @@ pub(super) struct LeaseFacts {
 
 pub(super) fn lease_facts(db: &Connection, key: &SessionKey) -> Result<LeaseFacts> {
     let facts = rows::first(db, &format!("{SESSIONS} WHERE key = ?"), [key.as_str()], |row| {
-        let (session, is_running) = (session(row)?, row.get_ref("status")?.as_str()? == "running");
+        let (session, is_running) =
+            (columns::session(row)?, row.get_ref("status")?.as_str()? == "running");
         let unfinished_turn = is_running.then_some(session.position);
-        Ok(LeaseFacts { session: Some(session), epoch: unsigned(row, "epoch")?, unfinished_turn })
+        Ok(LeaseFacts { session: Some(session), epoch: row.number("epoch")?, unfinished_turn })
     });
     Ok(facts?.unwrap_or_default())
 }
@@ -41,7 +42,7 @@ pub(super) fn find(db: &Connection, query: &SessionQuery) -> Result<Vec<SessionI
             db,
             &format!("{SESSIONS} WHERE +key IS NOT NULL AND {condition}"),
             params,
-            session,
+            |row| columns::session(row),
         )
     }
 
@@ -124,7 +125,9 @@ pub(super) fn journal(
         }
     };
     let condition = "session = ? AND generation >= ? ORDER BY generation, id";
-    let turns = rows::all(db, &format!("SELECT * FROM turns WHERE {condition}"), range, turn)?;
+    let turns = rows::all(db, &format!("SELECT * FROM turns WHERE {condition}"), range, |row| {
+        columns::turn(row)
+    })?;
     let entries = entries::select(db, (home, key), images, condition, range)?;
     Ok(Some(SessionJournal { session, turns, entries }))
 }
@@ -137,7 +140,8 @@ fn page(
     before: i64,
 ) -> Result<(Vec<StoredTurn>, Vec<StoredEntry>)> {
     let sql = "SELECT * FROM turns WHERE session = ? AND id < ? ORDER BY generation DESC, id DESC LIMIT ?";
-    let mut turns: Vec<_> = rows::all(db, sql, (session, before, signed(count)), turn)?;
+    let mut turns: Vec<_> =
+        rows::all(db, sql, (session, before, signed(count)), |row| columns::turn(row))?;
     turns.reverse();
     // The bounds on `id` only shorten the search. Turns from version 1 have none.
     let condition = "session = ?1 AND generation = ?2 AND turn BETWEEN ?3 AND ?4
@@ -173,10 +177,7 @@ pub(super) fn turns(db: &Connection, query: &TurnQuery) -> Result<Vec<TurnInfo>>
             "SELECT t.*, key FROM turns t JOIN sessions s ON s.id = t.session
              WHERE key IS NOT NULL AND after_entry IS NOT NULL AND {condition} ORDER BY t.id"
         );
-        rows::all(db, &sql, params, |row| {
-            let last_event = row.get::<_, Option<i64>>("last_event")?.map(i64::unsigned_abs);
-            Ok(TurnInfo { session: rows::key(row)?, turn: turn(row)?, last_event })
-        })
+        rows::all(db, &sql, params, |row| columns::turn_info(row))
     }
 
     let (session, since, limit) = match query {
@@ -210,46 +211,4 @@ pub(super) fn turns(db: &Connection, query: &TurnQuery) -> Result<Vec<TurnInfo>>
 
 fn row_id(db: &Connection, key: &SessionKey) -> Result<Option<i64>> {
     rows::first(db, "SELECT id FROM sessions WHERE key = ?", [key.as_str()], |row| row.get(0))
-}
-
-fn session(row: &Row) -> Result<SessionInfo> {
-    Ok(SessionInfo {
-        key: rows::key(row)?,
-        agent: row.get("agent")?,
-        model: row.get("model")?,
-        harness: row.get("harness")?,
-        chosen_model: row.get("chosen_model")?,
-        workspace: row.get("workspace")?,
-        generation: unsigned(row, "generation")?,
-        turns: unsigned(row, "turns")?,
-        created: rows::time(row, "created")?,
-        updated: rows::time(row, "updated")?,
-        expires: rows::optional_time(row, "expires")?,
-        position: unsigned(row, "last_turn")?,
-    })
-}
-
-fn turn(row: &Row) -> Result<StoredTurn> {
-    let usage: Option<PricedUsage> = rows::json(row, "usage")?;
-    Ok(StoredTurn {
-        id: unsigned(row, "id")?,
-        run: row.get("run")?,
-        generation: unsigned(row, "generation")?,
-        token: row.get("token")?,
-        agent: row.get("agent")?,
-        model: row.get("model")?,
-        harness: row.get("harness")?,
-        status: row.get("status")?,
-        error: rows::json(row, "error")?,
-        usage: usage.map(|usage| usage.tokens),
-        cost: usage.and_then(|usage| usage.cost),
-        attempts: rows::json(row, "attempts")?,
-        started: rows::time(row, "started")?,
-        ended: rows::optional_time(row, "ended")?,
-        media: Vec::new(),
-        repairs: Vec::new(),
-        notices: Vec::new(),
-        rewrites: Vec::new(),
-        approvals: Vec::new(),
-    })
 }

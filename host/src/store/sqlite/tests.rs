@@ -137,7 +137,13 @@ async fn separate_handles_never_hold_one_session_together_and_leave_no_lock_file
         let (store, held) = (open(home.path()), held.clone());
         tokio::spawn(async move {
             for _ in 0..1000 {
-                let Some(_lease) = store.acquire(&key("s"), true).await.unwrap() else { continue };
+                let Some(_lease) = store
+                    .acquire(&key("s"), LeaseRequest { is_new: true, token: None })
+                    .await
+                    .unwrap()
+                else {
+                    continue;
+                };
                 assert!(!held.swap(true, Ordering::SeqCst));
                 tokio::task::yield_now().await;
                 held.store(false, Ordering::SeqCst);

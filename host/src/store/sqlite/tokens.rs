@@ -1,25 +1,22 @@
 //! The rows of `tokens` and `logins`.
 
 use jiff::Timestamp;
-use rusqlite::types::FromSqlError;
-use rusqlite::{Connection, Result, Row};
+use rusqlite::{Connection, Result, Row, ToSql};
 
 use super::rows::{self, execute, now, to_json};
 use super::usage;
-use crate::store::{Login, TokenChange, TokenQuery};
-use crate::types::token::{Token, TokenDigest, TokenLimits};
-use crate::types::usage::today;
+use crate::store::{Login, TokenChange, TokenQuery, columns};
+use crate::types::token::{Token, TokenDigest};
 
 pub(super) fn find(db: &Connection, query: &TokenQuery) -> Result<Vec<Token>> {
-    let token = |row: &Row| token(db, row);
+    let select = |condition: &str, params: &[&dyn ToSql]| {
+        let sql = format!("SELECT *, created AS issued FROM tokens {condition}");
+        rows::all(db, &sql, params, |row| token(db, row))
+    };
     match query {
-        TokenQuery::All => rows::all(db, "SELECT * FROM tokens ORDER BY name", [], token),
-        TokenQuery::Name(name) => {
-            rows::all(db, "SELECT * FROM tokens WHERE name = ?", [name], token)
-        }
-        TokenQuery::Digest(TokenDigest(digest)) => {
-            rows::all(db, "SELECT * FROM tokens WHERE digest = ?", [digest], token)
-        }
+        TokenQuery::All => select("ORDER BY name", &[]),
+        TokenQuery::Name(name) => select("WHERE name = ?", &[name]),
+        TokenQuery::Digest(TokenDigest(digest)) => select("WHERE digest = ?", &[digest]),
     }
 }
 
@@ -47,10 +44,7 @@ pub(super) fn change(db: &Connection, change: TokenChange) -> Result<bool> {
 }
 
 pub(super) fn login(db: &Connection, TokenDigest(digest): TokenDigest) -> Result<Option<Login>> {
-    rows::first(db, "SELECT * FROM logins WHERE digest = ?", [digest], |row| {
-        let token = row.get::<_, Option<_>>("token")?.map(TokenDigest);
-        Ok(Login { token, expires: rows::time(row, "expires")? })
-    })
+    rows::first(db, "SELECT * FROM logins WHERE digest = ?", [digest], |row| columns::login(row))
 }
 
 pub(super) fn set_login(
@@ -66,20 +60,8 @@ pub(super) fn set_login(
 }
 
 fn token(db: &Connection, row: &Row) -> Result<Token> {
-    // Limits that cannot be read must not pass for no limits.
-    let limits: TokenLimits =
-        serde_json::from_str(row.get_ref("limits")?.as_str()?).map_err(FromSqlError::other)?;
-    let name: String = row.get("name")?;
-    let spent =
-        limits.has_budget().then(|| usage::spent(db, &name, limits.budget_period.start(today())));
-    Ok(Token {
-        role: rows::variant(row.get_ref("role")?)?,
-        created: rows::time(row, "created")?,
-        revoked: rows::optional_time(row, "revoked")?,
-        spent: spent.transpose()?,
-        digest: Some(TokenDigest(row.get("digest")?)),
-        read_at: Timestamp::now(),
-        name,
-        limits,
-    })
+    let token = columns::token(row, Timestamp::now())?;
+    let (limits, since) = (&token.limits, token.period_start());
+    let spent = limits.has_budget().then(|| usage::spent(db, &token.name, since)).transpose()?;
+    Ok(Token { spent, ..token })
 }

@@ -2,14 +2,12 @@
 
 use jiff::civil::Date;
 use rusqlite::{Connection, Result};
-use tackroom_plugin_api::Usage;
 
-use super::rows::{self, execute, signed, unsigned};
-use crate::store::Account;
+use super::rows::{self, execute, signed};
 use crate::store::accounting::Charges;
-use crate::types::round_cost;
+use crate::store::{Account, columns};
 use crate::types::token::Spent;
-use crate::types::usage::{UsageGroup, UsageQuery, UsageRow, UsageTotals};
+use crate::types::usage::{UsageQuery, UsageRow, UsageTotals};
 
 pub(super) fn add(db: &Connection, day: Date, account: &Account, charges: Charges) -> Result<()> {
     let sql =
@@ -40,18 +38,11 @@ pub(super) fn add(db: &Connection, day: Date, account: &Account, charges: Charge
 pub(super) fn spent(db: &Connection, token: &str, since: Date) -> Result<Spent> {
     let sql = "SELECT total(cost) AS cost, coalesce(sum(input + output), 0) AS tokens
                FROM usage WHERE token = ? AND day >= ?";
-    rows::one(db, sql, (token, since.to_string()), |row| {
-        Ok(Spent { cost: round_cost(row.get("cost")?), tokens: unsigned(row, "tokens")? })
-    })
+    rows::one(db, sql, (token, since.to_string()), |row| columns::spent(row))
 }
 
 pub(super) fn report(db: &Connection, query: &UsageQuery) -> Result<Vec<UsageRow>> {
-    let column = match query.by {
-        UsageGroup::Token => "token",
-        UsageGroup::Agent => "agent",
-        UsageGroup::Model => "model",
-        UsageGroup::Day => "day",
-    };
+    let column = columns::usage_group(query.by);
     let sql = format!(
         "SELECT {column} AS name, sum(turns) AS turns, sum(input) AS input,
              sum(cached_input) AS cached_input, sum(cache_write) AS cache_write,
@@ -61,19 +52,5 @@ pub(super) fn report(db: &Connection, query: &UsageQuery) -> Result<Vec<UsageRow
          GROUP BY 1 ORDER BY 1"
     );
     let [since, until] = [query.since, query.until].map(|day| Some(day?.to_string()));
-    rows::all(db, &sql, (&query.token, since, until), |row| {
-        let totals = UsageTotals {
-            turns: unsigned(row, "turns")?,
-            tokens: Usage {
-                input_tokens: unsigned(row, "input")?,
-                cached_input_tokens: unsigned(row, "cached_input")?,
-                cache_write_tokens: unsigned(row, "cache_write")?,
-                output_tokens: unsigned(row, "output")?,
-                reasoning_tokens: unsigned(row, "reasoning")?,
-            },
-            cost: round_cost(row.get("cost")?),
-            unpriced_tokens: unsigned(row, "unpriced")?,
-        };
-        Ok(UsageRow { name: row.get("name")?, totals })
-    })
+    rows::all(db, &sql, (&query.token, since, until), |row| columns::usage_row(row))
 }

@@ -149,7 +149,7 @@ pub(in crate::frontends::http) async fn media(
     Caller(caller): Caller,
     Path(MediaPath { key, name }): Path<MediaPath>,
 ) -> Result<Response, ApiError> {
-    let path = caller.media_path(&SessionKey::parse(&key)?, &name)?;
+    let path = caller.media_path(&SessionKey::parse(&key)?, &name).await?;
     let file = tokio::fs::File::open(&path).await;
     let file = file.map_err(|error| ApiError::new(ErrorCode::MediaNotFound, error))?;
     let headers = [

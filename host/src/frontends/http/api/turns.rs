@@ -108,6 +108,8 @@ pub(in crate::frontends::http) async fn start(
     let id = turn.id().to_owned();
     turn.detach();
     claim.into_iter().for_each(|claim| claim.settle(&id, 0));
+    // The client's next request may go to another host.
+    caller.until_findable(&id).await?;
     Ok((StatusCode::ACCEPTED, Json(caller.turn(&id).await?.0)).into_response())
 }
 

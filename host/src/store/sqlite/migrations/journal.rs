@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use tackroom_plugin_api::{Message, ToolCall};
 
 use crate::store::sqlite::entries::{self, EntryRow};
-use crate::store::sqlite::rows::{self, execute};
+use crate::store::sqlite::rows::{self, Columns as _, execute};
 use crate::store::sqlite::usage;
 use crate::store::{Account, accounting};
 use crate::system::home::Home;
@@ -39,7 +39,7 @@ pub(super) fn fill(db: &Connection, home: &Home) -> Result<()> {
 }
 
 fn add_owners(db: &Connection) -> Result<()> {
-    let keys: Vec<_> = rows::all(db, "SELECT key FROM sessions", [], rows::key)?;
+    let keys: Vec<_> = rows::all(db, "SELECT key FROM sessions", [], |row| row.key())?;
     keys.iter().filter(|key| key.owner().is_some()).try_for_each(|key| {
         let sql = "UPDATE sessions SET owner = ? WHERE key = ?";
         execute(db, sql, (key.owner(), key.as_str())).map(drop)
@@ -52,10 +52,10 @@ fn add_usage(db: &Connection) -> Result<()> {
     let mut turns = turns.query([])?;
     while let Some(turn) = turns.next()? {
         let account = Account { token: turn.get("token")?, agent: turn.get("agent")? };
-        let spent = ModelUsage { model: turn.get("model")?, usage: rows::json(turn, "usage")? };
+        let spent = ModelUsage { model: turn.get("model")?, usage: turn.json("usage")? };
         let mut charges = accounting::charges_for(&[spent]);
         charges.values_mut().for_each(|totals| totals.turns = 1);
-        usage::add(db, day_of(rows::time(turn, "ended")?), &account, charges)?;
+        usage::add(db, day_of(turn.time("ended")?), &account, charges)?;
     }
     Ok(())
 }
@@ -111,16 +111,17 @@ impl From<OldCall> for ToolCall {
 
 fn message(row: &Row) -> Result<EntryRow> {
     let message = Message {
-        role: rows::variant(row.get_ref("role")?)?,
+        role: row.variant("role")?,
         text: row.get("text")?,
-        tool_calls: rows::json::<Vec<OldCall>>(row, "tool_calls")?
+        tool_calls: row
+            .json::<Vec<OldCall>>("tool_calls")?
             .into_iter()
             .map(ToolCall::from)
             .collect(),
         tool_call_id: row.get("tool_call_id")?,
         tool_name: row.get("tool_name")?,
         is_error: row.get("is_error")?,
-        provider_state: rows::json(row, "provider_state")?,
+        provider_state: row.json("provider_state")?,
         ..Message::default()
     };
     let entry = Entry::Message(MessageEntry {
@@ -139,7 +140,7 @@ fn move_summaries(db: &Connection) -> Result<()> {
                    SELECT max(id) FROM turns WHERE session = s.session AND generation = s.generation
                ) ORDER BY s.id";
     let summary = |row: &Row| {
-        let (summary, through) = (row.get("text")?, rows::unsigned(row, "through")?);
+        let (summary, through) = (row.get("text")?, row.number("through")?);
         entry_row(row, Entry::Compacted { summary, through, only_for: None })
     };
     db.prepare(sql)?.query_map([], summary)?.try_for_each(|row| entries::insert(db, row?).map(drop))
@@ -151,7 +152,7 @@ fn add_delivered_files(db: &Connection, home: &Home) -> Result<()> {
     let list = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
     let folders: HashSet<_> = list(home.media()).map(|folder| folder.path()).collect();
     let sessions: Vec<_> = rows::all(db, "SELECT id, key FROM sessions", [], |row| {
-        Ok((row.get::<_, i64>("id")?, home.session_media(&rows::key(row)?)))
+        Ok((row.get::<_, i64>("id")?, home.session_media(&row.key()?)))
     })?;
     for (session, folder) in sessions.into_iter().filter(|(_, folder)| folders.contains(folder)) {
         let written = |file: fs::DirEntry| {

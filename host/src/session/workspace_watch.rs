@@ -1,0 +1,135 @@
+//! Keeps a turn from running on a host that cannot see its session's files.
+//!
+//! A workspace is an ordinary folder, into which the host writes no mark. Around each tool call and
+//! at the end of a turn, the journal records a few signs of what the folder holds. The next turn's
+//! host looks for those signs.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tackroom_plugin_api::Role;
+
+use crate::store::{Lease, Store};
+use crate::system::workspace_files;
+use crate::turn::TurnContext;
+use crate::types::{Entry, Error, ErrorCode, MessageEntry, NumberedEntry, Origin, WorkspaceFiles};
+
+/// The workspace of one turn.
+pub(super) struct WorkspaceWatch {
+    machine: String,
+    folder: PathBuf,
+    /// Whether nobody but this session uses the folder.
+    is_own: bool,
+    recorded: Mutex<Option<WorkspaceFiles>>,
+    /// Whether any file in the folder may be the session's.
+    is_in_use: AtomicBool,
+}
+
+impl WorkspaceWatch {
+    /// Fails if this host cannot see the session's files. It gives `None` unless the store is shared.
+    pub(super) async fn open(
+        store: &dyn Store,
+        lease: &Lease,
+        turn: &TurnContext,
+    ) -> Result<Option<Self>, Error> {
+        let Some((shared, facts)) = store.shared().zip(lease.shared.as_ref()) else {
+            return Ok(None);
+        };
+        let (machine, is_own) = (shared.machine().to_owned(), turn.has_own_workspace);
+        // On one machine, whoever empties a folder that they have named knows of it.
+        if let Some(files) =
+            facts.workspace_files.as_ref().filter(|it| is_own || it.machine != machine)
+        {
+            let request = &turn.request;
+            let has_other_agent =
+                lease.session.as_ref().is_some_and(|it| it.agent != turn.agent.id);
+            let may_move = has_other_agent
+                || !is_own && (!request.is_from_client || request.workspace.is_some());
+            if !(is_visible(files, &turn.workspace, is_own).await
+                || may_move && is_visible(files, Path::new(&files.folder), false).await)
+            {
+                return Err(refusal(files, &machine, &turn.workspace));
+            }
+        }
+        Ok(Some(Self {
+            machine,
+            folder: turn.workspace.clone(),
+            is_own,
+            is_in_use: facts.workspace_files.is_some().into(),
+            recorded: facts.workspace_files.clone().into(),
+        }))
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note(&self, entry: &Entry) {
+        self.is_in_use.fetch_or(concerns_tool(entry), Ordering::Relaxed);
+    }
+
+    /// Adds what the folder holds to a write that calls for it, if that has changed.
+    pub(super) async fn add_to(&self, entries: &mut Vec<NumberedEntry>) {
+        let has_ended = entries.last().is_some_and(|last| matches!(last.entry, Entry::Ended(_)));
+        let is_due = has_ended && (self.is_own || self.is_in_use());
+        if !is_due && !entries.iter().any(|numbered| concerns_tool(&numbered.entry)) {
+            return;
+        }
+        let seen = look(&self.machine, &self.folder).await;
+        let files = seen.filter(|files| !has_ended || !files.names.is_empty());
+        let signs = |it: &WorkspaceFiles| (it.machine.clone(), it.folder.clone(), it.names.clone());
+        let earlier = std::mem::replace(&mut *self.recorded.lock(), files.clone());
+        if earlier.as_ref().map(signs) != files.as_ref().map(signs) {
+            // The end has an event of its own, and stays the last entry.
+            let event = entries.last().map_or(0, |last| last.event - u64::from(has_ended));
+            let numbered =
+                NumberedEntry { event, first_text_event: 0, entry: Entry::WorkspaceSeen { files } };
+            entries.insert(entries.len() - usize::from(has_ended), numbered);
+        }
+    }
+}
+
+/// Whether a tool starts or ends with this entry.
+fn concerns_tool(entry: &Entry) -> bool {
+    match entry {
+        Entry::ToolStarted { .. }
+        | Entry::Message(MessageEntry { origin: Origin::NativeTool, .. }) => true,
+        Entry::Message(MessageEntry { origin: Origin::Attempt, message, .. }) => {
+            message.role == Role::Tool
+        }
+        _ => false,
+    }
+}
+
+async fn look(machine: &str, folder: &Path) -> Option<WorkspaceFiles> {
+    let (machine, folder) = (machine.to_owned(), folder.to_owned());
+    tokio::task::spawn_blocking(move || workspace_files::look(machine, &folder))
+        .await
+        .ok()
+        .flatten()
+}
+
+async fn is_visible(files: &WorkspaceFiles, folder: &Path, is_own: bool) -> bool {
+    let (files, folder) = (files.clone(), folder.to_owned());
+    let is_visible = tokio::task::spawn_blocking(move || {
+        let Some(here) = workspace_files::look(String::new(), &folder) else { return false };
+        // Another session may have removed those names from the very same folder.
+        let is_same_folder = here.inode == files.inode && here.modified >= files.modified;
+        is_same_folder
+            || (is_own || files.names.is_empty()) && !here.names.is_empty()
+            || files.names.iter().any(|name| folder.join(name).symlink_metadata().is_ok())
+    });
+    is_visible.await.unwrap_or(false)
+}
+
+fn refusal(files: &WorkspaceFiles, machine: &str, folder: &Path) -> Error {
+    let why = format!(
+        "the machine {machine} cannot see the session's files in {}. They were last seen in {} on \
+         the machine {}. Mount that folder on every host, or reset the session to go on without them",
+        folder.display(),
+        files.folder,
+        files.machine
+    );
+    Error::new(ErrorCode::WorkspaceUnavailable, why)
+}
