@@ -47,6 +47,7 @@ mod frozen_files;
 mod guide;
 mod handover;
 mod hooks;
+mod hosts;
 mod install;
 mod languages;
 mod layers;

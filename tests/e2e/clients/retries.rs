@@ -155,7 +155,7 @@ fn a_retry_takes_over_the_key_of_a_host_that_died_before_it_stored_the_turn() {
 
     let taken = start(&other);
     let id = taken.is(202)["id"].clone();
-    assert!(id != lost["id"] && taken.header("idempotent-replayed").is_none());
+    assert!(id == lost["id"] && taken.header("idempotent-replayed").is_none());
     assert_eq!(other.result(&format!("/api/turns/{}", id.as_str().unwrap()))["text"], "hi");
     assert_eq!(start(&other).is(202)["id"], id);
     assert_eq!(room.transcript("s"), ["user: hi", "assistant: hi"]);
