@@ -9,6 +9,8 @@ mod agent_turns;
 #[allow(dead_code, reason = "tests and benchmarks each use a part")]
 mod agents;
 mod claude;
+#[path = "../tests/e2e/support/postgres.rs"]
+mod cluster;
 mod codex;
 mod extism;
 mod first_token;
@@ -23,6 +25,7 @@ mod middleware;
 #[path = "../tests/e2e/support/model/mod.rs"]
 mod model;
 mod one_shot;
+mod postgres;
 mod processes;
 mod room;
 #[cfg(target_os = "linux")]
@@ -32,6 +35,8 @@ mod serve;
 mod soak;
 mod team;
 mod tools;
+#[path = "../tests/e2e/hosts/wire.rs"]
+mod wire;
 mod workers;
 
 const GROUPS: &[(&str, fn())] = &[
@@ -53,6 +58,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("tokens", team::tokens),
     ("console", team::console),
     ("maintenance", maintenance::run),
+    ("postgres", postgres::run),
     ("soak", soak::run),
 ];
 

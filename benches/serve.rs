@@ -32,7 +32,10 @@ impl Server {
     }
 
     pub fn start_with(options: &[&str]) -> Self {
-        let room = Room::new(&["script"], json!({}));
+        Self::start_in(Room::new(&["script"], json!({})), options)
+    }
+
+    pub fn start_in(room: Room, options: &[&str]) -> Self {
         let log = std::fs::File::create(room.workspace().join("log")).unwrap();
         let mut command = room.command(&[&["serve", "--listen", "0"], options].concat());
         command.env("TACKROOM_TOKEN", TOKEN).stdout(Stdio::piped()).stderr(log);
@@ -70,16 +73,20 @@ impl Server {
 
     /// Runs so many turns over all the sessions, and gives the turns a second.
     pub fn load(&self, turns: usize) -> f64 {
-        let (started, each) = (Instant::now(), turns / SESSIONS);
+        self.load_on(SESSIONS, turns)
+    }
+
+    pub fn load_on(&self, sessions: usize, turns: usize) -> f64 {
+        let (started, each) = (Instant::now(), turns / sessions);
         std::thread::scope(|threads| {
-            for session in 0..SESSIONS {
+            for session in 0..sessions {
                 threads.spawn(move || {
                     let mut client = self.connect();
                     (0..each).for_each(|_| turn(&mut client, session));
                 });
             }
         });
-        (each * SESSIONS) as f64 / started.elapsed().as_secs_f64()
+        (each * sessions) as f64 / started.elapsed().as_secs_f64()
     }
 }
 

@@ -10,7 +10,7 @@ use tackroom_plugin_api::Message;
 use super::Host;
 use super::idempotency::{self, Claimed, Keyed};
 use super::status::{self, Status, StatusRequest};
-use crate::session::{RunningTurn, Sessions, TokenWatch};
+use crate::session::{Ended, RunningTurn, Sessions, TokenWatch};
 use crate::store::SessionQuery;
 use crate::types::records::{SearchHit, SessionInfo, Transcript, TurnSummary, TurnUpdate};
 use crate::types::token::Token;
@@ -67,9 +67,7 @@ impl Access {
 
     /// Like [`Turns::list`](crate::Turns::list).
     pub async fn turns(&self, session: Option<&SessionKey>) -> Result<Vec<TurnSummary>, Error> {
-        let session = session.map(|key| self.token.stored_key(key)).transpose()?;
-        let all = self.host.turns().list(session.as_ref()).await?;
-        Ok(all.into_iter().filter_map(|turn| self.visible(turn)).collect())
+        self.select_turns(session, Ended::Included).await
     }
 
     /// Like [`Turns::active`](crate::Turns::active).
@@ -77,8 +75,17 @@ impl Access {
         &self,
         session: Option<&SessionKey>,
     ) -> Result<Vec<TurnSummary>, Error> {
+        self.select_turns(session, Ended::LeftOut).await
+    }
+
+    async fn select_turns(
+        &self,
+        session: Option<&SessionKey>,
+        ended: Ended,
+    ) -> Result<Vec<TurnSummary>, Error> {
         let session = session.map(|key| self.token.stored_key(key)).transpose()?;
-        let all = self.host.turns().active(session.as_ref()).await?;
+        let all =
+            self.host.turns().select(session.as_ref(), ended, |key, _| self.reaches(key)).await?;
         Ok(all.into_iter().filter_map(|turn| self.visible(turn)).collect())
     }
 

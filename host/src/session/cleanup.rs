@@ -106,13 +106,13 @@ impl Cleaner {
         removed.await.unwrap_or_else(|error| vec![error]).iter().for_each(warn);
     }
 
-    /// Asks the other machines to do their cleanups, and names those that still hold a thread.
+    /// Asks the other machines to do their cleanups, and names those that still have a copy.
     pub(super) async fn ask_other_machines(&self) -> Result<Vec<String>, Error> {
         let asking = self.store.shared().map(|shared| shared.request_cleanups(&self.key));
         Ok(OptionFuture::from(asking).await.transpose()?.unwrap_or_default())
     }
 
-    /// Waits until the other machines have removed their threads, and gives the reason for each
+    /// Waits until the other machines have removed their copies, and gives the reason for each
     /// that has not. They need the lease for that.
     pub(super) async fn wait_for_other_machines(&self) -> Result<Vec<Error>, Error> {
         let (deadline, mut pause) = (Instant::now() + self.setup.limits.other_host, FIRST_PAUSE);

@@ -7,7 +7,7 @@ use futures_util::future::OptionFuture;
 use super::views::{self, ResultView};
 use crate::store::{Reader, Store, TurnInfo, TurnQuery, Unstored, UnstoredQuery, UnstoredTurn};
 use crate::types::records::{TurnProgress, TurnState, TurnSummary};
-use crate::types::{Error, ErrorCode, TurnResult};
+use crate::types::{Error, ErrorCode, SessionKey, TurnResult};
 
 /// The id of an interrupted turn's result. Nothing records how many events such a turn streamed, so
 /// this is the highest number that every JSON parser reads exactly.
@@ -49,6 +49,14 @@ impl ForeignTurn {
         match self {
             Self::Stored(info) => &info.turn.run,
             Self::Unstored(turn) => &turn.run,
+        }
+    }
+
+    /// Its session, and the name of its token.
+    pub(super) fn owner(&self) -> (&SessionKey, &str) {
+        match self {
+            Self::Stored(info) => (&info.session, &info.turn.token),
+            Self::Unstored(turn) => (&turn.session, &turn.token),
         }
     }
 
@@ -94,7 +102,7 @@ impl ForeignTurn {
             Self::Stored(info) => {
                 let TurnInfo { session, turn, .. } = *info;
                 if result_id.is_none() {
-                    for stored in store.entries(turn.id, 0, Reader::Client).await? {
+                    for stored in store.entries(turn.id, 0, Reader::Listing).await? {
                         last_stored_id = stored.numbered.event;
                         let event = views::event(&stored.numbered.entry, &session, &turn.run);
                         event.iter().for_each(|event| views::open_requests(&mut open, event));

@@ -33,4 +33,5 @@ pub(crate) use runner::Runners;
 pub use stored::Sessions;
 pub use sweep::Pruned;
 pub(crate) use token_watch::TokenWatch;
+pub(crate) use turns::Ended;
 pub use turns::{Load, Turns};

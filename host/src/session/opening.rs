@@ -119,7 +119,7 @@ pub(super) fn opening(
             model: route.model.reference.to_string(),
             harness: route.selection.harness.clone(),
             workspace,
-            may_have_twin: request.id.is_some(),
+            id_may_be_taken: request.id.is_some(),
             reads_history,
             expires: request
                 .expires_after

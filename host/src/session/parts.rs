@@ -10,7 +10,7 @@ use super::followers::follow_journal;
 use super::foreign::stored_turn;
 use super::opening::is_note;
 use super::runner::{LiveTurn, Runners};
-use super::turns::Turns;
+use super::turns::{Ended, Turns};
 use super::views::{Replay, ResultView};
 use crate::store::{Extent, Reader, SessionQuery, TurnInfo};
 use crate::types::records::{TurnState, TurnSummary, TurnUpdate};
@@ -164,8 +164,8 @@ impl Turns {
     /// The same for a token whose limit the turns of all hosts have reached together. It fails if
     /// none of them only waits.
     pub(super) async fn make_room_anywhere(&self, token: &Token) -> Result<(), Error> {
-        let mut active = self.active(None).await?.into_iter();
-        let waiting = active.find(|turn| turn.token == token.name && waits_for_calls(turn));
+        let active = self.select(None, Ended::LeftOut, |_, name| name == token.name).await?;
+        let waiting = active.into_iter().find(waits_for_calls);
         self.cancel_and_wait(&waiting.ok_or_else(|| token.concurrency_limit())?).await
     }
 

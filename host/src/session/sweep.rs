@@ -65,7 +65,7 @@ impl Sessions {
         Ok(OptionFuture::from(updating).await.unwrap_or(Ok(()))?)
     }
 
-    /// A stream with an item whenever another machine wants this one to [`sweep`](Self::sweep).
+    /// A stream with an item whenever another machine may want this one to [`sweep`](Self::sweep).
     pub fn sweep_requests(&self) -> BoxStream<'static, ()> {
         self.0.store.subscribe(Topic::Cleanups)
     }

@@ -6,22 +6,33 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use futures_util::stream::{self, BoxStream, StreamExt as _};
 use jiff::Timestamp;
+use tokio::time::sleep;
 
 use super::followers;
 use super::foreign::{self, ForeignTurn, INTERRUPTED_RESULT_ID};
 use super::handles::RunningTurn;
 use super::runner::{KEPT_FOR, LiveTurn, MAX_KEPT_TURNS, Runners, to_completion};
-use crate::store::{SentCommand, Topic, TurnQuery, UnstoredQuery};
+use crate::store::{SentCommand, Topic, TurnInfo, TurnQuery, UnstoredQuery};
 use crate::types::records::{TurnProgress, TurnState, TurnSummary, TurnUpdate};
 use crate::types::{Command, Error, ErrorCode, SessionKey, Task, TurnRequest, TurnResult};
+
+const RECEIVE_RETRY: Duration = Duration::from_millis(250);
 
 /// The turns of every session in a host's store.
 #[derive(Clone)]
 pub struct Turns(pub(crate) Arc<Runners>);
+
+/// Whether a list has the turns that have just ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ended {
+    Included,
+    LeftOut,
+}
 
 /// How busy a host is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,45 +55,64 @@ impl Turns {
 
     /// The turns that wait, run or have just ended, of one session or of all, the oldest first.
     pub async fn list(&self, session: Option<&SessionKey>) -> Result<Vec<TurnSummary>, Error> {
-        // A turn that leaves this host's memory meanwhile is in the store by then.
-        let local = self.0.local_turns(session);
-        // Another host may have deleted an ended turn, so the store must confirm each of these.
-        let ended = local.iter().filter(|turn| turn.has_ended_in_store());
-        let mut unconfirmed: HashSet<_> = ended.map(|turn| turn.id.as_str()).collect();
-        let mut turns: BTreeMap<_, _> =
-            local.iter().filter_map(|it| Some((it.id.clone(), it.summary()?))).collect();
-        let since = Timestamp::now() - KEPT_FOR;
-        let query = TurnQuery::Recent { session: session.cloned(), since, limit: MAX_KEPT_TURNS };
-        for turn in self.foreign_turns(query, session, since).await? {
-            unconfirmed.remove(turn.id());
-            let is_old = matches!(&turn, ForeignTurn::Stored(info)
-                if info.turn.status == TurnState::Interrupted && info.turn.started < since);
-            if !is_old {
-                self.add_summary(&mut turns, turn).await?;
-            }
-        }
-        // These have been deleted, or very many turns have begun since they did.
-        for id in unconfirmed {
-            if self.0.readable_turn(id).await?.is_none() {
-                turns.remove(id);
-            }
-        }
-        Ok(turns.into_values().collect())
+        self.select(session, Ended::Included, |_, _| true).await
     }
 
     /// Like [`list`](Self::list), without the turns that have ended.
     pub async fn active(&self, session: Option<&SessionKey>) -> Result<Vec<TurnSummary>, Error> {
-        let local = self.0.local_turns(session).into_iter().filter(|it| !it.events.has_ended());
+        self.select(session, Ended::LeftOut, |_, _| true).await
+    }
+
+    /// Lists the turns whose session and token are wanted. Nothing more is read of the others.
+    pub(crate) async fn select(
+        &self,
+        session: Option<&SessionKey>,
+        ended: Ended,
+        is_wanted: impl Fn(&SessionKey, &str) -> bool,
+    ) -> Result<Vec<TurnSummary>, Error> {
+        let (store, with_ended) = (&*self.0.store, ended == Ended::Included);
+        // A turn that leaves this host's memory meanwhile is in the store by then.
+        let mut local = self.0.local_turns(session);
+        local.retain(|turn| {
+            (with_ended || !turn.events.has_ended())
+                && turn.session.get().is_some_and(|key| is_wanted(key, turn.actor()))
+        });
+        // Another host may have deleted an ended turn, so the store must confirm each of these.
+        let stored = local.iter().filter(|turn| turn.has_ended_in_store());
+        let mut unconfirmed: HashSet<_> = stored.map(|turn| turn.id.as_str()).collect();
         let mut turns: BTreeMap<_, _> =
-            local.filter_map(|it| Some((it.id.clone(), it.summary()?))).collect();
-        let query = match session {
-            Some(key) => TurnQuery::Unfinished(key.clone()),
-            None => TurnQuery::Recent { session: None, since: Timestamp::now(), limit: 0 },
+            local.iter().filter_map(|it| Some((it.id.clone(), it.summary()?))).collect();
+
+        let (kept_for, limit) =
+            if with_ended { (KEPT_FOR, MAX_KEPT_TURNS) } else { Default::default() };
+        let (session, since) = (session.cloned(), Timestamp::now() - kept_for);
+        let query = match &session {
+            Some(key) if !with_ended => TurnQuery::Unfinished(key.clone()),
+            _ => TurnQuery::Recent { session: session.clone(), since, limit },
         };
-        for turn in self.foreign_turns(query, session, Timestamp::now()).await? {
-            self.add_summary(&mut turns, turn).await?;
+        // A turn that is stored between the two reads is in both, and the later one counts.
+        let unstored =
+            foreign::unstored_turns(store, UnstoredQuery::Recent { session, since }).await?;
+        let mut stored = store.turns(query).await?;
+        stored.retain(|it| it.turn.status != TurnState::Interrupted || it.turn.started >= since);
+        let stored = stored.into_iter().map(|info| ForeignTurn::Stored(info.into()));
+        for turn in stored.chain(unstored.into_iter().map(ForeignTurn::Unstored)) {
+            unconfirmed.remove(turn.id());
+            let (key, token) = turn.owner();
+            if is_wanted(key, token) && !turns.contains_key(turn.id()) {
+                turns.insert(turn.id().to_owned(), turn.summary(store).await?);
+            }
         }
-        Ok(turns.into_values().filter(|turn| turn.state != TurnProgress::Ended).collect())
+        // These have been deleted, or very many turns have begun since they did.
+        for id in unconfirmed {
+            if store.turns(TurnQuery::Run(id.to_owned())).await?.is_empty() {
+                turns.remove(id);
+            }
+        }
+        Ok(turns
+            .into_values()
+            .filter(|turn| with_ended || turn.state != TurnProgress::Ended)
+            .collect())
     }
 
     /// One turn, with its result if it has ended.
@@ -205,33 +235,6 @@ impl Turns {
         let result = turn.events.result().now_or_never().filter(|_| !turn.stored.is_cancelled());
         result.and_then(|result| result.error).map_or(Ok(()), |error| Err(error.into()))
     }
-
-    /// The turns in the store that match, with the unstored ones of that session and time.
-    async fn foreign_turns(
-        &self,
-        stored: TurnQuery,
-        session: Option<&SessionKey>,
-        since: Timestamp,
-    ) -> Result<impl Iterator<Item = ForeignTurn> + use<>, Error> {
-        // A turn that is stored between the two reads is in both, and the later one counts.
-        let query = UnstoredQuery::Recent { session: session.cloned(), since };
-        let unstored = foreign::unstored_turns(&*self.0.store, query).await?.into_iter();
-        let stored = self.0.store.turns(stored).await?.into_iter();
-        Ok(stored
-            .map(|info| ForeignTurn::Stored(info.into()))
-            .chain(unstored.map(ForeignTurn::Unstored)))
-    }
-
-    async fn add_summary(
-        &self,
-        turns: &mut BTreeMap<String, TurnSummary>,
-        turn: ForeignTurn,
-    ) -> Result<(), Error> {
-        if !turns.contains_key(turn.id()) {
-            turns.insert(turn.id().to_owned(), turn.summary(&*self.0.store).await?);
-        }
-        Ok(())
-    }
 }
 
 impl LiveTurn {
@@ -269,16 +272,23 @@ impl Runners {
         self.state.lock().turns.values().filter(is_wanted).cloned().collect()
     }
 
-    /// The turn, unless it has ended and another host has deleted its session since.
+    /// The turn, unless it has ended and the store knows better. Another host may have deleted its
+    /// session, or its last write may have succeeded although the answer was lost.
     async fn readable_turn(&self, id: &str) -> Result<Option<Arc<LiveTurn>>, Error> {
         let turn = self.local_turn(id);
-        if turn.as_ref().is_some_and(|turn| turn.has_ended_in_store())
-            && self.store.turns(TurnQuery::Run(id.to_owned())).await?.is_empty()
-        {
+        let Some(ended) = turn.as_ref().filter(|turn| turn.has_ended_in_store()) else {
+            return Ok(turn);
+        };
+        let is_outdated = match self.store.turns(TurnQuery::Run(id.to_owned())).await?.pop() {
+            Some(TurnInfo { turn, .. }) if turn.ended.is_some() => {
+                turn.error != ended.events.result().await.error
+            }
+            stored => stored.is_none(),
+        };
+        if is_outdated {
             self.state.lock().turns.remove(id);
-            return Ok(None);
         }
-        Ok(turn)
+        Ok(turn.filter(|_| !is_outdated))
     }
 
     /// Cancels this host's turns of a session, and gives the ids of those that had not ended.
@@ -307,7 +317,12 @@ impl Runners {
                 && let Some(runners) = runners.upgrade().filter(|runners| runners.keeps_listening())
             {
                 // If the store cannot be read, the turns' own writes will report that.
-                let Ok(commands) = runners.store.receive().await else { continue };
+                let Ok(commands) = runners.store.receive().await else {
+                    changes = stream::once(sleep(RECEIVE_RETRY))
+                        .chain(runners.store.subscribe(Topic::Commands))
+                        .boxed();
+                    continue;
+                };
                 let earlier =
                     std::mem::replace(&mut taken, commands.iter().map(|sent| sent.id).collect());
                 for SentCommand { id, run, command } in commands {

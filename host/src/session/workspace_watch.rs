@@ -7,6 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tackroom_plugin_api::Role;
 
@@ -37,18 +38,17 @@ impl WorkspaceWatch {
             return Ok(None);
         };
         let (machine, is_own) = (shared.machine().to_owned(), turn.has_own_workspace);
-        // On one machine, whoever empties a folder that they have named knows of it.
-        if let Some(files) =
-            facts.workspace_files.as_ref().filter(|it| is_own || it.machine != machine)
-        {
-            let request = &turn.request;
+        if let Some(files) = &facts.workspace_files {
+            let (request, is_same_machine) = (&turn.request, files.machine == machine);
             let has_other_agent =
                 lease.session.as_ref().is_some_and(|it| it.agent != turn.agent.id);
-            let may_move = has_other_agent
-                || !is_own && (!request.is_from_client || request.workspace.is_some());
-            if !(is_visible(files, &turn.workspace, is_own).await
-                || may_move && is_visible(files, Path::new(&files.folder), false).await)
-            {
+            let is_chosen = !is_own && (!request.is_from_client || request.workspace.is_some());
+            let may_move = is_chosen || has_other_agent || is_same_machine && !is_own;
+            // Whoever names a folder on the same machine knows what has become of the files.
+            let may_run = is_chosen && is_same_machine
+                || is_visible(files, &turn.workspace, is_own).await
+                || may_move && is_visible(files, Path::new(&files.folder), false).await;
+            if !may_run {
                 return Err(refusal(files, &machine, &turn.workspace));
             }
         }
@@ -76,11 +76,20 @@ impl WorkspaceWatch {
         if !is_due && !entries.iter().any(|numbered| concerns_tool(&numbered.entry)) {
             return;
         }
-        let seen = look(&self.machine, &self.folder).await;
-        let files = seen.filter(|files| !has_ended || !files.names.is_empty());
-        let signs = |it: &WorkspaceFiles| (it.machine.clone(), it.folder.clone(), it.names.clone());
-        let earlier = std::mem::replace(&mut *self.recorded.lock(), files.clone());
-        if earlier.as_ref().map(signs) != files.as_ref().map(signs) {
+        let Some(seen) = look(&self.machine, &self.folder).await else { return };
+        let mut recorded = self.recorded.lock();
+        // An empty folder in the place of the one with the files is a mount that has gone away.
+        let is_replaced = |earlier: &WorkspaceFiles| {
+            (&earlier.machine, &earlier.folder) == (&seen.machine, &seen.folder)
+                && !seen.is_same_folder(earlier)
+        };
+        if seen.names.is_empty() && recorded.as_ref().is_some_and(is_replaced) {
+            return;
+        }
+        let files = Some(seen).filter(|files| !has_ended || !files.names.is_empty());
+        let signs = |it: &WorkspaceFiles| WorkspaceFiles { modified: Timestamp::MIN, ..it.clone() };
+        if recorded.as_ref().map(signs) != files.as_ref().map(signs) {
+            recorded.clone_from(&files);
             // The end has an event of its own, and stays the last entry.
             let event = entries.last().map_or(0, |last| last.event - u64::from(has_ended));
             let numbered =
@@ -114,9 +123,9 @@ async fn is_visible(files: &WorkspaceFiles, folder: &Path, is_own: bool) -> bool
     let (files, folder) = (files.clone(), folder.to_owned());
     let is_visible = tokio::task::spawn_blocking(move || {
         let Some(here) = workspace_files::look(String::new(), &folder) else { return false };
-        // Another session may have removed those names from the very same folder.
-        let is_same_folder = here.inode == files.inode && here.modified >= files.modified;
-        is_same_folder
+        // Another session may have removed those names from a folder that both use.
+        let may_be_empty = !is_own || files.names.is_empty();
+        may_be_empty && here.is_same_folder(&files)
             || (is_own || files.names.is_empty()) && !here.names.is_empty()
             || files.names.iter().any(|name| folder.join(name).symlink_metadata().is_ok())
     });

@@ -65,7 +65,7 @@ pub struct NewTurn {
     /// When the session is due for deletion. Each turn replaces this.
     pub expires: Option<Timestamp>,
     /// Whether another host may have been given the same `run`. Only the first of them may begin.
-    pub may_have_twin: bool,
+    pub id_may_be_taken: bool,
     /// Whether the first attempt is sure to read the whole history.
     pub reads_history: bool,
 }
@@ -247,6 +247,8 @@ pub enum Reader {
     Runner,
     /// A client, which gets no images, and must never keep a runner waiting.
     Client,
+    /// A list of turns, which needs only the requests and the last entry. It may get the others too.
+    Listing,
 }
 
 /// What a host wants to hear of.

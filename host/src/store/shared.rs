@@ -42,7 +42,7 @@ pub(crate) trait SharedStore: Send + Sync {
     async fn fetch_file(&self, key: &SessionKey, name: &str) -> Result<Option<Vec<u8>>>;
 
     /// Asks the other machines to do their cleanups of a session, and names those that still hold
-    /// a native thread of it.
+    /// a native thread or a delivered file of it.
     async fn request_cleanups(&self, key: &SessionKey) -> Result<Vec<String>>;
 
     /// Adds the messages that were stored since the last time to the search index.

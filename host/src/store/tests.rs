@@ -453,7 +453,7 @@ for_each_store! {
     }
 
     async fn of_two_turns_with_one_id_only_the_first_begins(store) {
-        let twin = || NewTurn { may_have_twin: true, ..new_turn("run") };
+        let twin = || NewTurn { id_may_be_taken: true, ..new_turn("run") };
         drop(Turn::begin_with(store, "a", twin(), Message::default()).await);
         let lease = store.acquire(&key("b"), LeaseRequest::default()).await.unwrap().unwrap();
         assert_eq!(store.begin(&lease, twin(), Vec::new()).await, Err(StoreError::TurnGivenUp));

@@ -22,11 +22,13 @@ pub(crate) fn look(machine: String, folder: &Path) -> Option<WorkspaceFiles> {
     #[cfg(not(unix))]
     let inode = 0;
     let modified = metadata.modified().ok()?.try_into().ok()?;
+    let created = metadata.created().ok().and_then(|time| time.try_into().ok());
     Some(WorkspaceFiles {
         machine,
         folder: folder.to_string_lossy().into_owned(),
         names,
         inode,
+        created,
         modified,
     })
 }

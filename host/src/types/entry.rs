@@ -213,7 +213,17 @@ pub struct WorkspaceFiles {
     pub names: Vec<String>,
     /// The folder's inode, or 0 on a system that has none.
     pub inode: u64,
+    /// When the folder was made, on a file system that records that.
+    pub created: Option<Timestamp>,
     pub modified: Timestamp,
+}
+
+impl WorkspaceFiles {
+    /// Whether this is the very folder that was seen `earlier`, whatever it holds now.
+    pub fn is_same_folder(&self, earlier: &Self) -> bool {
+        (self.inode, self.created) == (earlier.inode, earlier.created)
+            && self.modified >= earlier.modified
+    }
 }
 
 /// Something that a turn asks of the user.

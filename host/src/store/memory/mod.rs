@@ -205,7 +205,7 @@ impl Store for MemoryStore {
     ) -> Result<Begun> {
         let (mut state, key, now) = (self.0.lock(), &lease.key, Timestamp::now());
         let mut stored = state.sessions.iter().flat_map(|session| &session.turns);
-        if new.may_have_twin && stored.any(|info| info.turn.run == new.run) {
+        if new.id_may_be_taken && stored.any(|info| info.turn.run == new.run) {
             return Err(StoreError::TurnGivenUp);
         }
         let approval = accounting::advance_approval(key, &new);

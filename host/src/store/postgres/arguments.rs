@@ -32,7 +32,7 @@ pub(super) struct NewTurn {
     harness: String,
     workspace: String,
     expires: Option<Timestamp>,
-    may_have_twin: bool,
+    id_may_be_taken: bool,
 }
 
 impl NewTurn {
@@ -40,9 +40,9 @@ impl NewTurn {
         let [run, token, agent, model, harness, workspace] =
             [&turn.run, &turn.token, &turn.agent, &turn.model, &turn.harness, &turn.workspace]
                 .map(|text| label(text));
-        let store::NewTurn { expires, may_have_twin, .. } = *turn;
+        let store::NewTurn { expires, id_may_be_taken, .. } = *turn;
         let owner = key.owner().map(str::to_owned);
-        Self { owner, run, token, agent, model, harness, workspace, expires, may_have_twin }
+        Self { owner, run, token, agent, model, harness, workspace, expires, id_may_be_taken }
     }
 }
 

@@ -48,14 +48,14 @@ impl PostgresStore {
     pub(super) async fn notify_machines(&self, key: &SessionKey) -> Result<Vec<String>> {
         // The other machines need the lease for their cleanups.
         self.leases.finish_releases(Some(key)).await?;
-        let sql = "SELECT machine, bool_or(harness IS NOT NULL) AS has_thread,
+        let sql = "SELECT machine, bool_or(is_awaited) AS is_awaited,
                        pg_notify('tackroom', 'cleanups ' || machine)
                    FROM cleanups WHERE key = $1 AND machine <> $2 GROUP BY machine ORDER BY machine";
         let mut machines = Vec::new();
         for row in
             self.database.all(Lane::Turn, sql, &[&key.as_str(), &self.leases.machine]).await?
         {
-            if row.flag("has_thread")? {
+            if row.flag("is_awaited")? {
                 machines.push(row.text("machine")?);
             }
         }

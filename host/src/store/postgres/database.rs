@@ -21,12 +21,14 @@ use crate::system::http_client::causes;
 
 pub(super) type Params<'a> = [&'a (dyn ToSql + Sync)];
 
-/// The server ends a connection whose host has vanished, so that nothing of it keeps a lock.
+/// The server ends a connection whose host has vanished, so that nothing of it keeps a lock. Where it
+/// has the last setting, it also stops a statement that its host has given up.
 const SETTINGS: &str = "
     SET search_path = tackroom; SET timezone = UTC; SET jit = off;
     SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '30s'; SET tcp_user_timeout = '10s';
-    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2;";
+    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2;
+    DO $$ BEGIN SET client_connection_check_interval = '2s'; EXCEPTION WHEN OTHERS THEN END $$;";
 /// Some tables are nearly empty whenever they are analysed, and yet have many dead rows under load.
 const QUICK_PLANS: &str = "SET enable_seqscan = off; SET plan_cache_mode = force_generic_plan;";
 
@@ -185,14 +187,14 @@ impl Database {
                 "{reason} (raise its max_connections, or lower `store.connections`)"
             )),
             // It is starting, stopping or a standby.
-            Some("25006" | "57P01" | "57P02" | "57P03") => self.lost_touch(reason),
-            None if error.is_closed() || cause.is_some() => self.lost_touch(reason),
+            Some("25006" | "57P01" | "57P02" | "57P03") => self.drop_idle_connections(reason),
+            None if error.is_closed() || cause.is_some() => self.drop_idle_connections(reason),
             _ => self.refusal(reason),
         }
     }
 
     /// The idle connections lead to the same server, and each would fail another turn.
-    fn lost_touch(&self, reason: String) -> StoreError {
+    fn drop_idle_connections(&self, reason: String) -> StoreError {
         self.pools.iter().for_each(|pool| drop(pool.retain(|_, _| false)));
         self.unavailable(reason)
     }

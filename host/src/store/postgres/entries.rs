@@ -67,9 +67,15 @@ impl PostgresStore {
         reader: Reader,
     ) -> Result<Vec<StoredEntry>> {
         let lane = if reader == Reader::Runner { Lane::Turn } else { Lane::Browse };
+        let wanted = match reader {
+            Reader::Listing => {
+                "kind = 'other' OR e.id = (SELECT max(id) FROM entries WHERE turn = $1)"
+            }
+            Reader::Runner | Reader::Client => "true",
+        };
         let sql = format!(
             "SELECT key, {} FROM entries e JOIN sessions s ON s.id = session
-             WHERE turn = $1 AND e.id > $2 AND key IS NOT NULL ORDER BY e.id",
+             WHERE turn = $1 AND e.id > $2 AND key IS NOT NULL AND ({wanted}) ORDER BY e.id",
             columns(reader == Reader::Runner)
         );
         let rows = self.database.all(lane, &sql, &[&signed(turn), &signed(after)]).await?;

@@ -89,8 +89,9 @@ impl Leases {
         key: SessionKey,
         request: LeaseRequest,
     ) -> Result<Option<Lease>> {
-        self.renewing.call_once(|| drop(tokio::spawn(keep(Arc::downgrade(&self)))));
-        self.finish_releases(Some(&key)).await?;
+        self.renewing.call_once(|| drop(tokio::spawn(renew_leases(Arc::downgrade(&self)))));
+        // A dropped lease of any session may still count against the token's limit.
+        self.finish_releases(request.token.is_none().then_some(&key)).await?;
         let sql = "SELECT taken, is_over_limit, (session).*, t.*
                    FROM acquire_lease($1, $2, $3, $4) LEFT JOIN token_states t ON digest = $4";
         let digest = request.token.as_ref().map(|digest| &digest.0[..]);
@@ -209,7 +210,7 @@ impl Leases {
 }
 
 /// Renews the held leases and repeats the releases that have failed, for as long as the store lives.
-async fn keep(leases: Weak<Leases>) {
+async fn renew_leases(leases: Weak<Leases>) {
     while let Some(interval) = leases.upgrade().map(|leases| leases.length / RENEWALS_PER_LEASE) {
         tokio::time::sleep(interval).await;
         let Some(leases) = leases.upgrade() else { return };

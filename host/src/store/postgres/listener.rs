@@ -100,7 +100,8 @@ async fn listen(database: Arc<Database>, subscribers: Arc<Mutex<Subscribers>>) {
     loop {
         // The statements of turns report an outage, so this one stays quiet.
         if let Err(error) = listen_once(&database, &subscribers).await {
-            tracing::debug!(target: "sessions", "not listening: {}", database.error(&error));
+            let error = database.error(&error);
+            tracing::debug!(target: "sessions", "not listening: {error}");
         }
         tokio::time::sleep(RECONNECT_PAUSE).await;
     }

@@ -123,8 +123,10 @@ impl SharedStore for PostgresStore {
 
     async fn fetch_file(&self, key: &SessionKey, name: &str) -> Result<Option<Vec<u8>>> {
         let (db, key) = (self.database.connect(Lane::Browse).await?, key.as_str());
-        let sql = "SELECT add_machine(id, $2) FROM sessions WHERE key = $1";
-        db.all(sql, &[&key, &self.leases.machine]).await?;
+        let sql = "UPDATE files SET machines = including(machines, $3)
+                   WHERE session = (SELECT id FROM sessions WHERE key = $1) AND name = $2";
+        db.all(sql, &[&key, &name, &self.leases.machine]).await?;
+        // In one statement, a host that stopped reading a large file would keep that row locked.
         let sql = "SELECT content FROM files JOIN sessions s ON s.id = session
                    WHERE key = $1 AND name = $2";
         db.first(sql, &[&key, &name]).await?.map(|row| get(&row, "content")).transpose()

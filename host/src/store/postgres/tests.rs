@@ -115,6 +115,11 @@ async fn each_machine_has_its_own_threads_and_cleanups() {
             .await
             .unwrap();
     }
+    let on_b = Leftover::Thread { harness: HARNESS.into(), binding: json!("old"), delete: false };
+    b.add_cleanup(&key("s"), on_b).await.unwrap();
+    b.finish_cleanup(b.cleanups(None).await.unwrap()[0].id).await.unwrap();
+    assert!(!Turn::begin(&a, "s", "q").await.begun.threads[HARNESS].uncertain);
+
     b.update(&key("s"), SessionUpdate::Delete { by: None }).await.unwrap();
     assert_eq!(b.request_cleanups(&key("s")).await.unwrap(), [a.machine()]);
     let [cleanup] = &a.cleanups(None).await.unwrap()[..] else { panic!() };

@@ -39,7 +39,7 @@ pub(super) fn begin(
         return Ok(Err(StoreError::LeaseLost(key.clone())));
     }
     let sql = "SELECT 1 FROM turns WHERE run = ? AND after_entry IS NOT NULL";
-    if new.may_have_twin && db.prepare_cached(sql)?.exists([&new.run])? {
+    if new.id_may_be_taken && db.prepare_cached(sql)?.exists([&new.run])? {
         return Ok(Err(StoreError::TurnGivenUp));
     }
     let expires = new.expires.map(Timestamp::as_millisecond);

@@ -211,7 +211,7 @@ impl Store for SqliteStore {
     async fn entries(&self, turn: u64, after: u64, reader: Reader) -> Result<Vec<StoredEntry>> {
         let (lane, images) = match reader {
             Reader::Runner => (Lane::Turn, Images::Read),
-            Reader::Client => (Lane::Browse, Images::Skip),
+            Reader::Client | Reader::Listing => (Lane::Browse, Images::Skip),
         };
         let home = self.0.database.home.clone();
         self.0.readers.read(lane, move |db| entries::of_turn(db, &home, turn, after, images)).await

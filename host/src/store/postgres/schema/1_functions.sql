@@ -12,7 +12,7 @@ CREATE TYPE holder AS (key text, epoch bigint, host bigint, machine text);
 
 CREATE TYPE new_turn AS (
     owner text, run text, token text, agent text, model text, harness text, workspace text,
-    expires timestamptz, may_have_twin boolean
+    expires timestamptz, id_may_be_taken boolean
 );
 
 CREATE TYPE new_entry AS (
@@ -126,9 +126,8 @@ RETURNS void LANGUAGE sql AS $$
     SELECT s.key, machine, harness, binding, is_delete FROM retired ORDER BY harness
 $$;
 
-CREATE FUNCTION add_machine(to_session bigint, machine text) RETURNS void LANGUAGE sql AS $$
-    UPDATE sessions SET machines = machines || machine
-    WHERE id = to_session AND machine <> ALL (machines)
+CREATE FUNCTION including(names text[], name text) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT array_remove(names, name) || name
 $$;
 
 CREATE FUNCTION last_message(t turns) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -180,8 +179,9 @@ BEGIN
         WHEN 'thread retired' THEN
             PERFORM retire_threads(s, e.harness, here, false);
         WHEN 'workspace seen' THEN
-            UPDATE sessions SET workspace_files = e.value WHERE id = s.id AND NOT was_reset;
-            PERFORM add_machine(s.id, here);
+            UPDATE sessions SET machines = including(machines, here),
+                workspace_files = CASE WHEN was_reset THEN workspace_files ELSE e.value END
+            WHERE id = s.id;
         END CASE;
 
         INSERT INTO entries (
@@ -213,10 +213,10 @@ DECLARE
     s sessions := lock_session(held);
     t turns;
 BEGIN
-    IF new.may_have_twin THEN
+    IF new.id_may_be_taken THEN
         PERFORM pg_advisory_xact_lock(hashtextextended('tackroom run ' || new.run, 0));
     END IF;
-    IF new.may_have_twin AND EXISTS (SELECT FROM turns WHERE run = new.run) OR EXISTS (
+    IF new.id_may_be_taken AND EXISTS (SELECT FROM turns WHERE run = new.run) OR EXISTS (
         SELECT FROM unstored_turns
         WHERE run = new.run AND host = held.host AND error IS NULL AND until <= clock_timestamp()
     ) THEN
@@ -240,6 +240,7 @@ BEGIN
         now()
     ) RETURNING * INTO t;
 
+    -- The concatenation keeps the index on `machine` from being used.
     SELECT
         json_agg(json_build_array(harness, cursor, uncertain, binding)),
         EXISTS (SELECT FROM cleanups c WHERE c.key = held.key AND c.machine || '' = held.machine)
@@ -281,8 +282,8 @@ BEGIN
     IF s.id IS NULL THEN
         RAISE 'the session was deleted' USING ERRCODE = 'TR001';
     END IF;
-    INSERT INTO files VALUES (s.id, name, content) ON CONFLICT DO NOTHING;
-    PERFORM add_machine(s.id, held.machine);
+    INSERT INTO files AS f VALUES (s.id, name, content, ARRAY[held.machine])
+    ON CONFLICT ON CONSTRAINT files_pkey DO UPDATE SET machines = including(f.machines, held.machine);
 END $$;
 
 -- The latest summary that `reader` reads, its repairs, and then the messages, the newest first. The
@@ -332,8 +333,11 @@ BEGIN
     PERFORM add_audit(events, NULL);
     UPDATE cleanups SET is_delete = true WHERE key = wanted;
     PERFORM retire_threads(s, NULL, NULL, true);
-    INSERT INTO cleanups (key, machine, is_delete)
-    SELECT DISTINCT wanted, machine, true FROM unnest(s.machines || here) machine;
+    INSERT INTO cleanups (key, machine, is_delete, is_awaited)
+    SELECT wanted, machine, true, bool_or(has_copy) FROM (
+        SELECT unnest(machines) AS machine, true AS has_copy FROM files WHERE session = s.id
+        UNION ALL SELECT unnest(s.machines || here), false
+    ) holders GROUP BY machine;
     DELETE FROM unstored_turns WHERE key = wanted AND error IS NOT NULL;
     UPDATE sessions SET key = NULL, owner = NULL, agent = '', chosen_model = NULL, workspace = NULL,
         expires = NULL, workspace_files = NULL
@@ -345,10 +349,12 @@ CREATE FUNCTION finish_cleanup(done bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     of_session bigint;
     of_harness text;
+    on_machine text;
 BEGIN
-    SELECT s.id, c.harness INTO of_session, of_harness FROM cleanups c JOIN sessions s USING (key)
-    WHERE c.id = done FOR NO KEY UPDATE OF s;
-    UPDATE threads SET uncertain = true WHERE session = of_session AND harness = of_harness;
+    SELECT s.id, c.harness, c.machine INTO of_session, of_harness, on_machine
+    FROM cleanups c JOIN sessions s USING (key) WHERE c.id = done FOR NO KEY UPDATE OF s;
+    UPDATE threads SET uncertain = true
+    WHERE session = of_session AND harness = of_harness AND machine = on_machine;
     DELETE FROM cleanups WHERE id = done;
 END $$;
 

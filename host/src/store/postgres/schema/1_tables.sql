@@ -25,7 +25,7 @@ CREATE TABLE sessions (
     expires timestamptz(3),
     -- A `WorkspaceFiles` as JSON.
     workspace_files text,
-    -- The machines that may have a delivered file or the session's own workspace.
+    -- The machines that have seen files in its workspace.
     machines text[] NOT NULL DEFAULT '{}'
 );
 CREATE INDEX sessions_by_use ON sessions (last_turn);
@@ -103,6 +103,8 @@ CREATE TABLE files (
     session bigint NOT NULL,
     name text COLLATE "C" NOT NULL,
     content bytea NOT NULL,
+    -- The machines that have a copy.
+    machines text[] NOT NULL,
     PRIMARY KEY (session, name)
 );
 
@@ -123,7 +125,9 @@ CREATE TABLE cleanups (
     machine text COLLATE "C" NOT NULL,
     harness text COLLATE "C",
     binding text, -- JSON
-    is_delete boolean NOT NULL
+    is_delete boolean NOT NULL,
+    -- False if the machine has only seen the workspace. On a shared mount, that is gone already.
+    is_awaited boolean NOT NULL DEFAULT true
 );
 CREATE INDEX cleanups_by_key ON cleanups (key);
 CREATE INDEX cleanups_by_machine ON cleanups (machine);
@@ -207,18 +211,9 @@ CREATE TABLE audit (
 );
 CREATE INDEX audit_details ON audit (session) WHERE details IS NOT NULL;
 
--- The next three tables hold what is on its way between hosts. They are unlogged, so no write to
--- them waits for the disk, and an answer that is a secret reaches neither the log nor a standby.
-
-CREATE UNLOGGED TABLE commands (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    run text NOT NULL,
-    expires timestamptz NOT NULL,
-    command text NOT NULL, -- JSON
-    reply text -- JSON
-);
-
-CREATE UNLOGGED TABLE unstored_turns (
+-- The turns that wait, or ended before they were stored. A row is also what keeps a frozen host from
+-- beginning a turn that was reported as abandoned, so it must survive a crash.
+CREATE TABLE unstored_turns (
     run text COLLATE "C" PRIMARY KEY,
     key text COLLATE "C" NOT NULL,
     token text NOT NULL,
@@ -228,6 +223,17 @@ CREATE UNLOGGED TABLE unstored_turns (
     -- These two are null unless it has ended.
     error text, -- JSON
     result_id bigint
+);
+
+-- The next two tables hold what is on its way between hosts. They are unlogged, so no write to
+-- them waits for the disk, and an answer that is a secret reaches neither the log nor a standby.
+
+CREATE UNLOGGED TABLE commands (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    run text NOT NULL,
+    expires timestamptz NOT NULL,
+    command text NOT NULL, -- JSON
+    reply text -- JSON
 );
 
 CREATE UNLOGGED TABLE relayed_events (
