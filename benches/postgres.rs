@@ -19,6 +19,7 @@ const HOSTS: usize = 100;
 /// Two functions that give the entries of the latest stored turn, as the host passed them. The
 /// planner calls each once.
 const SAME_ENTRIES: &str = r#"
+    SET ROLE tackroom;
     CREATE VIEW latest_entries AS
     SELECT id, event < 3 AS is_opening, ROW(
         event, first_text_event, kind, data, text, image_types, image_data, tokens, only_for, through,
@@ -129,9 +130,10 @@ fn throughput(database: &Database) {
         let rates = [SESSIONS, 10].map(|clients| pgbench(database, SAME_WRITES, clients, count));
         theirs.push(rates[0].max(rates[1]));
     }
-    let entries_per_turn =
-        "SELECT count(DISTINCT n) FROM (SELECT count(*) n FROM entries GROUP BY turn) t";
-    assert_eq!(number(entries_per_turn), 1.0, "pgbench must write what the server does");
+    let kinds = database.sql(
+        "SELECT DISTINCT string_agg(kind || ' ' || event, ', ' ORDER BY id) FROM entries GROUP BY turn",
+    );
+    assert_eq!(kinds.lines().count(), 1, "pgbench must write what the server does:\n{kinds}");
     let [ours, theirs] = [ours, theirs].map(|mut rates| {
         rates.sort_by(f64::total_cmp);
         rates[1]

@@ -315,6 +315,11 @@ impl Host {
         let _ = tokio::join!(store.close(), stopping, setup.mcp.shutdown());
     }
 
+    /// Whether the hosts of other machines may use this host's store.
+    pub fn has_shared_store(&self) -> bool {
+        self.store().shared().is_some()
+    }
+
     fn store(&self) -> &dyn Store {
         &*self.0.runners.store
     }

@@ -12,7 +12,9 @@ use super::idempotency::{self, Claimed, Keyed};
 use super::status::{self, Status, StatusRequest};
 use crate::session::{Ended, RunningTurn, Sessions, TokenWatch};
 use crate::store::SessionQuery;
-use crate::types::records::{SearchHit, SessionInfo, Transcript, TurnSummary, TurnUpdate};
+use crate::types::records::{
+    SearchHit, SessionInfo, Transcript, TurnProgress, TurnSummary, TurnUpdate,
+};
 use crate::types::token::Token;
 use crate::types::usage::{UsageQuery, UsageReport};
 use crate::types::{
@@ -222,7 +224,7 @@ impl Access {
     }
 
     /// Resolves when every host can find a turn that this one has just started.
-    pub(crate) async fn until_findable(&self, id: &str) -> Result<(), Error> {
+    pub(crate) async fn until_findable(&self, id: &str) -> Result<TurnProgress, Error> {
         self.host.turns().until_findable(id).await
     }
 

@@ -6,6 +6,7 @@ use std::mem;
 use jiff::Timestamp;
 use tackroom_plugin_api::{Message, PromptContext, Role, ToolCall};
 
+use super::workspace_watch::WorkspaceWatch;
 use crate::store::{Lease, NewTurn, Reader, Store};
 use crate::turn::setup::Route;
 use crate::turn::{NOT_RUN, TurnContext};
@@ -77,11 +78,15 @@ pub(super) fn opening(
     turn: &mut TurnContext,
     route: &Route,
     stored: Option<&SessionInfo>,
+    watch: Option<&WorkspaceWatch>,
 ) -> Opening {
     let mut context = mem::take(&mut turn.request.history);
     let workspace = turn.workspace.to_string_lossy().into_owned();
     let previous = stored.filter(|session| session.turns > 0).and_then(|it| it.workspace.clone());
-    let moved = previous.filter(|previous| *previous != workspace).map(|from| {
+    let has_moved = |previous: &String| {
+        *previous != workspace && !watch.is_some_and(|watch| watch.is_as_good_as(previous))
+    };
+    let moved = previous.filter(has_moved).map(|from| {
         let note = format!(
             "{WORKSPACE_NOTE} Earlier turns worked in {from}, and from now on you work \
              in {workspace}. Files that were mentioned earlier may differ or be missing here.]"

@@ -195,7 +195,7 @@ impl QueuedTurn {
             turn.request.history.clear();
         }
         turn.filter_history(&models.first).await?;
-        let opening = opening::opening(&mut turn, &models.first, stored);
+        let opening = opening::opening(&mut turn, &models.first, stored, workspace.as_ref());
         let store = Arc::clone(&runners.store);
         let watches = Watches { token: token_watch, workspace };
         let journal = TurnJournal::new(store, &lease, live, &turn.setup, watches, opening);

@@ -226,14 +226,16 @@ impl Turns {
         self.0.local_turns(None).iter().for_each(|turn| turn.control.stop(reason.clone()));
     }
 
-    /// Resolves when every host can find one of this host's turns. It fails if the turn was refused
-    /// before that, since no other host will ever know of it.
-    pub(crate) async fn until_findable(&self, id: &str) -> Result<(), Error> {
-        let turn = self.0.local_turn(id).filter(|_| self.0.store.shared().is_some());
-        let Some(turn) = turn else { return Ok(()) };
+    /// Resolves when every host of a shared store can find one of this host's kept turns, and says
+    /// whether it still waits. It fails if the turn was refused before that.
+    pub(crate) async fn until_findable(&self, id: &str) -> Result<TurnProgress, Error> {
+        let turn = self.0.local_turn(id).ok_or_else(|| Error::turn_not_found(id))?;
         turn.findable.cancelled().await;
-        let result = turn.events.result().now_or_never().filter(|_| !turn.stored.is_cancelled());
-        result.and_then(|result| result.error).map_or(Ok(()), |error| Err(error.into()))
+        if turn.stored.is_cancelled() {
+            return Ok(TurnProgress::Running);
+        }
+        let refusal = turn.events.result().now_or_never().and_then(|result| result.error);
+        refusal.map_or(Ok(TurnProgress::Queued), |error| Err(error.into()))
     }
 }
 

@@ -65,6 +65,14 @@ impl WorkspaceWatch {
         self.is_in_use.load(Ordering::Relaxed)
     }
 
+    /// Whether both this and the `previous` folder are the session's own, each in its host's home,
+    /// and have no files.
+    pub(super) fn is_as_good_as(&self, previous: &str) -> bool {
+        self.is_own
+            && !self.is_in_use()
+            && Path::new(previous).file_name() == self.folder.file_name()
+    }
+
     pub(super) fn note(&self, entry: &Entry) {
         self.is_in_use.fetch_or(concerns_tool(entry), Ordering::Relaxed);
     }

@@ -119,6 +119,7 @@ fn a_sessions_own_files_need_a_shared_mount_and_a_session_without_any_goes_anywh
     for host in [&a, &apart, &a] {
         assert!(!host.say_in("s", read("f")).text().contains("marmalade"));
     }
+    assert!(!database.holds("The workspace has changed"));
     a.say_in("s", json!([write("f"), { "text": "Done." }])).is(200);
     refuses(&apart, "s");
     assert!(mounted.say_in("s", read("f")).text().contains("marmalade"));

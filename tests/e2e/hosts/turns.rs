@@ -98,6 +98,11 @@ fn a_turn_that_waits_can_be_listed_followed_and_cancelled_from_any_host() {
     c.follow(&first).until("question");
     let [behind, elsewhere] = [&a, &b].map(|host| host.start("script", "s", "later"));
     assert_eq!(states(&c, "?session=s"), ["running", "queued", "queued"]);
+    for session in ["idle", "busy"] {
+        let unknown = json!({ "model": "absent/any", "session": session, "message": "hi" });
+        b.post("/api/turns", unknown).fails(404, "unknown_provider");
+        a.start("script", "busy", asking("first"));
+    }
     let [mut cancelled, mut next] = [&behind, &elsewhere].map(|turn| c.follow(turn));
     c.post(&format!("{behind}/cancel"), json!({})).is(204);
     let result = cancelled.until("result");

@@ -22,8 +22,8 @@ use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
 use crate::idempotency::{Claimed, Keyed};
 use crate::{
-    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnRequest, TurnResult,
-    TurnSummary, TurnUpdate,
+    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnProgress, TurnRequest,
+    TurnResult, TurnSummary, TurnUpdate,
 };
 
 pub(in crate::frontends::http) const LAST_EVENT_ID: &str = "Last-Event-ID";
@@ -99,17 +99,28 @@ pub(in crate::frontends::http) async fn start(
         None => None,
     };
     request.id = claim.as_ref().map(|claim| claim.run.clone());
-    // The response does not wait for the turn, so whatever would refuse it is found out first.
     let TurnRequest { model, agent, session, .. } = &request;
     let session = if let SessionChoice::Key(key) = session { Some(key.clone()) } else { None };
-    caller.status(&StatusRequest { model: model.clone(), agent: agent.clone(), session }).await?;
+    let status = StatusRequest { model: model.clone(), agent: agent.clone(), session };
+    // The response does not wait for the turn to run, so this finds out what would refuse it.
+    let check = async || caller.status(&status).await;
+    let has_other_hosts = app.host.has_shared_store();
+    if !has_other_hosts {
+        check().await?;
+    }
 
     let turn = app.start(&caller, request, body.into()).await?;
     let id = turn.id().to_owned();
     turn.detach();
     claim.into_iter().for_each(|claim| claim.settle(&id, 0));
-    // The client's next request may go to another host.
-    caller.until_findable(&id).await?;
+    // The client's next request may go to another host. A turn that has begun by then needs no check.
+    if has_other_hosts
+        && caller.until_findable(&id).await? == TurnProgress::Queued
+        && let Err(refusal) = check().await
+    {
+        caller.cancel(&id).await?;
+        return Err(refusal.into());
+    }
     Ok((StatusCode::ACCEPTED, Json(caller.turn(&id).await?.0)).into_response())
 }
 
