@@ -5,6 +5,7 @@ pub mod admin;
 mod backup;
 #[cfg(feature = "cli")]
 pub(crate) mod check;
+mod copy;
 pub(crate) mod idempotency;
 mod records;
 mod reload;
@@ -20,7 +21,7 @@ use tackroom_plugin_api::{AgentHarness, LinkedPlugin, Provider, Tool};
 use self::reload::{ConfigSource, HostOptions, Reloader};
 use self::status::{Status, StatusRequest};
 use crate::builtin::Builtin;
-use crate::config::{McpServer, fold_id, key_variable, quirks};
+use crate::config::{ConfigPart, McpServer, fold_id, key_variable, quirks};
 use crate::plugins::abi::threads;
 use crate::plugins::{Bundled, Placement};
 use crate::secrets::Credentials;
@@ -55,6 +56,7 @@ struct Shared {
 pub struct HostBuilder {
     home: Option<PathBuf>,
     config: ConfigSource,
+    config_part: ConfigPart,
     plugin_dirs: Vec<PathBuf>,
     linked: Vec<Bundled>,
     placement: Placement,
@@ -81,6 +83,12 @@ impl HostBuilder {
     /// A configuration as JSON5 text, in place of the home's `tackroom.json`.
     pub fn config_text(mut self, text: impl Into<String>) -> Self {
         self.config = ConfigSource::Text(text.into());
+        self
+    }
+
+    /// Reads only the `store` section of the configuration, so that no other mistake matters.
+    pub(crate) fn store_config_only(mut self) -> Self {
+        self.config_part = ConfigPart::Store;
         self
     }
 
@@ -177,6 +185,7 @@ impl HostBuilder {
         let options = HostOptions {
             home,
             config,
+            config_part: self.config_part,
             plugin_dirs,
             linked,
             placement,

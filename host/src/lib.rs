@@ -64,6 +64,7 @@ pub(crate) use {host::check, plugins::abi::worker, tools::search::script};
 pub mod sessions {
     pub use crate::session::{Pruned, Sessions};
     pub use crate::store::StoreError;
+    pub use crate::store::postgres::copy::{CopyProgress, CopyStage, StoreCopy};
     pub use crate::store::sqlite::backup::Backup;
     pub use crate::types::SessionKey;
     pub use crate::types::records::{

@@ -19,6 +19,7 @@ mod providers;
 mod rules;
 mod schema;
 mod shape;
+mod store_section;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -113,6 +114,31 @@ impl Loaded {
 impl Config {
     /// Reads a file. Unless it is `required`, a missing file is an empty configuration.
     pub fn load(path: &Path, required: bool, env: Env<'_>) -> Result<Loaded, ConfigError> {
+        ConfigPart::Whole.load(path, required, env)
+    }
+
+    /// Reads JSON5 text. `path` names it in messages, and relative paths start at its folder.
+    pub fn parse(text: &str, path: &Path, env: Env<'_>) -> Result<Loaded, ConfigError> {
+        ConfigPart::Whole.parse(text, path, env)
+    }
+}
+
+/// How much of a configuration is read.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) enum ConfigPart {
+    #[default]
+    Whole,
+    /// Only what says where the sessions are. Everything else keeps its default.
+    Store,
+}
+
+impl ConfigPart {
+    pub(crate) fn load(
+        self,
+        path: &Path,
+        required: bool,
+        env: Env<'_>,
+    ) -> Result<Loaded, ConfigError> {
         let mut bytes = Vec::new();
         let limit = MAX_SIZE as u64 + 1;
         match File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
@@ -132,17 +158,24 @@ impl Config {
             let message = "is not UTF-8 text; it may have been saved as UTF-16 or in a code page";
             ConfigError::file(path, message, "Save it as UTF-8")
         })?;
-        Self::parse(text, path, env)
+        self.parse(text, path, env)
     }
 
-    /// Reads JSON5 text. `path` names it in messages, and relative paths start at its folder.
-    pub fn parse(text: &str, path: &Path, env: Env<'_>) -> Result<Loaded, ConfigError> {
+    pub(crate) fn parse(
+        self,
+        text: &str,
+        path: &Path,
+        env: Env<'_>,
+    ) -> Result<Loaded, ConfigError> {
         check_size(text.len(), path)?;
         let source = Source::new(path, text.strip_prefix('\u{feff}').unwrap_or(text));
         let mut report = Report::new(&source);
 
-        let (mut config, mut expanded) = (Self::default(), expand::Expanded::default());
-        let parsed = syntax::parse(&source, &mut report)?;
+        let (mut config, mut expanded) = (Config::default(), expand::Expanded::default());
+        let parsed = match self {
+            Self::Whole => syntax::parse(&source, &mut report)?,
+            Self::Store => store_section::parse(&source, &mut report)?,
+        };
         let is_blank = parsed.is_none();
         if let Some(mut value) = parsed {
             expanded = expand::expand(&mut value, env, &mut report);

@@ -68,7 +68,7 @@ pub(super) fn read(text: &str) -> Result<Option<Parsed>, json5::Error> {
 
 pub(super) struct Parsed {
     pub value: Value,
-    duplicates: Vec<KeyPath>,
+    pub duplicates: Vec<KeyPath>,
 }
 
 impl<'de> Deserialize<'de> for Parsed {

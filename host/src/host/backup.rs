@@ -17,7 +17,10 @@ const SUFFIX: &str = ".tar";
 impl Host {
     /// Writes the store and its delivered files to a new file, while turns go on. If `path` is a
     /// folder or ends with a slash, the file gets a name with the time in it. It blocks.
+    ///
+    /// Like [`restore`](Self::restore), it fails if the configuration has `store.url`.
     pub fn backup(&self, path: &Path) -> Result<Backup, Error> {
+        self.require_sqlite("back it up with `pg_dump`")?;
         if path.to_string_lossy().ends_with(std::path::is_separator) {
             create_private_dir(path)
                 .map_err(|cause| Error::path("the backup's folder", path, cause))?;
@@ -49,6 +52,7 @@ impl Host {
     /// Replaces the store with a backup, or with the newest one in a folder. The earlier database is
     /// moved aside. It fails while any host has the store open, this one included. It blocks.
     pub fn restore(&self, path: &Path) -> Result<Backup, Error> {
+        self.require_sqlite("restore it with `pg_restore`")?;
         let path = absolute(path)?;
         let is_backup = |name: &String| name.starts_with(PREFIX) && name.ends_with(SUFFIX);
         let entries = fs::read_dir(&path).into_iter().flatten().flatten();
@@ -64,6 +68,17 @@ impl Host {
             &self.setup().home,
             &newest.map_or(path.clone(), |name| path.join(name)),
         )?)
+    }
+
+    /// With `store.url`, a SQLite file in the home is stale, and no host reads it.
+    fn require_sqlite(&self, remedy: &str) -> Result<(), Error> {
+        self.setup().config().store.database.as_ref().map_or(Ok(()), |url| {
+            Err(Error::usage(format_args!(
+                "`backup` and `restore` work on a SQLite store, and `store.url` keeps the sessions \
+                 in the PostgreSQL database {}; {remedy}, as docs/deployment.md describes",
+                url.place()
+            )))
+        })
     }
 }
 

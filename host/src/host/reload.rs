@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::config::{self, Config, ConfigError, Loaded};
+use crate::config::{self, ConfigError, ConfigPart, Loaded};
 use crate::host::Host;
 use crate::plugins::abi::{Masker, threads};
 use crate::plugins::{Bundled, Placement, PluginDetails, Plugins};
@@ -52,6 +52,7 @@ impl Reloader {
 pub(crate) struct HostOptions {
     pub(crate) home: Home,
     pub(crate) config: ConfigSource,
+    pub(crate) config_part: ConfigPart,
     pub(crate) plugin_dirs: Vec<PathBuf>,
     pub(crate) linked: Vec<Bundled>,
     pub(crate) placement: Placement,
@@ -108,9 +109,9 @@ impl HostOptions {
     fn load(&self) -> Result<Loaded, ConfigError> {
         let (default, env) = (self.home.config_file(), &config::process_env);
         match &self.config {
-            ConfigSource::Home => Config::load(&default, false, env),
-            ConfigSource::File(path) => Config::load(path, true, env),
-            ConfigSource::Text(text) => Config::parse(text, &default, env),
+            ConfigSource::Home => self.config_part.load(&default, false, env),
+            ConfigSource::File(path) => self.config_part.load(path, true, env),
+            ConfigSource::Text(text) => self.config_part.parse(text, &default, env),
         }
     }
 

@@ -77,15 +77,51 @@ pub enum StoreError {
         /// The newest version that this host knows.
         supported: usize,
     },
-    /// The store must be migrated or replaced, and another program has it open.
+    /// The store must be migrated, copied or replaced, and another program has it open.
     #[error(
-        "the session store {} must be migrated or replaced, but another program has it open; stop \
-         every other Tackroom and try again",
+        "the session store {} must be migrated, copied or replaced, but another program has it \
+         open; stop every other Tackroom and try again",
         path.display()
     )]
     InUse {
         /// The database file.
         path: PathBuf,
+    },
+    /// Another process is copying the store to a database.
+    #[error(
+        "the session store {} is being copied to PostgreSQL; wait for `tackroom store copy` to \
+         end, and then set `store.url`",
+        path.display()
+    )]
+    BeingCopied {
+        /// The database file.
+        path: PathBuf,
+    },
+    /// The database that a store was to be copied to is in use already.
+    #[error(
+        "the database {place} already has {found}, so nothing was copied; name an empty database"
+    )]
+    NotEmpty {
+        /// The server and the database's name.
+        place: String,
+        /// What it has.
+        found: String,
+    },
+    /// The database gave back other rows than were copied to it.
+    #[error(
+        "the table `{table}` of the database {place} differs from what was written to it (expected \
+         {expected}, found {found}), so nothing was copied; look for triggers or row security on \
+         it, and try again"
+    )]
+    CopyDiffers {
+        /// The server and the database's name.
+        place: String,
+        /// The table.
+        table: &'static str,
+        /// The number and the digest of the rows that were written.
+        expected: String,
+        /// The same of the rows that were read back.
+        found: String,
     },
     /// The file is damaged or belongs to another program.
     #[error(
@@ -138,9 +174,12 @@ impl StoreError {
             Self::TooNew { .. } | Self::SchemaTooNew { .. } => ErrorCode::StoreTooNew,
             Self::Corrupt { .. } | Self::InvalidValue { .. } => ErrorCode::StoreCorrupt,
             Self::BadBackup { .. } => ErrorCode::BadBackup,
-            Self::InUse { .. } | Self::Database { .. } | Self::Failure { .. } => {
-                ErrorCode::StoreFailure
-            }
+            Self::NotEmpty { .. } => ErrorCode::InvalidRequest,
+            Self::InUse { .. }
+            | Self::BeingCopied { .. }
+            | Self::CopyDiffers { .. }
+            | Self::Database { .. }
+            | Self::Failure { .. } => ErrorCode::StoreFailure,
         }
     }
 

@@ -8,8 +8,8 @@ use clap::{Args, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 use serde_json::json;
 
 use super::{
-    acp, audit, chat, doctor, models, plugins, run, sessions, status, terminal, tokens, tools,
-    usage,
+    acp, audit, chat, doctor, models, plugins, run, sessions, status, store, terminal, tokens,
+    tools, usage,
 };
 use crate::types::json;
 
@@ -65,6 +65,9 @@ pub(super) enum Command {
     /// Look at plugins
     #[command(subcommand, display_order = 7)]
     Plugins(plugins::Command),
+    /// Move the store to PostgreSQL
+    #[command(subcommand, display_order = 14)]
+    Store(store::Command),
     /// Find what would make a turn fail or surprise you
     #[command(display_order = 20)]
     Doctor(doctor::Options),
@@ -150,8 +153,8 @@ pub(super) fn report(error: &clap::Error) -> ExitCode {
     let given = |option: &str| {
         std::env::args_os().take_while(|argument| argument != "--").any(|given| given == option)
     };
+    let text = without_passwords(error.to_string());
     if error.use_stderr() && (given("--json") || given("--events")) {
-        let text = error.to_string();
         let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
         let error =
             json!({ "code": "invalid_request", "message": terminal::one_line(message, 400) });
@@ -166,11 +169,25 @@ pub(super) fn report(error: &clap::Error) -> ExitCode {
     // A usage error quotes the bad argument, which may hold control characters.
     let has_controls =
         |argument: std::ffi::OsString| argument.to_string_lossy().contains(json::is_control);
-    if error.use_stderr() && std::env::args_os().any(has_controls) {
-        terminal::note(error.to_string().trim_end());
+    if error.use_stderr() && (std::env::args_os().any(has_controls) || text != error.to_string()) {
+        terminal::note(text.trim_end());
     } else {
         // There is nowhere to report a failure to print.
         let _ = error.print();
     }
     ExitCode::from(error.exit_code() as u8)
+}
+
+/// A usage error quotes the bad argument, which may be a database's URL or connection string. All
+/// that follows the start of its credentials is hidden, because a malformed one has no clear end.
+fn without_passwords(text: String) -> String {
+    std::env::args_os().skip(1).fold(text, |text, argument| {
+        let argument = argument.to_string_lossy();
+        let login = argument.find(':').filter(|colon| argument[*colon..].contains('@'));
+        let option = argument.find("password").filter(|at| argument[*at..].contains('='));
+        match login.into_iter().chain(option).min() {
+            Some(start) => text.replace(&argument[start..], "[REDACTED]"),
+            None => text,
+        }
+    })
 }

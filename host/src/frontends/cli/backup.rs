@@ -10,13 +10,13 @@ use crate::{Error, Host};
 // These are commands both of `tackroom` and of `tackroom sessions`.
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Write the store and its delivered files to one archive, even while a server runs
+    /// Write the SQLite store and its delivered files to one archive, even while a server runs
     #[command(display_order = 12)]
     Backup {
         /// A new file, or a FOLDER/ to put a file with the time in its name into
         path: PathBuf,
     },
-    /// Put a backup in the place of the store; stop every server first
+    /// Put a backup in the place of the SQLite store; stop every server first
     #[command(display_order = 13)]
     Restore {
         /// A backup, or a folder whose newest backup is taken

@@ -28,6 +28,7 @@ mod sessions;
 mod signals;
 mod status;
 mod stdin;
+mod store;
 mod terminal;
 mod tokens;
 mod tools;
@@ -78,6 +79,10 @@ fn dispatch(Arguments { globals, command }: Arguments, output: &Output) -> Resul
         Command::Plugins(plugins::Command::Check(options)) => {
             block_on(check::check(&options, config, output))
         }
+        Command::Store(command) => block_on(async {
+            let host = builder(&globals).config_text("{}").build()?;
+            with_host(&host, store::store(&host, command, output)).await
+        }),
 
         // Each of these has its own way to report a host that cannot be opened.
         #[cfg(feature = "server")]
@@ -102,11 +107,7 @@ fn dispatch(Arguments { globals, command }: Arguments, output: &Output) -> Resul
                     if error.code() == ErrorCode::InvalidConfig
                         && command.needs_only_the_store() =>
                 {
-                    terminal::report(
-                        "warning",
-                        format_args!("going on without the configuration: {error}"),
-                    );
-                    builder(&globals).config_text("{}").build()?
+                    open_store_only(&globals, &error)?
                 }
                 opened => opened?,
             };
@@ -155,6 +156,20 @@ async fn with_host<T>(host: &Host, command: impl Future<Output = T>) -> T {
 
 fn open(globals: &Globals) -> Result<Host, Error> {
     workers::configure(builder(globals), false)?.build()
+}
+
+/// A host on the right store, under a configuration that is `invalid`.
+fn open_store_only(globals: &Globals, invalid: &Error) -> Result<Host, Error> {
+    let host = builder(globals).store_config_only().build().map_err(|error| match error.code() {
+        ErrorCode::InvalidConfig => invalid.reworded(format_args!(
+            "{invalid}\nNothing was done, because this leaves it unknown whether `store.url` names \
+             a database. Correct the file, or give --config a file that has only the `store` section."
+        )),
+        _ => error,
+    })?;
+    let warning = format_args!("going on without the configuration, apart from `store`: {invalid}");
+    terminal::report("warning", warning);
+    Ok(host)
 }
 
 fn builder(globals: &Globals) -> HostBuilder {

@@ -13,9 +13,10 @@ use serde::Serialize;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::database::{Database, make_private};
+use super::delivered::{self, is_intact, is_plain, unless_gone};
 use super::{audit, rows, tokens};
 use crate::store::columns::Columns as _;
-use crate::store::{Result, StoreError, TokenQuery, media};
+use crate::store::{Result, StoreError, TokenQuery};
 use crate::system::home::{Home, create_private_dir};
 use crate::types::SessionKey;
 use crate::types::audit::{AuditAction, AuditEvent};
@@ -75,15 +76,9 @@ fn session_keys(db: &Connection) -> rusqlite::Result<Vec<SessionKey>> {
 fn pack(archive: &File, home: &Home, keys: &[SessionKey], database: &Path) -> io::Result<usize> {
     let (mut tar, mut count) = (tar::Builder::new(BufWriter::new(archive)), 0);
     for key in keys {
-        for entry in unless_gone(fs::read_dir(home.session_media(key)))?.into_iter().flatten() {
-            let entry = entry?;
-            let name = Path::new(MEDIA).join(key.file_name()).join(entry.file_name());
-            let Some(content) = unless_gone(fs::read(entry.path()))? else { continue };
-            if !is_intact(&name, &content) {
-                let file = entry.path().display().to_string();
-                tracing::warn!(target: "sessions", file, "the backup leaves out a file that is not as a tool delivered it");
-                continue;
-            }
+        for file in delivered::list(home, key)? {
+            let Some(content) = delivered::read(&file)? else { continue };
+            let name = Path::new(MEDIA).join(key.file_name()).join(file.file_name());
             let mut header = tar::Header::new_gnu();
             header.set_mode(0o600);
             header.set_size(content.len() as u64);
@@ -96,25 +91,10 @@ fn pack(archive: &File, home: &Home, keys: &[SessionKey], database: &Path) -> io
     Ok(count)
 }
 
-fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 /// Whether this is `media/FOLDER/FILE` with names that the host gives.
 fn is_delivered_file(path: &Path) -> bool {
-    let is_plain = |name: &str| {
-        !name.starts_with('.') && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'.')
-    };
     let parts: Option<Vec<_>> = path.iter().map(|part| part.to_str()).collect();
     matches!(parts.as_deref(), Some([MEDIA, folder, file]) if is_plain(folder) && is_plain(file))
-}
-
-/// A delivered file is named after its content.
-fn is_intact(name: &Path, content: &[u8]) -> bool {
-    is_delivered_file(name) && name.file_stem() == Some(media::stem(content).as_ref())
 }
 
 /// Puts a backup in the store's place. Nothing changes unless all of the backup is sound. It blocks.

@@ -20,6 +20,8 @@ const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(5);
 const UNUSED_WAIT: Duration = Duration::from_secs(5);
 /// A write-ahead log above this size is emptied before a process first writes.
 const MAX_LEFTOVER_LOG_BYTES: u64 = 1 << 20;
+/// The lock that is held while the store is copied to another database.
+const COPY_LOCK: &str = "copy";
 
 /// The files of a store.
 #[derive(Debug)]
@@ -97,19 +99,36 @@ impl Database {
         }
     }
 
-    /// A Tackroom that still ran would lose its turns to a migration or a restore. SQLite grants an
-    /// exclusive lock only if no other connection is open. Nobody can use a file that is missing or
-    /// is no database.
+    /// A Tackroom that still ran would lose its turns to a migration or a restore. Nobody can use
+    /// a file that is missing or is no database.
     pub(super) fn require_unused(&self) -> Result<()> {
-        let lock = "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
-        let locked = connect(&self.path, OpenFlags::empty())
-            .and_then(|db| db.busy_timeout(UNUSED_WAIT).and_then(|()| db.execute_batch(lock)));
+        let locked = self.connect_alone().map(drop);
         match locked.as_ref().err().and_then(rusqlite::Error::sqlite_error_code) {
             Some(ErrorCode::DatabaseBusy) => Err(StoreError::InUse { path: self.path.clone() }),
             Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => Ok(()),
             _ if !self.path.exists() => Ok(()),
             _ => locked.map_err(|error| self.error(error)),
         }
+    }
+
+    /// Gives the only connection to the store, and a lock that makes other processes refuse to open
+    /// it. If they waited instead, they would write to the store after it had been copied.
+    pub(super) fn reserve_for_copy(&self) -> Result<(Connection, LockFile)> {
+        let in_use = || StoreError::InUse { path: self.path.clone() };
+        let lock = self.locks.try_take(COPY_LOCK)?.ok_or_else(in_use)?;
+        match self.connect_alone() {
+            Ok(db) => Ok((db, lock)),
+            Err(error) if is_busy(&error) => Err(in_use()),
+            Err(error) => Err(self.error(error)),
+        }
+    }
+
+    /// SQLite grants an exclusive lock only if no other connection is open. The connection keeps it.
+    fn connect_alone(&self) -> rusqlite::Result<Connection> {
+        let db = connect(&self.path, OpenFlags::empty())?;
+        db.busy_timeout(UNUSED_WAIT)?;
+        db.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")?;
+        Ok(db)
     }
 
     fn migrate(&self, db: &mut Connection) -> Result<()> {
@@ -120,12 +139,12 @@ impl Database {
     }
 
     /// Gives the connection and the store's version, which is 0 if it has no schema yet.
-    fn connect(&self, flags: OpenFlags) -> Result<(Connection, usize)> {
+    pub(super) fn connect(&self, flags: OpenFlags) -> Result<(Connection, usize)> {
         let (sql, path) = (|error| self.error(error), self.path.clone());
-        let db = connect(&path, flags).map_err(sql)?;
+        let mut db = connect(&path, flags).map_err(sql)?;
         // Closing must not write to a file that is refused.
         db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(sql)?;
-        let version = match identify(&db).map_err(sql)? {
+        let version = match self.identify_unless_copied(&mut db)? {
             (0, 0, false) => 0,
             (APPLICATION_ID, found @ 1.., _) => found as usize,
             _ => {
@@ -143,6 +162,23 @@ impl Database {
         )
         .map_err(sql)?;
         Ok((db, version))
+    }
+
+    /// A copy may begin while this waits for the store, so it looks for one before each try.
+    fn identify_unless_copied(&self, db: &mut Connection) -> Result<(i32, i32, bool)> {
+        let (sql, mut tries) = (|error| self.error(error), 0);
+        db.busy_timeout(Duration::ZERO).map_err(sql)?;
+        let identity = loop {
+            if self.locks.is_held(COPY_LOCK) {
+                return Err(StoreError::BeingCopied { path: self.path.clone() });
+            }
+            match identify(db) {
+                Err(error) if is_busy(&error) && wait_while_busy(tries) => tries += 1,
+                done => break done.map_err(sql)?,
+            }
+        };
+        db.busy_handler(Some(wait_while_busy)).map_err(sql)?;
+        Ok(identity)
     }
 }
 
@@ -191,15 +227,14 @@ fn use_wal(db: &Connection) -> rusqlite::Result<()> {
     let mut tries = 0;
     loop {
         match db.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(())) {
-            Err(error)
-                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
-                    && wait_while_busy(tries) =>
-            {
-                tries += 1;
-            }
+            Err(error) if is_busy(&error) && wait_while_busy(tries) => tries += 1,
             done => return done,
         }
     }
+}
+
+fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 /// SQLite's own handler backs off to 100 ms, and then rarely finds a busy server's gaps.

@@ -137,13 +137,13 @@ pub(super) fn history(db: &Connection, request: &HistoryRequest) -> Result<Histo
 /// Reads a row that begins with `id, images, data, text`.
 pub(super) fn entry(db: &Connection, row: &Row, wanted: Images) -> Result<Option<Entry>> {
     let (id, count): (i64, i64) = row.try_into()?;
-    let images = if count > 0 && wanted == Images::Read {
-        let sql = "SELECT mime, data FROM images WHERE entry = ? ORDER BY position";
-        rows::all(db, sql, [id], |row| {
-            Ok(Media::new(row.get::<_, String>(0)?, row.get_ref(1)?.as_blob()?))
-        })?
-    } else {
-        Vec::new()
-    };
+    let images = if count > 0 && wanted == Images::Read { images(db, id)? } else { Vec::new() };
     Ok(decode(id.unsigned_abs(), row.get_ref(2)?.as_str()?, row.get(3)?, images))
+}
+
+pub(super) fn images(db: &Connection, entry: i64) -> Result<Vec<Media>> {
+    let sql = "SELECT mime, data FROM images WHERE entry = ? ORDER BY position";
+    rows::all(db, sql, [entry], |row| {
+        Ok(Media::new(row.get::<_, String>(0)?, row.get_ref(1)?.as_blob()?))
+    })
 }

@@ -32,6 +32,11 @@ impl Locks {
         }
     }
 
+    /// Whether somebody certainly has the lock with this name.
+    pub(super) fn is_held(&self, name: &str) -> bool {
+        matches!(LockFile::take(&self.0.join(name), false), Ok(None))
+    }
+
     /// Removes the files of holders that have died, by taking and releasing each free lock.
     pub(super) fn remove_abandoned(&self) {
         for file in fs::read_dir(&self.0).into_iter().flatten().flatten() {

@@ -4,6 +4,7 @@ mod harnesses;
 mod mcp;
 mod repair;
 mod routes;
+mod store;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -112,7 +113,7 @@ impl Host {
         findings.extend(setup.blocking(plugins).await);
         findings.extend(self.restrictions().await.iter().map(|it| restricted(&setup, it)));
         findings.extend(routes::examine(&setup, &harnesses).await);
-        findings.extend(store(self).await);
+        findings.extend(store::examine(self).await);
 
         let mut seen = HashSet::new();
         findings.retain(|finding| seen.insert(finding.clone()));
@@ -212,32 +213,4 @@ fn plugin_unavailable(setup: &Setup, id: &str, cause: &str) -> Finding {
     let remedy = format!("Install or repair the plugin, or run `tackroom plugins disable {id}`");
     Finding::new(Severity::Error, "plugin_unavailable", cause, remedy)
         .at_key(setup, &key_path!("plugins", "entries", id))
-}
-
-async fn store(host: &Host) -> Option<Finding> {
-    let folder = host.setup().home.sessions();
-    let read = async { host.sessions()?.list(1, None).await };
-    let remedy = "Repair the store or its folder, or use another TACKROOM_HOME";
-    if let Err(error) = read.await {
-        return Some(
-            Finding::new(Severity::Error, error.code(), &error, remedy).at_file(Some(&folder)),
-        );
-    }
-    // What does not exist yet is created in the nearest folder that does.
-    let needed = [folder.join("sessions.db"), folder.join("locks")];
-    let nearest = needed.iter().filter_map(|path| path.ancestors().find(|path| path.exists()));
-    let unwritable =
-        nearest.chain(folder.exists().then_some(&*folder)).find(|path| !is_writable(path))?;
-    let message =
-        format!("turns cannot be stored, because {} is not writable", unwritable.display());
-    Some(Finding::new(Severity::Error, "store_failure", message, remedy).at_file(Some(unwritable)))
-}
-
-/// Checks without opening the file, because closing a database file would drop this process's locks
-/// on it.
-fn is_writable(path: &Path) -> bool {
-    #[cfg(unix)]
-    return rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
-    #[cfg(not(unix))]
-    return path.metadata().is_ok_and(|file| file.is_dir() || !file.permissions().readonly());
 }
