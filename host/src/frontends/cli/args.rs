@@ -169,8 +169,10 @@ pub(super) fn report(error: &clap::Error) -> ExitCode {
     // A usage error quotes the bad argument, which may hold control characters.
     let has_controls =
         |argument: std::ffi::OsString| argument.to_string_lossy().contains(json::is_control);
-    if error.use_stderr() && (std::env::args_os().any(has_controls) || text != error.to_string()) {
+    if error.use_stderr() && std::env::args_os().any(has_controls) {
         terminal::note(text.trim_end());
+    } else if error.use_stderr() && text != error.to_string() {
+        terminal::print(text.trim_end());
     } else {
         // There is nowhere to report a failure to print.
         let _ = error.print();

@@ -67,8 +67,8 @@ impl Meter {
                 CopyStage::Committing => "Committing",
             };
             if !self.bar.is_hidden() {
-                self.bar.set_length(total);
                 self.bar.set_message(activity);
+                self.bar.set_length(total);
             } else if stage == CopyStage::Committing {
                 terminal::note(activity);
             } else {
