@@ -9,12 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tackroom_plugin_api::Role;
 
 use crate::store::{Lease, Store};
 use crate::system::workspace_files;
 use crate::turn::TurnContext;
-use crate::types::{Entry, Error, ErrorCode, MessageEntry, NumberedEntry, Origin, WorkspaceFiles};
+use crate::types::{Entry, Error, ErrorCode, NumberedEntry, WorkspaceFiles};
 
 /// The workspace of one turn.
 pub(super) struct WorkspaceWatch {
@@ -74,14 +73,14 @@ impl WorkspaceWatch {
     }
 
     pub(super) fn note(&self, entry: &Entry) {
-        self.is_in_use.fetch_or(concerns_tool(entry), Ordering::Relaxed);
+        self.is_in_use.fetch_or(entry.concerns_tool(), Ordering::Relaxed);
     }
 
     /// Adds what the folder holds to a write that calls for it, if that has changed.
     pub(super) async fn add_to(&self, entries: &mut Vec<NumberedEntry>) {
         let has_ended = entries.last().is_some_and(|last| matches!(last.entry, Entry::Ended(_)));
         let is_due = has_ended && (self.is_own || self.is_in_use());
-        if !is_due && !entries.iter().any(|numbered| concerns_tool(&numbered.entry)) {
+        if !is_due && !entries.iter().any(|numbered| numbered.entry.concerns_tool()) {
             return;
         }
         let Some(seen) = look(&self.machine, &self.folder).await else { return };
@@ -104,18 +103,6 @@ impl WorkspaceWatch {
                 NumberedEntry { event, first_text_event: 0, entry: Entry::WorkspaceSeen { files } };
             entries.insert(entries.len() - usize::from(has_ended), numbered);
         }
-    }
-}
-
-/// Whether a tool starts or ends with this entry.
-fn concerns_tool(entry: &Entry) -> bool {
-    match entry {
-        Entry::ToolStarted { .. }
-        | Entry::Message(MessageEntry { origin: Origin::NativeTool, .. }) => true,
-        Entry::Message(MessageEntry { origin: Origin::Attempt, message, .. }) => {
-            message.role == Role::Tool
-        }
-        _ => false,
     }
 }
 

@@ -117,7 +117,12 @@ impl Setup {
     /// What file tools must keep out of, beside the home.
     pub(crate) fn protected_paths(&self) -> Vec<PathBuf> {
         let file = self.loaded.file();
-        let find = || [vec![file.into()], backups(file), self.plugins.protected_paths()].concat();
+        let find = || {
+            let database = self.config().store.database.iter();
+            let keys = database.filter_map(|url| Some(url.client_certificate.as_ref()?.1.clone()));
+            [vec![file.into()], backups(file), keys.collect(), self.plugins.protected_paths()]
+                .concat()
+        };
         self.protected.get_or_init(find).clone()
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use tackroom_plugin_api::bridge::MAX_JSON_DEPTH;
 use tackroom_plugin_api::{
-    ApprovalRequest, Message, PromptContext, Question, ToolCall, TurnError, TurnStatus,
+    ApprovalRequest, Message, PromptContext, Question, Role, ToolCall, TurnError, TurnStatus,
 };
 
 use super::records::RequestOutcome;
@@ -108,6 +108,17 @@ impl Entry {
     /// without a record of it, and a turn that was reported finished must never be lost.
     pub fn needs_sync(&self) -> bool {
         matches!(self, Self::ToolStarted { .. } | Self::Ended(_))
+    }
+
+    /// Whether a tool of this turn's starts or ends with it.
+    pub fn concerns_tool(&self) -> bool {
+        match self {
+            Self::Message(MessageEntry { origin: Origin::Attempt, message, .. }) => {
+                message.role == Role::Tool
+            }
+            Self::Message(MessageEntry { origin, .. }) => *origin == Origin::NativeTool,
+            other => matches!(other, Self::ToolStarted { .. }),
+        }
     }
 
     /// The text that it adds to the reply, with what joins that text to the reply so far.

@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 
 use super::arguments::{self, AuditEvent, Charge, NewEntry, TurnEnd};
 use super::database::{Lane, Params};
-use super::rows::{Columns as _, label, signed, to_json};
+use super::rows::{Columns as _, signed, to_json, without_nul};
 use super::{PostgresStore, entries};
 use crate::store::{
     Account, Appended, Begun, HistoryRequest, Lease, NewTurn, Result, Thread, accounting,
@@ -108,7 +108,7 @@ impl PostgresStore {
     ) -> Result<()> {
         let db = self.database.connect(Lane::Turn).await?;
         let charges = arguments::charges(accounting::charges_for(more));
-        db.all("SELECT add_charges($1, $2, $3)", &[&token, &label(&agent), &charges]).await?;
+        db.all("SELECT add_charges($1, $2, $3)", &[&token, &without_nul(&agent), &charges]).await?;
         // Another hook of the turn may add its own between the two statements.
         while let Some(row) = db.first("SELECT usage FROM turns WHERE id = $1", &[&turn]).await? {
             let stored: Option<PricedUsage> = row.json("usage")?;

@@ -6,7 +6,7 @@ use tackroom_plugin_api::Message;
 use tackroom_plugin_api::tokens::estimate_tokens;
 use tokio_postgres::Row;
 
-use super::rows::{Columns as _, label, signed, to_json};
+use super::rows::{Columns as _, signed, to_json, without_nul};
 use crate::store::encoding::{Encoded, encode};
 use crate::store::{self, Result, accounting};
 use crate::types::{self, Entry, MessageEntry, NumberedEntry, Origin, SessionKey, ThreadState};
@@ -39,7 +39,7 @@ impl NewTurn {
     pub(super) fn new(key: &SessionKey, turn: &store::NewTurn) -> Self {
         let [run, token, agent, model, harness, workspace] =
             [&turn.run, &turn.token, &turn.agent, &turn.model, &turn.harness, &turn.workspace]
-                .map(|text| label(text));
+                .map(|text| without_nul(text));
         let store::NewTurn { expires, id_may_be_taken, .. } = *turn;
         let owner = key.owner().map(str::to_owned);
         Self { owner, run, token, agent, model, harness, workspace, expires, id_may_be_taken }
@@ -70,13 +70,13 @@ impl NewEntry {
         NumberedEntry { event, first_text_event, mut entry }: NumberedEntry,
     ) -> Result<Self> {
         let (effect, harness, value) = effect(&entry)?;
-        let harness = harness.map(label);
+        let harness = harness.map(without_nul);
         let (tokens, only_for, through) = match &mut entry {
             Entry::Message(entry) => (least_tokens(&mut entry.message), None, None),
             Entry::Compacted { through, only_for, .. } => {
-                (0, only_for.as_deref().map(label), Some(signed(*through)))
+                (0, only_for.as_deref().map(without_nul), Some(signed(*through)))
             }
-            Entry::Repaired { model, .. } => (0, Some(label(model)), None),
+            Entry::Repaired { model, .. } => (0, Some(without_nul(model)), None),
             _ => (0, None, None),
         };
         let Encoded { kind, text, images, data } =
@@ -87,7 +87,7 @@ impl NewEntry {
             kind: kind.to_owned(),
             data,
             text: text.into_bytes(),
-            image_types: images.iter().map(|image| label(&image.mime)).collect(),
+            image_types: images.iter().map(|image| without_nul(&image.mime)).collect(),
             image_data: images.iter().map(|image| image.data.to_vec()).collect(),
             tokens,
             only_for,
@@ -112,7 +112,7 @@ fn effect(entry: &Entry) -> Result<(&'static str, Option<&str>, Option<String>)>
     Ok(match entry {
         Entry::Message(MessageEntry { origin: Origin::Prompt, .. }) => ("prompt", None, None),
         Entry::AttemptStarted { model, harness } => {
-            ("attempt started", Some(harness), Some(label(model)))
+            ("attempt started", Some(harness), Some(without_nul(model)))
         }
         Entry::AttemptEnded(end) => match end.thread {
             ThreadState::Unchanged => ("thread unchanged", Some(&end.record.harness), None),
@@ -177,7 +177,7 @@ pub(super) struct Charge {
 
 pub(super) fn charges(charges: accounting::Charges) -> Vec<Charge> {
     let charge = |(model, totals): (String, types::usage::UsageTotals)| Charge {
-        model: label(&model),
+        model: without_nul(&model),
         turns: signed(totals.turns),
         input: signed(totals.tokens.input_tokens),
         cached_input: signed(totals.tokens.cached_input_tokens),
@@ -205,10 +205,10 @@ pub(super) fn audit_events(
     events: impl IntoIterator<Item = types::audit::AuditEvent>,
 ) -> Vec<AuditEvent> {
     let argument = |event: types::audit::AuditEvent| AuditEvent {
-        actor: label(&event.actor),
+        actor: without_nul(&event.actor),
         action: event.action.to_string(),
-        subject: label(&event.subject),
-        details: event.details.as_deref().map(label),
+        subject: without_nul(&event.subject),
+        details: event.details.as_deref().map(without_nul),
         session: event.session,
         run: event.run,
     };

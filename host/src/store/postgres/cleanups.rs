@@ -2,7 +2,7 @@
 
 use super::PostgresStore;
 use super::database::{Lane, Params};
-use super::rows::{Columns as _, each, label};
+use super::rows::{Columns as _, each, without_nul};
 use crate::store::{Cleanup, Leftover, Result, columns};
 use crate::types::SessionKey;
 
@@ -41,7 +41,8 @@ impl PostgresStore {
         let (harness, binding, delete) = leftover.columns();
         let sql = "INSERT INTO cleanups (key, machine, harness, binding, is_delete)
                    VALUES ($1, $2, $3, $4, $5)";
-        let params: &Params = &[&key, &self.leases.machine, &harness.map(label), &binding, &delete];
+        let params: &Params =
+            &[&key, &self.leases.machine, &harness.map(without_nul), &binding, &delete];
         self.database.execute(Lane::Turn, sql, params).await
     }
 

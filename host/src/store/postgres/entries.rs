@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 
 use super::PostgresStore;
 use super::database::{Lane, Params};
-use super::rows::{Columns as _, get, label, signed};
+use super::rows::{Columns as _, get, signed, without_nul};
 use crate::store::encoding::decode;
 use crate::store::{HistoryRequest, Reader, Result, StoredEntry, columns, history};
 use crate::types::{Entry, SessionKey};
@@ -87,7 +87,8 @@ impl PostgresStore {
                    FROM turns t, read_history(t, $2, $3, $4, $5) h WHERE t.id = $1";
         let HistoryRequest { turn, through, query, model } = &request;
         let (after, budget) = (signed(query.after), query.max_tokens.map(signed));
-        let params: &Params = &[&signed(*turn), &label(model), &after, &signed(*through), &budget];
+        let params: &Params =
+            &[&signed(*turn), &without_nul(model), &after, &signed(*through), &budget];
         history(&request, &self.database.all(Lane::Turn, sql, params).await?)
     }
 }

@@ -21,7 +21,7 @@ pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
 }
 
 /// A name or a remark as a `text` column can hold it, which is without a NUL.
-pub(super) fn label(text: &str) -> String {
+pub(super) fn without_nul(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
 }
 

@@ -1,7 +1,7 @@
 //! The rows of `sessions` and `turns`.
 
 use super::database::{Lane, Params};
-use super::rows::{Columns as _, each, get, label, signed};
+use super::rows::{Columns as _, each, get, signed, without_nul};
 use super::{PostgresStore, arguments, entries};
 use crate::store::{
     Extent, Result, SessionJournal, SessionQuery, SessionUpdate, TurnInfo, TurnQuery, columns,
@@ -68,7 +68,7 @@ impl PostgresStore {
         let row = match update {
             SessionUpdate::ChooseModel(model) => {
                 let sql = "UPDATE sessions SET chosen_model = $2 WHERE key = $1 RETURNING true AS existed";
-                db.first(sql, &[&key, &model.as_deref().map(label)]).await?
+                db.first(sql, &[&key, &model.as_deref().map(without_nul)]).await?
             }
             SessionUpdate::Reset => {
                 db.first("SELECT reset_session($1) AS existed", &[&key]).await?
@@ -85,7 +85,9 @@ impl PostgresStore {
 
     pub(super) async fn find_turns(&self, query: TurnQuery) -> Result<Vec<TurnInfo>> {
         match query {
-            TurnQuery::Run(run) => self.select_turns(Lane::Turn, "run = $1", &[&label(&run)]).await,
+            TurnQuery::Run(run) => {
+                self.select_turns(Lane::Turn, "run = $1", &[&without_nul(&run)]).await
+            }
             TurnQuery::Unfinished(key) => {
                 let condition =
                     "id = (SELECT last_turn FROM sessions WHERE key = $1) AND status = 'running'";

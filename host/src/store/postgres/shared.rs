@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 
 use super::PostgresStore;
 use super::database::{Lane, Params};
-use super::rows::{Columns as _, each, get, label, signed, to_json};
+use super::rows::{Columns as _, each, get, signed, to_json, without_nul};
 use crate::store::{
     Lease, RelayedEvent, Result, SharedStore, Unstored, UnstoredQuery, UnstoredTurn,
 };
@@ -66,7 +66,7 @@ impl SharedStore for PostgresStore {
         };
         let rows = match query {
             UnstoredQuery::Run(run) => {
-                self.database.all(Lane::Turn, &select("run = $1"), &[&label(&run)]).await
+                self.database.all(Lane::Turn, &select("run = $1"), &[&without_nul(&run)]).await
             }
             UnstoredQuery::Recent { session, since } => {
                 let sql = select("key = coalesce($1, key) AND until >= least($2, now())");

@@ -6,7 +6,7 @@ use tokio_postgres::Row;
 use super::PostgresStore;
 use super::arguments::{self, audit_events};
 use super::database::{Lane, Params};
-use super::rows::{each, label, signed, to_json};
+use super::rows::{each, signed, to_json, without_nul};
 use crate::store::{KeySwap, KeyedRequest, Login, Result, TokenChange, TokenQuery, columns};
 use crate::types::audit::{AuditEvent, AuditQuery, AuditRecord};
 use crate::types::token::{Token, TokenDigest};
@@ -112,7 +112,8 @@ impl PostgresStore {
              GROUP BY 1 ORDER BY 1",
             columns::usage_group(query.by)
         );
-        let params: &Params = &[&query.token.as_deref().map(label), &query.since, &query.until];
+        let params: &Params =
+            &[&query.token.as_deref().map(without_nul), &query.since, &query.until];
         each(self.database.all(Lane::Browse, &sql, params).await?, columns::usage_row)
     }
 
@@ -123,7 +124,7 @@ impl PostgresStore {
         let params: &Params = &[
             &query.before.map_or(i64::MAX, signed),
             &query.since,
-            &query.actor.as_deref().map(label),
+            &query.actor.as_deref().map(without_nul),
             &query.action.map(|action| action.to_string()),
             &query.limit.map(signed),
         ];
