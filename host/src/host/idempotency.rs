@@ -11,6 +11,7 @@ use futures_util::StreamExt as _;
 use jiff::Timestamp;
 use sha2::{Digest as _, Sha256};
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 
 use super::Host;
 use crate::store::{KeySwap, KeyedRequest};
@@ -32,6 +33,8 @@ pub(crate) struct Keyed {
     /// Whether a retry may get a turn that is not stored yet. If that turn is refused, the first
     /// request may start another in its place, so a retry that wants the answer must wait.
     pub takes_unstored_turn: bool,
+    /// Whether a proxy made the key for its own retries, so that the client knows nothing of it.
+    pub is_from_proxy: bool,
 }
 
 pub(crate) enum Claimed {
@@ -46,6 +49,7 @@ pub(crate) struct Claim {
     /// The id that a new turn must have.
     pub run: String,
     settle: oneshot::Sender<(String, u64)>,
+    holding: JoinHandle<()>,
 }
 
 impl Claim {
@@ -53,6 +57,14 @@ impl Claim {
     pub(crate) fn settle(self, run: &str, after: u64) {
         // The receiver is gone only if the host is shutting down.
         let _ = self.settle.send((run.to_owned(), after));
+    }
+
+    /// Resolves when the key is free. A host that drains may be gone a moment after its refusal,
+    /// and the retry would then have to wait for the hold to lapse.
+    pub(crate) async fn free(self) {
+        drop(self.settle);
+        // It fails only if the host is shutting down.
+        let _ = self.holding.await;
     }
 }
 
@@ -82,8 +94,9 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
         let found = slot.swap(expected.clone(), Some(mine.clone())).await?;
         if found == expected {
             let ((settle, settled), run) = (oneshot::channel(), mine.run.clone());
-            tokio::spawn(async move { slot.hold(mine, keyed.lifetime, settled).await });
-            return Ok(Claimed::First(Claim { run, settle }));
+            let holding =
+                tokio::spawn(async move { slot.hold(mine, keyed.lifetime, settled).await });
+            return Ok(Claimed::First(Claim { run, settle, holding }));
         }
         expected = None;
         let Some(found) = found else { continue };
@@ -91,7 +104,7 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
         let turn = host.turns().get(&found.run).await;
         let is_unknown = turn.is_err();
         let has_turn = match turn {
-            Ok((_, result)) => !result.as_ref().is_some_and(may_run_again),
+            Ok((_, result)) => !result.as_ref().is_some_and(|it| may_run_again(it, &keyed)),
             // The turn of a key that is no longer held was stored once, and has been deleted.
             Err(error) if error.code() == ErrorCode::TurnNotFound => found.held_until.is_none(),
             Err(error) => return Err(error),
@@ -117,12 +130,16 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
 }
 
 /// Whether the turn did nothing, because it was refused or failed for a passing cause.
-fn may_run_again(result: &TurnResult) -> bool {
+fn may_run_again(result: &TurnResult, keyed: &Keyed) -> bool {
     result.error.as_ref().map(ErrorCode::of).is_some_and(|code| {
         let has_unknown_end = matches!(code, ErrorCode::Interrupted | ErrorCode::Cancelled);
-        !result.side_effects
-            && !has_unknown_end
-            && (code.is_transient() || result.attempts.is_empty())
+        // A proxy retries at once. Another host can help with this one's trouble, but not with a
+        // provider's.
+        let may_pass = match keyed.is_from_proxy {
+            true => matches!(code, ErrorCode::ShuttingDown | ErrorCode::StoreUnavailable),
+            false => code.is_transient(),
+        };
+        !result.side_effects && !has_unknown_end && (may_pass || result.attempts.is_empty())
     })
 }
 

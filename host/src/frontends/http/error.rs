@@ -16,7 +16,8 @@ const MAX_MESSAGE: usize = 4096;
 /// The official clients obey this header before they look at the status.
 pub(super) const SHOULD_RETRY: &str = "x-should-retry";
 
-#[derive(Debug)]
+/// Its response carries it as an extension, for middleware to read.
+#[derive(Debug, Clone)]
 pub(super) struct ApiError {
     error: TurnError,
     /// The field of the request that is at fault.
@@ -122,6 +123,7 @@ impl IntoResponse for ApiError {
                 .retry_after_ms
                 .and_then(|wait| headers.insert(RETRY_AFTER, wait.div_ceil(1000).into())),
         };
+        response.extensions_mut().insert(self);
         response
     }
 }

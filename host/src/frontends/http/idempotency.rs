@@ -1,4 +1,4 @@
-//! The header `Idempotency-Key`.
+//! The header `Idempotency-Key`, and the one by which a proxy gives a key to a request without it.
 
 use std::sync::Arc;
 
@@ -6,7 +6,10 @@ use aide::OperationInput;
 use aide::generate::GenContext;
 use aide::openapi::Operation;
 use axum::extract::{FromRequest, Request};
+use axum::middleware::Next;
+use axum::response::{IntoResponse as _, Response};
 use futures_util::TryStreamExt as _;
+use http::Method;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -21,6 +24,7 @@ use crate::ErrorCode;
 use crate::idempotency::Keyed;
 
 const HEADER: &str = "Idempotency-Key";
+const PROXY_HEADER: &str = "X-Tackroom-Proxy-Key";
 const MAX_KEY_BYTES: usize = 255;
 /// The header that marks the answer to a request that had been sent before.
 pub(super) const REPLAYED: &str = "idempotent-replayed";
@@ -34,8 +38,8 @@ pub(super) struct KeyedBody<T>(pub Body<T>, pub Option<Keyed>);
 struct Key(#[schemars(pattern("^[!-~]+$"), length(min = 1, max = MAX_KEY_BYTES))] String);
 
 impl Key {
-    fn of(request: &Request) -> Result<Option<Self>, ApiError> {
-        let mut given = request.headers().get_all(HEADER).iter();
+    fn of(request: &Request, header: &str) -> Result<Option<Self>, ApiError> {
+        let mut given = request.headers().get_all(header).iter();
         let Some(value) = given.next() else { return Ok(None) };
         let is_valid = |key: &&str| {
             (1..=MAX_KEY_BYTES).contains(&key.len()) && key.bytes().all(|it| it.is_ascii_graphic())
@@ -44,7 +48,7 @@ impl Key {
         key.map(|key| Some(Self(key.to_owned()))).ok_or_else(|| {
             let rule = "printable ASCII characters without spaces";
             ApiError::invalid(
-                HEADER,
+                header,
                 format_args!("must come once, with 1 to {MAX_KEY_BYTES} {rule}"),
             )
         })
@@ -55,7 +59,9 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for KeyedBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, ApiError> {
-        let Some(Key(key)) = Key::of(&request)? else {
+        let own = Key::of(&request, HEADER)?;
+        let is_from_proxy = own.is_none();
+        let Some(Key(key)) = own.or(Key::of(&request, PROXY_HEADER)?) else {
             return Ok(Self(Body::from_request(request, app).await?, None));
         };
         let session = request.headers().get(SESSION).map_or(&[][..], |value| value.as_bytes());
@@ -69,11 +75,9 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for KeyedBody<T> {
         });
         let body = Body::from_request(request, app).await?;
         let request = hasher.lock().finalize_reset().into();
-        let lifetime = app.options.expire_after;
-        Ok(Self(
-            body,
-            Some(Keyed { key: key.into_bytes(), request, lifetime, takes_unstored_turn: false }),
-        ))
+        let (key, lifetime) = (key.into_bytes(), app.options.expire_after);
+        let keyed = Keyed { key, request, lifetime, takes_unstored_turn: false, is_from_proxy };
+        Ok(Self(body, Some(keyed)))
     }
 }
 
@@ -83,9 +87,31 @@ impl<T: JsonSchema> OperationInput for KeyedBody<T> {
     }
 }
 
-/// Adds the header to the description of a route that takes a [`KeyedBody`].
+/// Adds the headers to the description of a route that takes a [`KeyedBody`].
 pub(super) fn describe(operation: &mut Operation) -> &mut Operation {
-    operation.reads_header::<Key>(HEADER, "The same request with the same key gets the same turn.")
+    operation
+        .reads_header::<Key>(HEADER, "The same request with the same key gets the same turn.")
+        .reads_header::<Key>(PROXY_HEADER, "A proxy's key, for a request that has none of its own.")
+}
+
+/// A host without its database cannot tell whether the proxy has had the request run elsewhere. The
+/// client's own retry would get a new key, so the failure must not call that retry safe.
+pub(super) async fn warn_of_earlier_tries(request: Request, next: Next) -> Response {
+    let [has_proxy_key, has_own_key] =
+        [PROXY_HEADER, HEADER].map(|it| request.headers().contains_key(it));
+    let may_be_retry = request.method() == Method::POST && has_proxy_key && !has_own_key;
+    let mut response = next.run(request).await;
+    let error = response.extensions_mut().remove::<ApiError>();
+    match error
+        .filter(|it| may_be_retry && ErrorCode::of(it.cause()) == ErrorCode::StoreUnavailable)
+    {
+        Some(error) => {
+            let (warning, body) = error.after_side_effects(true).into_response().into_parts();
+            response.headers_mut().extend(warning.headers);
+            response.map(|_| body)
+        }
+        None => response,
+    }
 }
 
 /// Does all of `work` even if the client goes away, since its retry counts on that.

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use aide::openapi::Operation;
 use axum::Router;
 use axum::extract::{MatchedPath, Request, State};
-use axum::middleware::{Next, from_fn_with_state, map_response};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
 use axum::response::{IntoResponse as _, Response};
 use axum::routing::MethodRouter;
 use http::header::CONTENT_TYPE;
@@ -187,6 +187,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .fallback(refuse(ErrorCode::NotFound))
         .method_not_allowed_fallback(refuse(ErrorCode::MethodNotAllowed))
         .layer(from_fn_with_state(guard, check))
+        .layer(from_fn(idempotency::warn_of_earlier_tries))
         .layer(map_response(escape::json_body))
         .with_state(Arc::clone(&app));
     match &app.options.allow_origin[..] {

@@ -20,7 +20,7 @@ use crate::frontends::http::error::ApiError;
 use crate::frontends::http::idempotency::{KeyedBody, REPLAYED};
 use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
-use crate::idempotency::{Claimed, Keyed};
+use crate::idempotency::{Claim, Claimed, Keyed};
 use crate::{
     Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnRequest, TurnResult,
     TurnSummary, TurnUpdate,
@@ -104,7 +104,13 @@ pub(in crate::frontends::http) async fn start(
     let session = if let SessionChoice::Key(key) = session { Some(key.clone()) } else { None };
     caller.status(&StatusRequest { model: model.clone(), agent: agent.clone(), session }).await?;
 
-    let turn = app.start(&caller, request, body.into()).await?;
+    let turn = match app.start(&caller, request, body.into()).await {
+        Ok(turn) => turn,
+        Err(refusal) => {
+            OptionFuture::from(claim.map(Claim::free)).await;
+            return Err(refusal);
+        }
+    };
     let id = turn.id().to_owned();
     turn.detach();
     claim.into_iter().for_each(|claim| claim.settle(&id, 0));

@@ -46,8 +46,8 @@ impl Feed {
         Self { id, session, is_replayed: false, part, caller, source: Some(source), cancels: false }
     }
 
-    pub(super) fn cancelling(mut self) -> Self {
-        self.cancels = true;
+    pub(super) fn cancelling(mut self, cancels: bool) -> Self {
+        self.cancels = cancels;
         self
     }
 

@@ -50,29 +50,36 @@ impl Starter {
             }
             Started::Resumed(call) => {
                 let id = self.response_id(&call.turn(), call.request);
-                Ok(Feed::following(&self.caller, id).await?.cancelling())
+                Ok(Feed::following(&self.caller, id).await?.cancelling(true))
             }
         }
     }
 
     async fn start_once(self, keyed: Keyed) -> Result<Feed, ApiError> {
+        // Only a client that knows the key can come back for the answer.
+        let cancels = keyed.is_from_proxy;
         let claim = match self.caller.claim(keyed).await? {
             Claimed::First(claim) => claim,
             Claimed::Repeated { run, after } => {
                 let feed = Feed::following(&self.caller, self.response_id(&run, after)).await?;
-                return Ok(feed.replayed());
+                return Ok(feed.replayed().cancelling(cancels));
             }
         };
         despite_disconnect(async move {
-            let (run, after) = match self.begin(Some(&claim.run)).await? {
-                Started::Turn(turn) => {
+            let (run, after) = match self.begin(Some(&claim.run)).await {
+                Ok(Started::Turn(turn)) => {
                     turn.detach();
                     (claim.run.clone(), 0)
                 }
-                Started::Resumed(call) => (call.turn(), call.request),
+                Ok(Started::Resumed(call)) => (call.turn(), call.request),
+                Err(refusal) => {
+                    claim.free().await;
+                    return Err(refusal);
+                }
             };
             claim.settle(&run, after);
-            Feed::following(&self.caller, self.response_id(&run, after)).await
+            let feed = Feed::following(&self.caller, self.response_id(&run, after)).await?;
+            Ok(feed.cancelling(cancels))
         })
         .await
     }
