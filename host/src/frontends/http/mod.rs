@@ -23,12 +23,14 @@ mod turns;
 mod workspaces;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt as _;
+use futures_util::future::maybe_done;
 use tackroom_plugin_api::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::failed_logins::FailedLogins;
 use self::input::BodyBudget;
@@ -53,6 +55,8 @@ struct App {
     workspaces: Workspaces,
     body_budget: BodyBudget,
     metrics: Metrics,
+    /// The replies of the OpenAI APIs that are under way. Their turns may run on other hosts.
+    replies: TaskTracker,
 }
 
 type Shared = axum::extract::State<Arc<App>>;
@@ -83,6 +87,7 @@ impl Server {
             body_budget: BodyBudget::default(),
             failed_logins: FailedLogins::default(),
             metrics: Metrics::new(),
+            replies: TaskTracker::new(),
             host,
             options,
             token,
@@ -111,21 +116,44 @@ impl Server {
 
     /// Refuses new turns and lets the others finish, until the time is up or `hurry` resolves.
     /// Meanwhile it still takes connections, since a turn may wait for an answer.
+    ///
+    /// The same time is given to the replies that it relays from turns of other hosts, because
+    /// their clients cannot resume them. A follower of `/api` can, so it is not waited for.
     pub(crate) async fn drain(self, hurry: impl Future) {
         let turns = self.app.host.turns();
         let count = || turns.load().running + turns.load().queued;
         let drained = turns.drain();
         tracing::info!(target: "serve", turns = count(), "draining");
+        let mut time_is_up = pin!(maybe_done(async {
+            let _ = tokio::time::timeout(self.app.options.drain, hurry).await;
+        }));
         tokio::select! {
-            _ = tokio::time::timeout(self.app.options.drain, drained) => {}
-            _ = hurry => {}
+            () = drained => {}
+            () = &mut time_is_up => {}
         }
         let stopped = count();
         turns.stop_all();
         // Whatever is left after either wait ends with the process.
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, turns.drain()).await;
         self.close.cancel();
-        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.connections).await;
+        let last_replies = async {
+            self.app.replies.close();
+            loop {
+                let is_late = tokio::select! {
+                    () = self.app.replies.wait() => false,
+                    () = &mut time_is_up => true,
+                };
+                tokio::time::sleep(SHUTDOWN_GRACE).await;
+                // A request that was still being read may have begun its reply by now.
+                if is_late || self.app.replies.is_empty() {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            _ = self.connections => {}
+            () = last_replies => {}
+        }
         self.app.host.record(self.app.failed_logins.summary()).await;
         tracing::info!(target: "serve", stopped, "drained");
     }

@@ -58,9 +58,10 @@ impl Envelope {
     ) -> Result<Response, ApiError> {
         let Self { app, caller, body, keyed } = self;
         let must_call = exchange.offer.mode == Mode::Required;
+        let under_way = app.replies.token();
         let feed = Starter { app, caller, exchange, body: Arc::new(body) }.start(keyed).await?;
         let format = format(feed.id);
-        Ok(Reply::new(feed, format, must_call).respond(is_streamed).await)
+        Ok(Reply::new(feed, format, must_call, under_way).respond(is_streamed).await)
     }
 }
 

@@ -6,6 +6,7 @@ use axum::response::{IntoResponse as _, Response};
 use futures_util::{StreamExt as _, stream};
 use http::HeaderValue;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::feed::Feed;
 use super::output::Output;
@@ -36,11 +37,13 @@ pub(super) struct Reply<F> {
     /// Whether the request demands a call of one of its tools.
     must_call: bool,
     sent: Irrevocable,
+    /// A server that drains waits for this.
+    _under_way: TaskTrackerToken,
 }
 
 impl<F: Format> Reply<F> {
-    pub(super) fn new(feed: Feed, format: F, must_call: bool) -> Self {
-        Self { feed, format, must_call, sent: Irrevocable::default() }
+    pub(super) fn new(feed: Feed, format: F, must_call: bool, under_way: TaskTrackerToken) -> Self {
+        Self { feed, format, must_call, sent: Irrevocable::default(), _under_way: under_way }
     }
 
     pub(super) async fn respond(self, is_streamed: bool) -> Response {
