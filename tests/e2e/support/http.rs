@@ -1,6 +1,6 @@
 //! A lean blocking HTTP/1.1 client on one connection, which shows exactly what a server sent.
 
-use std::io::{self, BufRead as _, BufReader, Read as _, Write as _};
+use std::io::{self, BufRead as _, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -8,8 +8,21 @@ use serde_json::Value;
 
 pub const TOKEN: &str = "made-up-token-0123456789";
 
+/// A socket, or TLS on one.
+pub trait Transport: Read + Write + Send + Sync {
+    fn socket(&self) -> &TcpStream;
+}
+
+impl Transport for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+}
+
 pub struct Connection {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Box<dyn Transport>>,
+    /// The `Host` of its requests.
+    host: String,
     pub token: Option<String>,
     /// What has come of an event stream and has not been taken.
     pending: Vec<u8>,
@@ -24,17 +37,20 @@ pub struct Response {
 
 impl Connection {
     pub fn open(address: &str) -> Self {
-        let stream = TcpStream::connect(address).unwrap();
-        stream.set_nodelay(true).unwrap();
+        Self::over(Box::new(TcpStream::connect(address).unwrap()), "test")
+    }
+
+    pub fn over(stream: Box<dyn Transport>, host: &str) -> Self {
+        stream.socket().set_nodelay(true).unwrap();
         let (stream, token) = (BufReader::new(stream), Some(TOKEN.to_owned()));
-        let mut connection = Self { stream, token, pending: Vec::new() };
+        let mut connection = Self { stream, host: host.to_owned(), token, pending: Vec::new() };
         connection.wait_up_to(Duration::from_secs(60));
         connection
     }
 
     /// Changes how long a response may take.
     pub fn wait_up_to(&mut self, limit: Duration) {
-        self.stream.get_ref().set_read_timeout(Some(limit)).unwrap();
+        self.stream.get_ref().socket().set_read_timeout(Some(limit)).unwrap();
     }
 
     /// Sends a request such as `GET /healthz`, and does not wait.
@@ -42,9 +58,9 @@ impl Connection {
         let token = self.token.as_ref().map(|token| format!("authorization: Bearer {token}"));
         let headers = headers.iter().copied().chain(token.as_deref());
         let headers: String = headers.flat_map(|header| [header, "\r\n"]).collect();
-        let size = body.len();
+        let (host, size) = (&self.host, body.len());
         self.write(&format!(
-            "{request} HTTP/1.1\r\nhost: test\r\ncontent-length: {size}\r\n{headers}\r\n{body}"
+            "{request} HTTP/1.1\r\nhost: {host}\r\ncontent-length: {size}\r\n{headers}\r\n{body}"
         ));
     }
 
@@ -124,7 +140,8 @@ impl Connection {
 
 impl Response {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+        let mut fields = self.headers.iter().filter_map(|line| line.split_once(": "));
+        fields.find(|(field, _)| field.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
     /// The body, which must come with this status.

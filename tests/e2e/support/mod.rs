@@ -9,6 +9,7 @@ pub mod http;
 mod libraries;
 pub mod local;
 pub mod model;
+pub mod nginx;
 pub mod postgres;
 mod process;
 pub mod projects;

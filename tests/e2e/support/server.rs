@@ -66,6 +66,12 @@ impl Server {
         Self { process, client: Client { address, token: TOKEN.to_owned() } }
     }
 
+    /// For a server that was started with another token than the tests'.
+    pub fn with_token(mut self, token: &str) -> Self {
+        token.clone_into(&mut self.client.token);
+        self
+    }
+
     pub fn client(&self, token: String) -> Client {
         Client { address: self.address.clone(), token }
     }

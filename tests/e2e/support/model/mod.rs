@@ -122,7 +122,15 @@ impl ModelServer {
 
     /// Asks `respond` for each reply, on the connection's thread. It may block.
     pub fn answering(respond: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
+        Self::answering_at("127.0.0.1", respond)
+    }
+
+    /// The same at another address, in a network that the test has made.
+    pub fn answering_at(
+        ip: &str,
+        respond: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind((ip, 0)).expect("a free port");
         let address = listener.local_addr().expect("a bound socket");
         let shared = Arc::new(Shared {
             script: Mutex::default(),
