@@ -6,7 +6,7 @@ use rusqlite::Connection;
 
 use super::load::{Outcome, Turn};
 use super::site::{SECRETS, Site};
-use crate::support::wait_until;
+use crate::support::{postgres, wait_until};
 
 /// How much a campaign exercised.
 #[derive(Debug, Default)]
@@ -49,7 +49,10 @@ impl Site {
         assert!(self.log.contains("harness") && !self.log.contains("panicked"), "{}", self.log);
         found.model_requests = self.kept_its_secrets();
 
-        let store = Connection::open(self.room.home.join("sessions/sessions.db")).unwrap();
+        let store = match &self.fleet {
+            Some(fleet) => fleet.snapshot(),
+            None => Connection::open(self.room.home.join("sessions/sessions.db")).unwrap(),
+        };
         assert_eq!(column(&store, "PRAGMA integrity_check"), ["ok"]);
         assert_eq!(column(&store, "PRAGMA foreign_key_check"), [""; 0]);
         store.execute_batch(MESSAGES).unwrap();
@@ -57,6 +60,11 @@ impl Site {
             (PARTITION BY session ORDER BY id) AS previous FROM entries) WHERE turn < previous";
         assert_eq!(column(&store, overlapping), [""; 0], "turns of one session overlapped");
 
+        if let Some(fleet) = &self.fleet {
+            // Behind a proxy, only the database knows where a turn ran.
+            let shared = "SELECT count(*) FROM sessions WHERE cardinality(machines) > 1";
+            found.shared_sessions = fleet.database.sql(shared).parse().unwrap();
+        }
         self.kept_its_threads(&store, &mut found);
 
         let mut ran = BTreeSet::new();
@@ -112,10 +120,14 @@ impl Site {
             assert!(!SECRETS.iter().any(|secret| body.contains(secret)), "{body}");
             masked |= body.contains("DATABASE_PASSWORD=[REDACTED]");
         }
-        assert!(masked && self.room.stores("DATABASE_PASSWORD=[REDACTED]"), "no secret was read");
-        for secret in SECRETS {
+        let stores = |text| match &self.fleet {
+            Some(fleet) => fleet.stores(text),
+            None => self.room.stores(text),
+        };
+        assert!(masked && stores("DATABASE_PASSWORD=[REDACTED]"), "no secret was read");
+        for secret in SECRETS.into_iter().chain([postgres::PASSWORD]) {
             assert!(!self.log.contains(secret), "{secret} is in the log");
-            assert!(!self.room.stores(secret), "{secret} is stored");
+            assert!(!stores(secret), "{secret} is stored");
         }
         requests.len()
     }

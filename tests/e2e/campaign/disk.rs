@@ -7,9 +7,9 @@ use std::process::Command;
 
 use rustix::process::{Pid, Resource, Rlimit, geteuid, getrlimit, prlimit};
 
+use super::namespace;
+
 const UNSHARE: [&str; 3] = ["--user", "--map-root-user", "--mount"];
-/// Set for a test that has been started again in its own mount namespace.
-const INSIDE: &str = "FAULTS_INSIDE_NAMESPACE";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Disk {
@@ -37,20 +37,14 @@ impl Disk {
     /// Where the system allows it, runs the calling test again in a private mount namespace, and
     /// gives `None` once that has passed.
     pub fn enter() -> Option<Self> {
-        if std::env::var_os(INSIDE).is_some() {
+        if namespace::is_inside() {
             return Some(Self::Mounts);
         }
         let trial = [&["unshare"], &UNSHARE[..], &["mount", "-t", "tmpfs", "none"]].concat();
         if super::setting("MOUNTS", 1) == 0 || !succeeds(&trial, &std::env::temp_dir()) {
             return Some(Self::Limits);
         }
-        let mut again = Command::new("unshare");
-        again.args(UNSHARE).arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
-        again.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
-        let ran = again.output().unwrap();
-        let said = String::from_utf8_lossy(&ran.stdout);
-        assert!(said.contains(" 1 passed"), "{said}{}", String::from_utf8_lossy(&ran.stderr));
-        said.lines().filter(|line| line.contains("Findings")).for_each(|line| println!("{line}"));
+        namespace::run_again(&UNSHARE);
         None
     }
 

@@ -1,7 +1,7 @@
 //! Clients that take turns without pause and note what they are told, and the model behind them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{ErrorKind, Read as _, Write as _};
+use std::io::ErrorKind;
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -9,11 +9,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::support::http::TOKEN;
+use crate::support::http::Transport;
 use crate::support::model::{Reply, Request};
+use crate::support::nginx::Entrance;
 use crate::support::server::{COMPLETIONS, completion};
 use crate::support::{PATIENCE, Value, json};
 
+/// It is strong enough for a host that listens beyond loopback.
+pub const TOKEN: &str = "made-up-token-7Qx2Lm9Vb4Tz";
 /// A lane is a series of sessions. Each host has one client on each lane.
 pub const LANES: usize = 4;
 /// The providers of the built-in runtime, in the order of `Api::ALL`.
@@ -57,7 +60,7 @@ pub enum Outcome {
 }
 
 /// Takes the turn `id`. Unlike the other tests' client, this one expects its server to die.
-pub fn take_turn(mut socket: TcpStream, lane: usize, session: usize, id: &str) -> Outcome {
+pub fn take_turn(socket: &mut dyn Transport, lane: usize, session: usize, id: &str) -> Outcome {
     let body = if lane == DIARY_LANE {
         let read = json!({ "name": "read", "args": { "path": "secrets" } });
         let calls = json!([{ "name": "exec", "args": command(id) }, read]);
@@ -81,7 +84,7 @@ pub fn take_turn(mut socket: TcpStream, lane: usize, session: usize, id: &str) -
         body.len()
     );
     let mut response = String::new();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.socket().set_read_timeout(Some(PATIENCE)).unwrap();
     let sent = socket.write_all(request.as_bytes());
     let read = sent.and_then(|()| socket.read_to_string(&mut response));
     assert!(!read.is_err_and(|it| it.kind() == ErrorKind::WouldBlock), "{lane}-{session} is stuck");
@@ -107,6 +110,8 @@ pub struct Turn {
 pub struct Ledger {
     /// Where the hosts that are up listen.
     pub addresses: BTreeMap<usize, String>,
+    /// With a proxy, every client goes through it, whichever hosts are up.
+    pub proxy: Option<Entrance>,
     pub turns: Vec<Turn>,
     finished: [usize; LANES],
     stopping: bool,
@@ -134,6 +139,10 @@ impl Load {
 
     pub fn ended(&self) -> u64 {
         self.count(|turn| turn.outcome.is_some())
+    }
+
+    pub fn cut(&self) -> u64 {
+        self.count(|turn| turn.outcome == Some(Outcome::Cut))
     }
 
     pub fn failures(&self, code: &str) -> u64 {
@@ -177,13 +186,22 @@ fn client(ledger: &Mutex<Ledger>, host: usize, lane: usize) {
             return;
         }
         // Connecting under the lock keeps clients off a port that a dead host has given up.
-        let Some(address) = open.addresses.get(&host) else { continue };
-        let socket = TcpStream::connect(address).expect("the host has died by itself");
+        let mut socket = match (&open.proxy, open.addresses.get(&host)) {
+            (Some(proxy), _) => proxy.open(),
+            (None, Some(address)) => {
+                Box::new(TcpStream::connect(address).expect("the host has died by itself"))
+            }
+            (None, None) => continue,
+        };
         let (number, session) = (open.turns.len(), open.finished[lane] / TURNS_PER_SESSION);
         let id = format!("turn{number:06}");
         open.turns.push(Turn { id: id.clone(), host, lane, session, outcome: None });
         drop(open);
-        let outcome = take_turn(socket, lane, session, &id);
+        let outcome = take_turn(&mut *socket, lane, session, &id);
+        if matches!(&outcome, Outcome::Failed(it) if it.starts_with("store_unavailable")) {
+            // These refusals are so quick that the clients would take the whole machine.
+            std::thread::sleep(Duration::from_millis(200));
+        }
         let mut open = ledger.lock();
         open.finished[lane] += usize::from(outcome == Outcome::Finished);
         open.turns[number].outcome = Some(outcome);

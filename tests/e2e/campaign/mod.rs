@@ -4,8 +4,13 @@
 
 mod audit;
 mod disk;
+mod fleet;
+mod hosts;
 mod load;
+mod namespace;
+mod network;
 mod site;
+mod witness;
 
 use std::fs;
 use std::time::Duration;
@@ -65,7 +70,7 @@ fn kills_of_the_host_and_its_worker_lose_no_turn_and_repeat_no_tool() {
             hosts += 1;
             if kill % 24 == 0 {
                 // This one dies while it recovers from the last.
-                let starting = site.spawn();
+                let starting = site.spawn(0);
                 dice.pause();
                 site.bury(starting);
             }

@@ -1,4 +1,4 @@
-//! One home, the hosts on it, and their processes.
+//! The hosts of one store, and their processes. They share one home, unless they are a fleet.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,8 +8,9 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::load::{self, Load, Outcome, PROVIDERS};
-use crate::support::http::TOKEN;
+use super::fleet::{Fleet, HOSTS};
+use super::load::{self, Load, Outcome, PROVIDERS, TOKEN};
+use super::network::{HUB, Network};
 use crate::support::model::{Api, ModelServer};
 use crate::support::server::Server;
 use crate::support::{Ran, Room, Running, built, json, wait_until};
@@ -27,16 +28,44 @@ pub struct Site {
     pub log: String,
     /// A command line that every host is started through.
     wrapper: &'static [&'static str],
+    pub fleet: Option<Fleet>,
     pub room: Room,
 }
 
 impl Site {
     /// A site whose clients wait for `hosts` hosts to be started.
-    pub fn new(mut room: Room, hosts: usize, wrapper: &'static [&'static str]) -> Self {
-        let model = ModelServer::answering(load::model);
+    pub fn new(room: Room, hosts: usize, wrapper: &'static [&'static str]) -> Self {
+        Self::set_up(room, hosts, wrapper, None)
+    }
+
+    /// A site whose hosts all run, and whose clients go through the proxy.
+    pub fn of_fleet(fleet: Fleet, lease_seconds: u64) -> Self {
+        let mut room = Room::new();
+        // The hold on a key keeps the proportion to the lease that it has by default.
+        let limits = format!("lease={lease_seconds},key_hold={}", lease_seconds as f64 * 0.75);
+        room.set_env("TACKROOM_TIME_LIMITS", &limits);
+        let mut site = Self::set_up(room, HOSTS, &[], Some(fleet));
+        site.fleet().install(&site.room.home);
+        // They create the schema at the same time.
+        let starting: Vec<_> = (0..HOSTS).map(|host| site.spawn(host)).collect();
+        let servers: Vec<_> = starting.into_iter().map(Server::ready).collect();
+        site.load.ledger.lock().proxy = Some(site.fleet().nginx.entrance.clone());
+        servers.into_iter().enumerate().for_each(|(host, server)| site.admit(host, server));
+        site
+    }
+
+    fn set_up(
+        mut room: Room,
+        hosts: usize,
+        wrapper: &'static [&'static str],
+        fleet: Option<Fleet>,
+    ) -> Self {
+        let ip = if fleet.is_some() { HUB } else { "127.0.0.1" };
+        let model = ModelServer::answering_at(ip, load::model);
         let providers = PROVIDERS.into_iter().zip(Api::ALL.map(|api| model.provider(api)));
         assert_eq!(model.provider(Api::Chat)["apiKey"], KEY);
         room.configure(json!({
+            "store": fleet.as_ref().map_or(json!({}), |fleet| json!({ "url": fleet.url() })),
             "models": { "providers": providers.collect::<BTreeMap<_, _>>() },
             "tools": { "approval": "allow" },
             "plugins": { "entries": { "redact": { "enabled": true } } },
@@ -51,7 +80,7 @@ impl Site {
         room.set_env("TACKROOM_TOKEN", TOKEN);
         room.set_env("TACKROOM_ISOLATION", "worker");
         let (load, servers) = (Load::start(hosts), BTreeMap::new());
-        let site = Self { load, servers, model, log: String::new(), wrapper, room };
+        let site = Self { load, servers, model, log: String::new(), wrapper, fleet, room };
         for name in ["script", "diary"] {
             let (mut strip, library) = (Command::new("strip"), site.plugin().with_file_name(name));
             strip.arg(built(name)).arg("-o").arg(library.with_extension("so"));
@@ -64,11 +93,18 @@ impl Site {
         self.room.home.join("plugins/script.so")
     }
 
-    fn launch(&self, arguments: &[&str]) -> Running {
+    pub fn fleet(&self) -> &Fleet {
+        self.fleet.as_ref().unwrap()
+    }
+
+    fn launch(&self, host: usize, arguments: &[&str]) -> Running {
         let plain = self.room.command(arguments);
         let mut command = Command::new("/usr/bin/env");
-        command.args(self.wrapper).arg(plain.get_program()).args(arguments).env_clear();
+        command.args(self.wrapper);
+        command.args(self.fleet.iter().flat_map(|fleet| fleet.network.wrapper(host)));
+        command.arg(plain.get_program()).args(arguments).env_clear();
         command.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.envs(self.fleet.iter().map(|fleet| ("TACKROOM_HOME", &fleet.machines[host].home)));
         command.current_dir(&self.room.workspace);
         Running::start(command)
     }
@@ -80,23 +116,30 @@ impl Site {
     }
 
     pub fn run(&mut self, arguments: &[&str]) -> Ran {
-        self.collect(self.launch(arguments))
+        self.collect(self.launch(0, arguments))
     }
 
-    pub fn spawn(&self) -> Running {
+    pub fn spawn(&self, host: usize) -> Running {
         let workspace = self.room.workspace.to_str().unwrap();
-        self.launch(&["serve", "--listen", "0", "--workspace", workspace])
+        let address = if self.fleet.is_some() { Network::address(host) } else { "0".into() };
+        self.launch(
+            host,
+            &["serve", "--listen", &address, "--workspace", workspace, "--drain", "50"],
+        )
     }
 
     pub fn start(&mut self, host: usize) {
-        let server = Server::ready(self.spawn());
+        self.admit(host, Server::ready(self.spawn(host)));
+    }
+
+    fn admit(&mut self, host: usize, server: Server) {
         self.load.ledger.lock().addresses.insert(host, server.address.clone());
-        self.servers.insert(host, server);
+        self.servers.insert(host, server.with_token(TOKEN));
     }
 
     /// Starts a host that may refuse to, and says whether it finished a turn.
     pub fn tries_to_serve(&mut self) -> bool {
-        let process = self.spawn();
+        let process = self.spawn(0);
         let is_zombie =
             || fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap().contains(") Z ");
         wait_until("it listens or ends", || process.stdout().contains('\n') || is_zombie());
@@ -106,9 +149,9 @@ impl Site {
             return false;
         }
         let server = Server::ready(process);
-        let socket = TcpStream::connect(&server.address).unwrap();
+        let mut socket = TcpStream::connect(&server.address).unwrap();
         let id = format!("trial{}", self.log.len());
-        let outcome = load::take_turn(socket, 1, usize::MAX / 2, &id);
+        let outcome = load::take_turn(&mut socket, 1, usize::MAX / 2, &id);
         assert_ne!(outcome, Outcome::Cut);
         self.bury(server.process);
         outcome == Outcome::Finished
@@ -149,6 +192,12 @@ impl Site {
         let process = self.withdraw(host);
         wait_until("the turns end", || !self.load.waiting(|_| true));
         process.signal(Signal::TERM);
+        self.collect(process).ok();
+    }
+
+    /// Waits for a host that has been told to drain.
+    pub fn see_off(&mut self, host: usize) {
+        let process = self.withdraw(host);
         self.collect(process).ok();
     }
 
