@@ -19,7 +19,7 @@ jobs:
           fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: mamba-org/setup-micromamba@v2
-      # Ubuntu forbids the user namespaces that the sandbox's tests need.
+      # Ubuntu forbids the user namespaces that the sandbox's tests and the fault campaign need.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
