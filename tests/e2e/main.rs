@@ -35,6 +35,7 @@ mod codex_threads;
 mod configuration;
 mod console;
 mod delivery;
+mod deployment;
 mod doctor;
 mod editor;
 mod embedding;
