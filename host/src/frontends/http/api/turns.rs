@@ -20,7 +20,7 @@ use crate::frontends::http::error::ApiError;
 use crate::frontends::http::idempotency::{KeyedBody, REPLAYED};
 use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
-use crate::idempotency::{Claimed, Keyed};
+use crate::idempotency::{Claim, Claimed, Keyed};
 use crate::{
     Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnProgress, TurnRequest,
     TurnResult, TurnSummary, TurnUpdate,
@@ -109,7 +109,13 @@ pub(in crate::frontends::http) async fn start(
         check().await?;
     }
 
-    let turn = app.start(&caller, request, body.into()).await?;
+    let turn = match app.start(&caller, request, body.into()).await {
+        Ok(turn) => turn,
+        Err(refusal) => {
+            OptionFuture::from(claim.map(Claim::free)).await;
+            return Err(refusal);
+        }
+    };
     let id = turn.id().to_owned();
     turn.detach();
     claim.into_iter().for_each(|claim| claim.settle(&id, 0));
