@@ -79,11 +79,16 @@ fn round_trips(database: &Database) {
                 (format!("{provider}/any"), format!("x-tackroom-session: {provider}"));
             let request =
                 json!({ "model": model, "messages": [{ "role": "user", "content": "hello" }] });
-            let completing = |client: &mut Connection| {
-                assert_eq!(
-                    client.call(COMPLETIONS, &[&session], &request.to_string()).text(),
-                    "hello"
+            let complete = |client: &mut Connection, headers: &[&str]| {
+                assert_eq!(client.call(COMPLETIONS, headers, &request.to_string()).text(), "hello");
+            };
+            let completing = |client: &mut Connection| complete(client, &[&session]);
+            let with_key = |client: &mut Connection| {
+                complete(
+                    client,
+                    &[&session, &format!("x-tackroom-proxy-key: {}", uuid::Uuid::new_v4())],
                 );
+                thread::sleep(Duration::from_millis(10));
             };
             let request = json!({ "model": model, "session": provider, "message": "hello" });
             let starting = |client: &mut Connection| {
@@ -91,8 +96,8 @@ fn round_trips(database: &Database) {
                 // Following would be a request of its own.
                 thread::sleep(Duration::from_millis(25));
             };
-            let routes: [(_, &dyn Fn(&mut Connection)); 2] =
-                [("/v1", &completing), ("/api", &starting)];
+            let routes: [(_, &dyn Fn(&mut Connection)); 3] =
+                [("/v1", &completing), ("/api", &starting), ("/v1 with a key", &with_key)];
             for (route, turn) in routes {
                 let mut counted: Vec<_> =
                     (0..40).map(|_| wire.during(|| turn(&mut client))).collect();

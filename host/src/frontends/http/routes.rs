@@ -132,7 +132,7 @@ fn table() -> Vec<(MethodRouter<Arc<App>>, Described)> {
         /// Check that turns can run
         getReadiness for Monitors: get "/readyz" => operations::ready, |it| {
             it.responds(200, "Turns can run.").body::<Readiness>(JSON);
-            it.responds(503, "A plugin is unavailable, or the server drains.")
+            it.responds(503, "A plugin or the database is unavailable, or the server drains.")
                 .body::<Readiness>(JSON);
         };
         /// Scrape metrics
