@@ -96,8 +96,11 @@ fn round_trips(database: &Database) {
                 // Following would be a request of its own.
                 thread::sleep(Duration::from_millis(25));
             };
-            let routes: [(_, &dyn Fn(&mut Connection)); 3] =
-                [("/v1", &completing), ("/api", &starting), ("/v1 with a key", &with_key)];
+            let routes = [
+                ("/v1", &completing as &dyn Fn(&mut Connection)),
+                ("/api", &starting),
+                ("/v1 with a key", &with_key),
+            ];
             for (route, turn) in routes {
                 let mut counted: Vec<_> =
                     (0..40).map(|_| wire.during(|| turn(&mut client))).collect();

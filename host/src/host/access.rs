@@ -12,9 +12,7 @@ use super::idempotency::{self, Claimed, Keyed};
 use super::status::{self, Status, StatusRequest};
 use crate::session::{Ended, RunningTurn, Sessions, TokenWatch};
 use crate::store::SessionQuery;
-use crate::types::records::{
-    SearchHit, SessionInfo, Transcript, TurnProgress, TurnSummary, TurnUpdate,
-};
+use crate::types::records::{SearchHit, SessionInfo, Transcript, TurnSummary, TurnUpdate};
 use crate::types::token::Token;
 use crate::types::usage::{UsageQuery, UsageReport};
 use crate::types::{
@@ -223,9 +221,16 @@ impl Access {
         self.host.turns().command(id, command).await
     }
 
-    /// Resolves when every host can find a turn that this one has just started.
-    pub(crate) async fn until_findable(&self, id: &str) -> Result<TurnProgress, Error> {
-        self.host.turns().until_findable(id).await
+    /// Gives a turn that this host has just started, as soon as every host can find it. `status`
+    /// describes that turn, and is checked if the turn has to wait.
+    pub(crate) async fn until_findable(
+        &self,
+        id: &str,
+        status: &StatusRequest,
+    ) -> Result<TurnSummary, Error> {
+        let check = async { self.status(status).await.map(drop) };
+        let turn = self.host.turns().until_findable(id, check).await?;
+        self.visible(turn).ok_or_else(|| Error::turn_not_found(id))
     }
 
     fn reaches(&self, stored: &SessionKey) -> bool {

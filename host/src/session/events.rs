@@ -83,10 +83,6 @@ impl EventLog {
         (last_id, state.open_requests.values().cloned().collect())
     }
 
-    pub(super) fn has_events(&self) -> bool {
-        self.state.lock().last_event() > 0
-    }
-
     pub(super) fn has_ended(&self) -> bool {
         self.state.lock().result.is_some()
     }

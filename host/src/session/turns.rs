@@ -226,23 +226,42 @@ impl Turns {
         self.0.local_turns(None).iter().for_each(|turn| turn.control.stop(reason.clone()));
     }
 
-    /// Resolves when every host of a shared store can find one of this host's kept turns, and says
-    /// whether it still waits. It fails if the turn was refused before that.
-    pub(crate) async fn until_findable(&self, id: &str) -> Result<TurnProgress, Error> {
+    /// Gives one of this host's kept turns as soon as every host can find it. It fails if the turn
+    /// was refused before that.
+    ///
+    /// If the turn still waits by then, `check` says whether it would be refused later, and the
+    /// turn ends with that refusal now.
+    pub(crate) async fn until_findable(
+        &self,
+        id: &str,
+        check: impl Future<Output = Result<(), Error>>,
+    ) -> Result<TurnSummary, Error> {
         let turn = self.0.local_turn(id).ok_or_else(|| Error::turn_not_found(id))?;
-        turn.findable.cancelled().await;
-        if turn.stored.is_cancelled() {
-            return Ok(TurnProgress::Running);
+        if self.0.store.shared().is_some() {
+            turn.findable.cancelled().await;
+            let is_waiting = !turn.stored.is_cancelled() && !turn.events.has_ended();
+            // If the store cannot be read, the turn finds that out by itself.
+            if is_waiting
+                && let Some(Err(refusal)) = turn.stored.run_until_cancelled(check).await
+                && refusal.code() != ErrorCode::StoreUnavailable
+            {
+                self.0.stop(&turn, refusal);
+                turn.stored.run_until_cancelled(turn.events.result()).await;
+            }
+            let result =
+                turn.events.result().now_or_never().filter(|_| !turn.stored.is_cancelled());
+            result
+                .and_then(|result| result.error)
+                .map_or(Ok(()), |error| Err(Error::from(error)))?;
         }
-        let refusal = turn.events.result().now_or_never().and_then(|result| result.error);
-        refusal.map_or(Ok(TurnProgress::Queued), |error| Err(error.into()))
+        turn.summary().ok_or_else(|| Error::turn_not_found(id))
     }
 }
 
 impl LiveTurn {
-    /// Whether the turn was stored and has ended. Its first event follows its first write.
+    /// Whether the turn was stored and has ended.
     fn has_ended_in_store(&self) -> bool {
-        self.events.has_ended() && self.events.has_events()
+        self.events.has_ended() && self.stored.is_cancelled()
     }
 
     /// It is `None` while the turn's session has not been found.

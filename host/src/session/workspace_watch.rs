@@ -118,11 +118,13 @@ async fn is_visible(files: &WorkspaceFiles, folder: &Path, is_own: bool) -> bool
     let (files, folder) = (files.clone(), folder.to_owned());
     let is_visible = tokio::task::spawn_blocking(move || {
         let Some(here) = workspace_files::look(String::new(), &folder) else { return false };
-        // Another session may have removed those names from a folder that both use.
-        let may_be_empty = !is_own || files.names.is_empty();
-        may_be_empty && here.is_same_folder(&files)
-            || (is_own || files.names.is_empty()) && !here.names.is_empty()
-            || files.names.iter().any(|name| folder.join(name).symlink_metadata().is_ok())
+        let (is_same, is_empty) = (here.is_same_folder(&files), here.names.is_empty());
+        if files.names.is_empty() {
+            return is_same || !is_empty;
+        }
+        // The names may have been removed since, by another session or by an interrupted tool.
+        files.names.iter().any(|name| folder.join(name).symlink_metadata().is_ok())
+            || is_same && !(is_own && is_empty)
     });
     is_visible.await.unwrap_or(false)
 }

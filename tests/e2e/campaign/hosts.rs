@@ -99,6 +99,10 @@ impl Loss {
         // The database rounds a turn's start to milliseconds.
         assert!(taken + Duration::from_millis(1) >= expiry, "a lease was taken before its end");
         end_as(site, &self.bystanders, "interrupted");
+        assert!(
+            taken < expiry + Duration::from_secs(10),
+            "the session stayed shut after its lease"
+        );
         taken.duration_since(self.at).unwrap()
     }
 

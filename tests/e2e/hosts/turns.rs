@@ -214,8 +214,13 @@ fn a_users_warm_turn_on_the_built_in_runtime_takes_four_round_trips() {
     let request = completion("local/any", "hi").to_string();
     let turn = |number: usize| {
         let say = || ann.connect().call(COMPLETIONS, &["x-tackroom-session: s"], &request);
-        wire.during(|| assert_eq!(say().text(), (2 * number + 1).to_string())).round_trips
+        let turn = || {
+            assert_eq!(say().text(), (2 * number + 1).to_string());
+            // A statement that follows the response counts too.
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        };
+        wire.during(turn).round_trips
     };
     // The first turns prepare statements, and a turn that a busy machine delays is announced.
-    assert!((0..200).map(turn).any(|round_trips| round_trips <= 4));
+    assert_eq!((0..200).map(turn).filter(|round_trips| *round_trips <= 4).take(10).count(), 10);
 }

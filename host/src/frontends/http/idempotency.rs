@@ -73,7 +73,11 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for KeyedBody<T> {
                 body.into_data_stream().inspect_ok(move |piece| shared.lock().update(piece));
             axum::body::Body::from_stream(pieces)
         });
-        let body = Body::from_request(request, app).await?;
+        // Another host may have run the request, and the client's own retry would get a new key.
+        let body = Body::from_request(request, app).await.map_err(|error| {
+            let is_doubtful = is_from_proxy && ErrorCode::of(error.cause()).is_transient();
+            if is_doubtful { error.after_side_effects(true) } else { error }
+        })?;
         let request = hasher.lock().finalize_reset().into();
         let (key, lifetime) = (key.into_bytes(), app.options.expire_after);
         let keyed = Keyed { key, request, lifetime, takes_unstored_turn: false, is_from_proxy };

@@ -138,6 +138,9 @@ impl Server {
         self.close.cancel();
         let last_replies = async {
             self.app.replies.close();
+            if !self.app.host.has_shared_store() {
+                return tokio::time::sleep(SHUTDOWN_GRACE).await;
+            }
             loop {
                 let is_late = tokio::select! {
                     () = self.app.replies.wait() => false,

@@ -22,8 +22,8 @@ use crate::frontends::http::input::{Body, Path, Query, image, session_key};
 use crate::frontends::http::{App, Shared, sse};
 use crate::idempotency::{Claim, Claimed, Keyed};
 use crate::{
-    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnProgress, TurnRequest,
-    TurnResult, TurnSummary, TurnUpdate,
+    Answer, Error, ErrorCode, SessionChoice, SessionKey, StatusRequest, TurnRequest, TurnResult,
+    TurnSummary, TurnUpdate,
 };
 
 pub(in crate::frontends::http) const LAST_EVENT_ID: &str = "Last-Event-ID";
@@ -102,11 +102,10 @@ pub(in crate::frontends::http) async fn start(
     let TurnRequest { model, agent, session, .. } = &request;
     let session = if let SessionChoice::Key(key) = session { Some(key.clone()) } else { None };
     let status = StatusRequest { model: model.clone(), agent: agent.clone(), session };
-    // The response does not wait for the turn to run, so this finds out what would refuse it.
-    let check = async || caller.status(&status).await;
-    let has_other_hosts = app.host.has_shared_store();
-    if !has_other_hosts {
-        check().await?;
+    // The response does not wait for the turn, so whatever would refuse it is found out first. With
+    // other hosts it waits until they can find the turn, which mostly makes this read needless.
+    if !app.host.has_shared_store() {
+        caller.status(&status).await?;
     }
 
     let turn = match app.start(&caller, request, body.into()).await {
@@ -119,15 +118,7 @@ pub(in crate::frontends::http) async fn start(
     let id = turn.id().to_owned();
     turn.detach();
     claim.into_iter().for_each(|claim| claim.settle(&id, 0));
-    // The client's next request may go to another host. A turn that has begun by then needs no check.
-    if has_other_hosts
-        && caller.until_findable(&id).await? == TurnProgress::Queued
-        && let Err(refusal) = check().await
-    {
-        caller.cancel(&id).await?;
-        return Err(refusal.into());
-    }
-    Ok((StatusCode::ACCEPTED, Json(caller.turn(&id).await?.0)).into_response())
+    Ok((StatusCode::ACCEPTED, Json(caller.until_findable(&id, &status).await?)).into_response())
 }
 
 #[derive(Deserialize, JsonSchema)]
