@@ -93,6 +93,8 @@ pub(super) struct LiveTurn {
     pub control: Arc<Control>,
     pub events: EventLog,
     pub has_started: AtomicBool,
+    /// Whether it has found another host holding its session's lease.
+    pub has_met_lease: AtomicBool,
     /// It fires when the turn is in the journal.
     pub stored: CancellationToken,
     /// It fires when every host of a shared store can find the turn, or the turn has been refused.
@@ -400,6 +402,7 @@ impl LiveTurn {
             control: Arc::default(),
             events: EventLog::new(),
             has_started: AtomicBool::new(false),
+            has_met_lease: AtomicBool::new(false),
             stored: CancellationToken::new(),
             findable: CancellationToken::new(),
             is_kept: AtomicBool::new(false),

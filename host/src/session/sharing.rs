@@ -3,19 +3,22 @@
 //! A turn that is stored at once and followed only here costs no statement for that.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt as _, StreamExt as _};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::runner::{LiveTurn, Runners};
 use crate::store::{RelayedEvent, SharedStore, Topic, Unstored, UnstoredTurn};
 use crate::types::SessionKey;
 use crate::types::records::TurnUpdate;
 
-/// A turn that is not stored by then is announced.
-const ANNOUNCE_AFTER: Duration = Duration::from_millis(50);
+/// A turn that waits for its session or for a place is announced after this time.
+const ANNOUNCE_WAITING: Duration = Duration::from_millis(20);
+/// One that is only slow to be stored gets longer, so that a busy database is not given more to do.
+const ANNOUNCE_SLOW: Duration = Duration::from_millis(500);
 const ANNOUNCEMENTS_PER_LEASE: u32 = 4;
 /// The pause between two batches of events, in which the next one gathers.
 const RELAY_PAUSE: Duration = Duration::from_millis(4);
@@ -50,10 +53,15 @@ impl Runners {
         let settled = || turn.stored.run_until_cancelled(turn.events.result());
         let (run, token) = (turn.id.clone(), turn.actor().to_owned());
         let waiting = UnstoredTurn { run, session, token, state: Unstored::Waiting };
-        let (mut wait, mut was_announced) = (ANNOUNCE_AFTER, false);
+        let (mut wait, mut was_announced, queued) = (ANNOUNCE_WAITING, false, Instant::now());
         let result = loop {
             if let Ok(result) = timeout(wait, settled()).await {
                 break result.filter(|_| !turn.stored.is_cancelled());
+            }
+            let is_waiting = !turn.has_started.load(Ordering::Relaxed)
+                || turn.has_met_lease.load(Ordering::Relaxed);
+            if !is_waiting && !was_announced && queued.elapsed() < ANNOUNCE_SLOW {
+                continue;
             }
             match shared.announce(&waiting).await {
                 Ok(()) => turn.findable.cancel(),

@@ -107,11 +107,10 @@ impl QueuedTurn {
     ) -> Result<Lease, Error> {
         let token = self.live.token.clone();
         let request = LeaseRequest { is_new, token: token.as_ref().and_then(|token| token.digest) };
-        let (mut releases, mut is_first_try) =
-            (runners.store.subscribe(Topic::Lease(key.clone())), true);
+        let mut releases = runners.store.subscribe(Topic::Lease(key.clone()));
         loop {
             let Some(lease) = runners.store.acquire(key, request).await? else {
-                if std::mem::take(&mut is_first_try) {
+                if !self.live.has_met_lease.swap(true, Ordering::Relaxed) {
                     runners.make_way(key, &self.live.id);
                 }
                 self.note_wait(runners, key).await?;
