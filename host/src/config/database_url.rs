@@ -42,7 +42,8 @@ fn bad<T>(problem: impl ToString, remedy: &'static str) -> Result<T, BadDatabase
     Err(BadDatabaseUrl { problem: problem.to_string(), remedy })
 }
 
-const FORM: &str = "Write it as `postgres://user:password@host:5432/database`";
+const FORM: &str = "Write it as `postgres://user:password@host:5432/database`, with any options \
+                    as in `?sslmode=require`";
 
 impl DatabaseUrl {
     /// Reads a URL as libpq does, with one difference: without an `sslmode`, a server on another

@@ -121,8 +121,8 @@ impl Cleaner {
             if machines.is_empty() || Instant::now() >= deadline {
                 let reason = |machine| {
                     let why = format_args!(
-                        "the machine {machine} keeps its own copy until `tackroom serve` or this \
-                         command has removed it there"
+                        "the machine {machine} has not answered, and keeps its own copy until \
+                         `tackroom serve` runs there"
                     );
                     Error::new(ErrorCode::HarnessFailure, why)
                 };

@@ -133,7 +133,7 @@ impl JournalFollower {
                 }
             } else {
                 let id = last_event.unwrap_or(INTERRUPTED_RESULT_ID);
-                self.ready.push_back((id, TurnUpdate::Result(result.0.into())));
+                self.ready.push_back((id, TurnUpdate::Result(result.finish().into())));
             }
         }
         Some((self.ready.pop_front()?, self))

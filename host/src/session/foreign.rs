@@ -81,7 +81,7 @@ impl ForeignTurn {
                 let mut view = ResultView::new(&info.session, &info.turn.run);
                 let entries = store.entries(info.turn.id, 0, Reader::Client).await?;
                 entries.iter().for_each(|stored| view.apply(&stored.numbered.entry));
-                return Ok(Some(view.0));
+                return Ok(Some(view.finish()));
             }
         };
         let error = match state {

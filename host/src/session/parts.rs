@@ -74,7 +74,7 @@ impl Turns {
             }
         }
         if turn.status != TurnState::Running {
-            part.apply(TurnUpdate::Result(result.0.into()));
+            part.apply(TurnUpdate::Result(result.finish().into()));
         }
         parts.push(part);
         let session = store.sessions(SessionQuery::Key(key.clone())).await?.pop();

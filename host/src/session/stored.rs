@@ -267,8 +267,8 @@ pub(super) fn report(done: &str, remaining: Vec<Error>) -> Result<(), Error> {
     let mut reasons: Vec<_> = remaining.iter().map(Error::to_string).collect();
     reasons.dedup();
     let message = format!(
-        "the session is {done}, but {}. When that is mended, repeat the command to finish the job; \
-         a running server also tries again by itself",
+        "the session is {done}, but {}. A running server tries again by itself, and so does a \
+         second delete or reset",
         reasons.join("; and ")
     );
     Err(Error::new(first.code(), message))

@@ -130,12 +130,19 @@ async fn is_visible(files: &WorkspaceFiles, folder: &Path, is_own: bool) -> bool
 }
 
 fn refusal(files: &WorkspaceFiles, machine: &str, folder: &Path) -> Error {
+    let remedy = match files.machine == machine && Path::new(&files.folder) == folder {
+        true => "It has seen them there before. Mount or restore that folder".to_owned(),
+        false => format!(
+            "They were last seen in {} on the machine {}. Mount that folder on every host",
+            files.folder, files.machine
+        ),
+    };
     let why = format!(
-        "the machine {machine} cannot see the session's files in {}. They were last seen in {} on \
-         the machine {}. Mount that folder on every host, or reset the session to go on without them",
+        "the machine {machine} cannot see the session's files in {}. {remedy}, or reset the session \
+         to go on without them",
         folder.display(),
-        files.folder,
-        files.machine
     );
+    // A proxy tries the next host, so the operator may never hear of this from a client.
+    tracing::warn!("{why}");
     Error::new(ErrorCode::WorkspaceUnavailable, why)
 }

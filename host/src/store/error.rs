@@ -27,7 +27,9 @@ pub enum StoreError {
     #[error("this host was out of touch for too long before the turn began, so it did not run it")]
     TurnGivenUp,
     /// The database server is down, unreachable or too busy.
-    #[error("the database {place} is unavailable: {reason}; try again when it is back")]
+    #[error(
+        "the database {place} is unavailable: {reason}; try again when it is back, or check its URL"
+    )]
     Unavailable {
         /// The server and the database's name.
         place: String,
@@ -79,8 +81,8 @@ pub enum StoreError {
     },
     /// The store must be migrated, copied or replaced, and another program has it open.
     #[error(
-        "the session store {} must be migrated, copied or replaced, but another program has it \
-         open; stop every other Tackroom and try again",
+        "this needs the session store {} to itself, but another program has it open; stop every \
+         other Tackroom and try again",
         path.display()
     )]
     InUse {
@@ -99,7 +101,9 @@ pub enum StoreError {
     },
     /// The database that a store was to be copied to is in use already.
     #[error(
-        "the database {place} already has {found}, so nothing was copied; name an empty database"
+        "the database {place} already has {found}, so nothing was copied. An earlier copy may be \
+         complete. Otherwise name a new database, or drop this one's schema `tackroom` if you need \
+         nothing in it"
     )]
     NotEmpty {
         /// The server and the database's name.

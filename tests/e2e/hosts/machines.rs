@@ -30,7 +30,7 @@ fn allowing(database: &Database) -> Room {
 #[track_caller]
 fn refuses(host: &Client, session: &str) {
     let message = host.say_in(session, read("f")).fails(503, "workspace_unavailable");
-    assert!(message.contains("Mount that folder"), "{message}");
+    assert!(message.contains(" that folder") && message.contains("reset the session"), "{message}");
 }
 
 #[test]

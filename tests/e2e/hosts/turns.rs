@@ -128,7 +128,9 @@ fn the_turns_of_a_host_that_died_end_for_their_followers_and_are_not_run_again()
     a.process.signal(Signal::KILL);
     a.process.wait();
     database.sql("UPDATE leases SET expires = now(); UPDATE unstored_turns SET until = now()");
-    assert_eq!(running.until("result")["error"]["code"], "interrupted");
+    let result = running.until("result");
+    assert_eq!(result["error"]["code"], "interrupted");
+    assert_eq!(result["sideEffects"], true);
     assert_eq!(waiting.until("result")["error"]["code"], "shutting_down");
     assert_eq!(b.say_in("s", "third").text(), "third");
     let turns = rooms[1].session("s")["turns"].take();

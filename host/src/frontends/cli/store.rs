@@ -38,6 +38,7 @@ fn describe(StoreCopy { from, to, rows, .. }: &StoreCopy) -> String {
          {turns}, delivered files: {files}, tokens: {tokens}).\n\
          Set `store.url` to that database in every host's configuration before you run Tackroom \
          again.\n\
+         Workspaces are not copied. Other hosts need them on a shared mount.\n\
          The old store stays in {}. Later deletes do not reach it, so delete it and `search.db` \
          beside it when you no longer need them.\n",
         from.display()

@@ -9,9 +9,16 @@ pub struct ResultView(pub TurnResult);
 impl ResultView {
     /// Until it gets the turn's last entry, the turn reads as interrupted.
     pub fn new(session: &SessionKey, run: &str) -> Self {
-        let why = "the turn's host went away before the turn ended";
+        let why = "the turn's host went away, or lost its store, before the turn ended";
         let interrupted = TurnResult::refused(Error::new(ErrorCode::Interrupted, why));
         Self(TurnResult { session: Some(session.to_string()), run: run.to_owned(), ..interrupted })
+    }
+
+    /// The result after the last stored entry. An interrupted turn may have done more than it stored.
+    pub fn finish(self) -> TurnResult {
+        let is_interrupted =
+            self.0.error.as_ref().map(ErrorCode::of) == Some(ErrorCode::Interrupted);
+        TurnResult { side_effects: self.0.side_effects || is_interrupted, ..self.0 }
     }
 
     pub fn apply(&mut self, entry: &Entry) {

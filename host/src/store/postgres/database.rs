@@ -169,9 +169,14 @@ impl Database {
         let reason =
             error.as_db_error().map_or_else(|| causes(error), |it| it.message().to_owned());
         let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
-        let is_tls = cause.and_then(io::Error::get_ref).is_some_and(|it| it.is::<rustls::Error>())
-            || reason.contains("does not support TLS");
+        let is_tls = cause.and_then(io::Error::get_ref).is_some_and(|it| it.is::<rustls::Error>());
         match error.code().map(SqlState::code) {
+            None if reason.contains("does not support TLS") => self.refusal(format_args!(
+                "{reason}; give it a certificate, or write `?sslmode=disable` if you trust the network"
+            )),
+            None if reason.contains("password missing") => {
+                self.refusal("it asks for a password; put that into the URL or into PGPASSWORD")
+            }
             _ if is_tls => self.refusal(format_args!(
                 "{reason}; name its certificate's authority in the URL with `?sslrootcert=FILE`, or \
                  write `?sslmode=disable` if you trust the network"
@@ -180,7 +185,7 @@ impl Database {
             Some("TR001") => StoreError::Fenced,
             Some("TR002") => StoreError::TurnGivenUp,
             Some("28000" | "28P01" | "3D000") => {
-                self.refusal(format_args!("{reason}; check the URL and the server's pg_hba.conf"))
+                self.refusal(format_args!("{reason}; check the URL, the password and the server's pg_hba.conf"))
             }
             Some("42501") => self.refusal(format_args!("{reason}; the URL's user must own the database")),
             Some("53300") => self.unavailable(format_args!(

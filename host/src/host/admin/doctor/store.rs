@@ -27,15 +27,19 @@ async fn database(host: &Host, url: &DatabaseUrl) -> Vec<Finding> {
     let Inspection { schema_version, has_sessions, awaited_machines } = match inspected.await {
         Ok(inspection) => inspection,
         Err(error) => {
-            let remedy = "Start or repair the database, or correct `store.url`";
+            let remedy =
+                "Check that the database runs, and that `store.url` and its password are right";
             let finding = Finding::new(Severity::Error, error.code(), &error, remedy);
             return vec![finding.at_key(&setup, &key)];
         }
     };
+    let store = host.store();
+    let machine = store.shared().map(|store| format!(". This machine is {}", store.machine()));
     let message = format!(
         "sessions are kept in the PostgreSQL database {}, which answers and has version \
-         {schema_version} of the schema",
-        url.place()
+         {schema_version} of the schema{}",
+        url.place(),
+        machine.unwrap_or_default()
     );
     let reachable = Finding::new(Severity::Info, "database", message, "Nothing");
     let mut findings = vec![reachable.at_key(&setup, &key)];
