@@ -41,6 +41,7 @@ mod workers;
 
 const GROUPS: &[(&str, fn())] = &[
     ("one-shot", one_shot::run),
+    ("signature", one_shot::signature),
     ("middleware", middleware::run),
     ("guard", guard::run),
     ("extism", extism::run),

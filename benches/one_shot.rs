@@ -37,3 +37,37 @@ pub fn measure(label: &str, room: &Room, prompt: &str) -> Duration {
     report("  peak resident memory", mebibytes(peaks[peaks.len() / 2] / 1024));
     samples.median()
 }
+
+/// The two homes take turns, so that a change in the machine's speed meets both.
+pub fn signature() {
+    let author = Room::new(&["script"], json!({}));
+    let said = |room: &Room, arguments: &[&str]| {
+        let ran = room.command(arguments).output().unwrap();
+        assert!(ran.status.success(), "{ran:?}");
+        String::from_utf8(ran.stdout).unwrap()
+    };
+    let key = said(&author, &["plugins", "keygen", "key"]).lines().last().unwrap().to_owned();
+    let library =
+        std::fs::read_dir(author.home().join("plugins")).unwrap().next().unwrap().unwrap().path();
+    said(&author, &["plugins", "pack", library.to_str().unwrap(), "--key", "key", "--out", "dist"]);
+    let sources = json!({ "own": { "url": author.workspace().join("dist"), "publicKey": key } });
+    let rooms = [false, true].map(|is_required| {
+        let room = Room::new(
+            &[],
+            json!({ "plugins": { "sources": sources, "requireSignature": is_required } }),
+        );
+        said(&room, &["plugins", "install", "own/script"]);
+        room
+    });
+    crate::room::settle();
+    let mut times = [Vec::new(), Vec::new()];
+    for round in 0..1000 {
+        let started = std::time::Instant::now();
+        said(&rooms[round % 2], &["run", "hello", "--model", "script/any"]);
+        times[round % 2].push(started.elapsed());
+    }
+    let [without, with] = times.map(Samples::of);
+    let [without, with] =
+        [without.report("run, from a package"), with.report("the same with requireSignature")];
+    report("  more", format_args!("{:.3} ms", (with.as_secs_f64() - without.as_secs_f64()) * 1e3));
+}

@@ -67,6 +67,6 @@ fn library(plugin: &str) -> PathBuf {
 }
 
 /// The host trusts a file's times only once they are in the past.
-fn settle() {
+pub fn settle() {
     std::thread::sleep(std::time::Duration::from_millis(200));
 }

@@ -61,6 +61,7 @@ mod mcp_faults;
 mod mcp_stateless;
 mod middleware;
 mod model_server;
+mod packages;
 mod plan;
 mod providers;
 mod questions;

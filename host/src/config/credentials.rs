@@ -25,6 +25,7 @@ pub(super) fn collect(config: &Config, expansions: &[Expansion], env: Env<'_>) -
         provider.headers.iter().for_each(|(name, value)| found.add_header(name, value.expose()));
     }
     config.mcp.servers.values().for_each(|server| server.add_credentials_to(&mut found));
+    config.plugins.sources.values().for_each(|source| found.add_embedded(&source.url));
     let settings = config.plugins.entries.values().filter_map(|entry| entry.config.as_ref());
     settings.for_each(|settings| found.add_members(settings));
     add_database_password(&mut found, &config.store, expansions, env);
@@ -71,6 +72,7 @@ fn is_credential(expansion: &Expansion, value: &str) -> bool {
             holds_secret(variable, value) || header_holds_secret(name, value)
         }
         [Step::Key(section), ..] if section == "agents" => false,
+        [.., Step::Key(name)] if name == "publicKey" => false,
         [.., Step::Key(name)] if holds_secret(name, value) => true,
         _ => holds_secret(variable, value),
     }

@@ -190,6 +190,32 @@ impl Rules<'_, '_> {
         }
     }
 
+    fn sources(&mut self, plugins: &mut PluginsConfig) {
+        let section = key_path!("plugins", "sources");
+        self.fold_keys(&mut plugins.sources, &section, fold_id);
+        for (name, source) in &plugins.sources {
+            let place = section.join(name);
+            if name.starts_with('.') || name.contains(['/', '\\', '@', ':']) {
+                self.report.add(
+                    &place,
+                    "the name could pass for a path",
+                    "Use letters, digits and `-`",
+                );
+            }
+            let url = PackageUrl::parse(&source.url, self.folder).inspect_err(|problem| {
+                let remedy = "Write the `https` URL of the folder that holds `index.json`";
+                self.report.add(&place.join("url"), *problem, remedy);
+            });
+            let key = source.public_key.parse().inspect_err(|problem: &&str| {
+                let remedy = "Write the last line of the author's `.pub` file";
+                self.report.add(&place.join("publicKey"), *problem, remedy);
+            });
+            if let (Ok(url), Ok(key)) = (url, key) {
+                plugins.package_sources.insert(name.clone(), PackageSource { url, key });
+            }
+        }
+    }
+
     fn plugins(&mut self, plugins: &mut PluginsConfig) {
         for id in plugins.allow.iter_mut().flatten().chain(&mut plugins.deny) {
             *id = fold_id(id);
@@ -197,6 +223,7 @@ impl Rules<'_, '_> {
         for (index, path) in plugins.load.paths.iter_mut().enumerate() {
             self.path(path, &key_path!("plugins", "load", "paths", index));
         }
+        self.sources(plugins);
         let section = key_path!("plugins", "entries");
         self.fold_keys(&mut plugins.entries, &section, fold_id);
         let denied: HashSet<_> = plugins.deny.iter().collect();

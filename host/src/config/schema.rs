@@ -240,7 +240,7 @@ pub struct ExperimentalConfig {
 
 /// Which plugins load, and how. Plugin ids are trimmed and in lower case.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PluginsConfig {
     /// When false, no plugin loads.
     pub enabled: bool,
@@ -252,6 +252,23 @@ pub struct PluginsConfig {
     pub load: LoadConfig,
     /// By plugin id.
     pub entries: BTreeMap<String, PluginEntry>,
+    /// Where packages are published, by a name of the operator's choice.
+    pub sources: BTreeMap<String, SourceConfig>,
+    /// Whether an installed plugin loads only if it comes from a signed package.
+    pub require_signature: bool,
+    /// What `sources` says.
+    #[serde(skip)]
+    pub package_sources: BTreeMap<String, super::PackageSource>,
+}
+
+/// A folder of packages with their index.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceConfig {
+    /// The folder's URL or path.
+    pub url: String,
+    /// The minisign key of whoever publishes there.
+    pub public_key: String,
 }
 
 impl Default for PluginsConfig {
@@ -262,6 +279,9 @@ impl Default for PluginsConfig {
             deny: Vec::new(),
             load: LoadConfig::default(),
             entries: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            require_signature: false,
+            package_sources: BTreeMap::new(),
         }
     }
 }

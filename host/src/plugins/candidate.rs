@@ -11,7 +11,7 @@ use super::{Manifest, Refusal, plugin, schema};
 use crate::types::registry::Registry;
 
 /// A file or folder that is meant to be one plugin. None of its code runs.
-pub struct Candidate(Found);
+pub struct Candidate(pub(super) Found);
 
 /// A private copy of a candidate. It ensures that the checked bytes are the ones that get
 /// installed.

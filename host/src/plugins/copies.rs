@@ -5,6 +5,7 @@
 //! <sha256>/lock     shared by every process that uses the copy
 //! <sha256>/files/   the plugin
 //! <sha256>/<kind>-<hash>   how starting it in a worker went, under one configuration
+//! <sha256>/signed-<hash>   that one key has signed one kept package with these files
 //! <sha256>.2/       another copy, made because the first was changed while it was in use
 //! start-failed-<hash>      the hangs of a bundled plugin, which has no copy
 //! <hash>.json       what one source path held when it was last hashed
@@ -22,13 +23,13 @@ use sha2::{Digest, Sha256};
 
 use super::dependencies::library_name;
 use super::discover::Source;
-use super::listing::{Item, list, size, stamp};
+use super::listing::{Item, list, relative_link, size, stamp};
 use super::pin::{self, Hashes};
 use super::{Refusal, files};
 use crate::system::home::create_private_dir;
 use crate::system::transient::is_transient;
 
-const MAX_BYTES: u64 = 1 << 30;
+pub(super) const MAX_BYTES: u64 = 1 << 30;
 
 /// The folder of copies.
 pub(super) struct Copies {
@@ -274,9 +275,7 @@ fn copy_item(item: &Item, root: &Path) -> Result<(String, bool), CopyError> {
         if item.metadata.is_dir() {
             create_private_dir(&root.join(target))?;
         }
-        let up = item.name.iter().skip(1).map(|_| "..".as_ref());
-        let relative: PathBuf = [".".as_ref()].into_iter().chain(up).chain(target).collect();
-        files::link(&relative, &path)?;
+        files::link(&relative_link(&item.name, target), &path)?;
         return Ok((pin::of_link(target), false));
     }
     let (file, metadata) = files::open(&item.path)?;
@@ -321,7 +320,7 @@ fn sha256(path: &Path) -> Option<String> {
 }
 
 /// Copies the bytes and returns their SHA-256.
-fn copy_and_hash(mut from: impl Read, to: &mut impl Write) -> io::Result<String> {
+pub(super) fn copy_and_hash(mut from: impl Read, to: &mut impl Write) -> io::Result<String> {
     let (mut hash, mut buffer) = (Sha256::new(), vec![0; 64 * 1024]);
     loop {
         let length = from.read(&mut buffer)?;

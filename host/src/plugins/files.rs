@@ -3,7 +3,9 @@
 use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 
-pub(super) use platform::{Identity, check, has_reliable_stamp, identity, make_read_only, stamp};
+pub(super) use platform::{
+    Identity, check, has_reliable_stamp, identity, is_executable, make_read_only, stamp,
+};
 
 use super::Refusal;
 
@@ -109,9 +111,13 @@ mod platform {
         now.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|now| now > changed + margin)
     }
 
+    pub fn is_executable(metadata: &Metadata) -> bool {
+        metadata.mode() & 0o111 != 0
+    }
+
     /// Makes a copy read-only. The copy is executable if its source is, and the result says which.
     pub fn make_read_only(copy: &File, source: &Metadata) -> io::Result<bool> {
-        let executable = source.mode() & 0o111 != 0;
+        let executable = is_executable(source);
         copy.set_permissions(Permissions::from_mode(if executable { 0o500 } else { 0o400 }))?;
         Ok(executable)
     }
@@ -147,6 +153,10 @@ mod platform {
 
     /// On Windows a copied file keeps its times, so times never prove that a file is unchanged.
     pub fn has_reliable_stamp(_: &Metadata, _: SystemTime) -> bool {
+        false
+    }
+
+    pub fn is_executable(_: &Metadata) -> bool {
         false
     }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use jiff::Timestamp;
 use semver::Version;
 use serde::Serialize;
 use serde_json::json;
@@ -12,11 +13,13 @@ use tempfile::TempDir;
 
 use super::abi::threads::for_each_in_parallel;
 use super::library::Os;
+use super::packages::{Lock, Locked, PackageError, Provenance, Shelf};
 use super::plugin::Plugin;
 use super::{Bundled, Plugins, Refusal, Snapshot, admit, copies, discover, files, manifest};
 use crate::config::edit::{self, EditError};
 use crate::config::{Loaded, PluginsConfig, fold_id, key_path};
-use crate::system::home::create_private_dir;
+use crate::system::home::{Home, create_private_dir};
+use crate::system::transient::is_disk_full;
 use crate::types::{ErrorCode, into_error};
 
 /// How many files are written at once. Their waits for the disk then overlap, which matters for the
@@ -46,6 +49,8 @@ pub enum ChangeError {
     Io { folder: PathBuf, cause: io::Error },
     #[error(transparent)]
     Config(#[from] EditError),
+    #[error(transparent)]
+    Package(#[from] PackageError),
 }
 
 into_error!(ChangeError);
@@ -57,6 +62,8 @@ impl ChangeError {
             Self::NotFound(_) => ErrorCode::PluginNotFound,
             Self::NotInstalled { .. } => ErrorCode::PluginNotInstalled,
             Self::WouldBeRefused { refusal, .. } => refusal.code(),
+            Self::Io { cause, .. } if is_disk_full(cause) => ErrorCode::DiskFull,
+            Self::Package(error) => error.code(),
             Self::WouldDelete { .. } | Self::Io { .. } => ErrorCode::InstallFailure,
             Self::Config(error) => error.code(),
         }
@@ -111,11 +118,14 @@ impl Plugins {
     pub fn install(
         &self,
         new: &Snapshot,
+        provenance: &Provenance,
         loaded: &Loaded,
     ) -> Result<(Installed, Outcome), ChangeError> {
         let (id, folder) = (&new.manifest.id, self.home.plugins());
         let refused =
             |refusal| ChangeError::WouldBeRefused { id: id.clone(), refusal: Box::new(refusal) };
+        provenance.check(new)?;
+        self.check_may_install(provenance.locked())?;
         // An upgrade must not swap a plugin that works for one that this configuration refuses.
         if let Some(entry) = loaded.config.plugins.entries.get(id) {
             new.hashes.check(entry.sha256.as_deref()).map_err(refused)?;
@@ -125,7 +135,7 @@ impl Plugins {
             }
         }
         let failed = |cause| ChangeError::Io { folder: folder.clone(), cause };
-        let mut change = Change::begin(&folder).map_err(failed)?;
+        let mut change = Change::begin(&self.home).map_err(failed)?;
         files::trusted(&folder).map_err(refused)?;
         let installed = |path| Installed::new(id, Some(new.manifest.version.clone()), path);
         let (old, origin) = (installed_as(id, &folder), new.origin.canonicalize().ok());
@@ -138,7 +148,14 @@ impl Plugins {
             return Ok((installed(path.clone()), Outcome::Unchanged));
         }
         old.iter().try_for_each(|old| old.check_deletable(origin.as_deref()))?;
+        let (mut lock, shelf) = (Lock::read(&self.home)?, Shelf::of(&self.home, id));
+        let locked = provenance.locked().cloned().unwrap_or_else(|| Locked::unpackaged(new));
+        shelf.prepare(provenance)?;
+        lock.plugins.insert(id.clone(), locked);
+        let lock = lock.stage(&self.home)?;
         let target = change.install(new, &old).map_err(failed)?;
+        lock.commit()?;
+        shelf.finish(provenance);
         change.commit();
         Ok((installed(target), Outcome::Copied { replaced: old }))
     }
@@ -161,7 +178,9 @@ impl Plugins {
             return Err(ChangeError::NotInstalled { id, place });
         }
         let failed = |cause| ChangeError::Io { folder: folder.clone(), cause };
-        let mut change = Change::begin(&folder).map_err(failed)?;
+        let mut change = Change::begin(&self.home).map_err(failed)?;
+        let mut lock = Lock::read(&self.home)?;
+        let lock = lock.plugins.remove(&id).map(|_| lock.stage(&self.home)).transpose()?;
         let removed = change.move_to_staging(&id, None).map_err(failed)?;
 
         let is_it = |text| manifest::identity(text).0.as_ref() == Some(&id);
@@ -183,8 +202,51 @@ impl Plugins {
                 Ok(())
             })?;
         }
+        lock.into_iter().try_for_each(|lock| lock.commit())?;
+        Shelf::of(&self.home, &id).clear();
         change.commit();
         Ok(removed)
+    }
+
+    /// Refuses what could not load, because it lacks a signature that the configuration requires.
+    /// `locked` is `None` for a plugin that is no package.
+    pub fn check_may_install(&self, locked: Option<&Locked>) -> Result<(), PackageError> {
+        match &self.signers {
+            Some(signers) if !locked.is_some_and(|it| signers.trusts(it)) => {
+                Err(PackageError::Unsigned)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What the home's folder holds, each with its pin if its files can be read.
+    pub fn installed(&self) -> Vec<(Installed, Option<String>)> {
+        let pinned = |it: Installed| {
+            let pin = copies::pin_of(&discover::one(&it.path).source);
+            (it, pin)
+        };
+        all_installed(&self.home.plugins()).into_iter().map(pinned).collect()
+    }
+
+    /// Moves every plugin whose id is not in the lock out of the home's folder, into a new folder
+    /// beside it. Nothing is deleted, because such a plugin may have no other copy.
+    pub fn set_aside_unlisted(&self) -> Result<Vec<Installed>, ChangeError> {
+        let folder = self.home.plugins();
+        let failed = |cause| ChangeError::Io { folder: folder.clone(), cause };
+        let mut change = Change::begin(&self.home).map_err(failed)?;
+        let (lock, mut unlisted) = (Lock::read(&self.home)?, all_installed(&folder));
+        unlisted.retain(|it| !lock.plugins.contains_key(&it.id));
+        // Discovery skips it for its leading dot.
+        let aside =
+            folder.join(format!(".removed-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S%.3f")));
+        for plugin in &mut unlisted {
+            let target = aside.join(plugin.path.file_name().unwrap_or_default());
+            create_private_dir(&aside).map_err(failed)?;
+            change.rename(plugin.path.clone(), target.clone()).map_err(failed)?;
+            *plugin = Installed::new(&plugin.id, plugin.version.take(), target);
+        }
+        change.commit();
+        Ok(unlisted)
     }
 
     /// Sets `plugins.entries.<id>.enabled`, and returns the normalized id.
@@ -234,19 +296,23 @@ impl Plugins {
 /// The plugins in `folder` that have this id. A file without an id matches by its name, as in
 /// `plugins list`.
 fn installed_as(id: &str, folder: &Path) -> Vec<Installed> {
-    let is_it = |found: discover::Found| {
+    all_installed(folder).into_iter().filter(|it| it.id == id).collect()
+}
+
+fn all_installed(folder: &Path) -> Vec<Installed> {
+    let identify = |found: discover::Found| {
         let text = found.content.map(|content| content.text()).unwrap_or_default();
         let (own, version) = manifest::identity(&text);
         let root = found.source.root();
-        let matches = root != folder && own.unwrap_or_else(|| fold_id(&found.source.name())) == id;
-        matches.then(|| Installed::new(id, version, root.to_owned()))
+        let id = own.unwrap_or_else(|| fold_id(&found.source.name()));
+        (root != folder).then(|| Installed::new(&id, version, root.to_owned()))
     };
     // Read each path separately, because discovery would report only one of several links to a
     // file.
     let visible =
         |path: &PathBuf| is_visible(path) && (path.is_dir() || Os::of_name(path).is_some());
     let paths = files::children(folder).unwrap_or_default().into_iter().filter(visible);
-    paths.map(|path| discover::one(&path)).filter_map(is_it).collect()
+    paths.map(|path| discover::one(&path)).filter_map(identify).collect()
 }
 
 fn is_visible(path: &Path) -> bool {
@@ -269,9 +335,12 @@ enum Step {
 }
 
 impl Change {
-    fn begin(folder: &Path) -> io::Result<Self> {
+    fn begin(home: &Home) -> io::Result<Self> {
+        let folder = &home.plugins();
         create_private_dir(folder)?;
-        let lock = File::create(folder.with_extension("lock"))?;
+        create_private_dir(&home.packages())?;
+        // No id begins with a dot.
+        let lock = File::create(home.packages().join(".changing"))?;
         lock.lock()?;
         let staging = TempDir::with_prefix_in(".change-", folder)?;
         Ok(Self { folder: folder.to_owned(), staging, done: Vec::new(), _lock: lock })

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Refusal, files};
 
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 
 /// What development tools keep in a project's folder. `.lock` is uv's, and everyone can write to it.
 const TOOL_FILES: [&str; 7] =
@@ -51,7 +51,7 @@ impl Layout {
         }
     }
 
-    fn check_count(self, count: u32) -> Result<(), Refusal> {
+    pub(super) fn check_count(self, count: u32) -> Result<(), Refusal> {
         match self {
             Self::Library if count > 10_000 => Err(Refusal::TooLarge("10,000 files and folders")),
             _ if count > 100_000 => Err(Refusal::TooLarge("100,000 files and folders")),
@@ -78,6 +78,12 @@ pub(super) struct Item {
     pub metadata: Metadata,
     /// For a link that remains one, the path of its target within the copy.
     pub link: Option<PathBuf>,
+}
+
+/// What the link `name` holds in order to lead to `target`. Both are paths within the plugin's folder.
+pub(super) fn relative_link(name: &Path, target: &Path) -> PathBuf {
+    let up = name.iter().skip(1).map(|_| "..".as_ref());
+    [".".as_ref()].into_iter().chain(up).chain(target).collect()
 }
 
 /// Every file and kept link below `folder`, in a fixed order.

@@ -160,12 +160,7 @@ impl Manifest {
             Value::Number(abi) => abi.to_string(),
             _ => String::new(),
         };
-        let numbers: Result<Vec<u32>, _> = abi.split('.').map(str::parse).collect();
-        match numbers.as_deref() {
-            Ok([TACKROOM_ABI_MAJOR, ..]) => {}
-            Ok(_) => return Err(Refusal::AbiMismatch(abi)),
-            Err(_) => return Err(bad("`abi` must be a version such as \"1.0\"")),
-        }
+        check_abi(&abi)?;
         Self::from_fields(&json, abi)
     }
 
@@ -270,24 +265,37 @@ impl Manifest {
 
     /// Checks the tables that the plugin requires, and the range of host versions.
     pub fn check_host(&self) -> Result<(), Refusal> {
-        let has =
-            |name: &String| HOST_TABLES.iter().any(|table| table.to_bytes() == name.as_bytes());
-        if let Some(table) = self.requires.iter().find(|name| !has(name)) {
-            return Err(Refusal::MissingTable(table.clone()));
+        check_host(&self.requires, self.host.as_ref())
+    }
+}
+
+/// Refuses any ABI but one with this host's major version.
+pub(super) fn check_abi(abi: &str) -> Result<(), Refusal> {
+    let numbers: Result<Vec<u32>, _> = abi.split('.').map(str::parse).collect();
+    match numbers.as_deref() {
+        Ok([TACKROOM_ABI_MAJOR, ..]) => Ok(()),
+        Ok(_) => Err(Refusal::AbiMismatch(abi.to_owned())),
+        Err(_) => Err(bad("`abi` must be a version such as \"1.0\"")),
+    }
+}
+
+pub(super) fn check_host(requires: &[String], hosts: Option<&VersionReq>) -> Result<(), Refusal> {
+    let has = |name: &String| HOST_TABLES.iter().any(|table| table.to_bytes() == name.as_bytes());
+    if let Some(table) = requires.iter().find(|name| !has(name)) {
+        return Err(Refusal::MissingTable(table.clone()));
+    }
+    // A range never matches a pre-release, so the host counts as the release that it precedes.
+    let part = |digits: &str| digits.parse().unwrap_or_default();
+    let host = Version::new(
+        part(env!("CARGO_PKG_VERSION_MAJOR")),
+        part(env!("CARGO_PKG_VERSION_MINOR")),
+        part(env!("CARGO_PKG_VERSION_PATCH")),
+    );
+    match hosts {
+        Some(needs) if !needs.matches(&host) => {
+            Err(Refusal::HostMismatch { needs: needs.clone(), host })
         }
-        // A range never matches a pre-release, so the host counts as the release that it precedes.
-        let part = |digits: &str| digits.parse().unwrap_or_default();
-        let host = Version::new(
-            part(env!("CARGO_PKG_VERSION_MAJOR")),
-            part(env!("CARGO_PKG_VERSION_MINOR")),
-            part(env!("CARGO_PKG_VERSION_PATCH")),
-        );
-        match &self.host {
-            Some(needs) if !needs.matches(&host) => {
-                Err(Refusal::HostMismatch { needs: needs.clone(), host })
-            }
-            _ => Ok(()),
-        }
+        _ => Ok(()),
     }
 }
 
@@ -317,7 +325,7 @@ fn required<'a, T: Deserialize<'a>>(json: &'a Value, key: &str) -> Result<T, Ref
 }
 
 /// Ids become folder names and command arguments, hence the narrow alphabet.
-fn id(key: &str, spelling: &str) -> Result<String, Refusal> {
+pub(super) fn id(key: &str, spelling: &str) -> Result<String, Refusal> {
     let id = spelling.trim().to_ascii_lowercase();
     let valid = id.len() <= 64
         && id.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -19,6 +19,7 @@ mod linkage;
 mod listing;
 mod manifest;
 mod names;
+pub mod packages;
 mod pin;
 mod plugin;
 mod recovery;
@@ -103,6 +104,8 @@ pub struct Plugins {
     /// The ids with `enabled: true`.
     required: Vec<String>,
     own: Registry,
+    /// It is set if the configuration requires signatures.
+    signers: Option<packages::Signers>,
     copies: Copies,
     watched: Arc<WatchedFolders>,
     placement: Placement,
@@ -137,6 +140,7 @@ impl Plugins {
             named,
             required: required.map(|(id, _)| id.trim().to_lowercase()).collect(),
             own,
+            signers: packages::Signers::required_by(config, home),
             copies: Copies::new(home.plugin_cache()),
             watched: Arc::default(),
             placement: Placement::default(),

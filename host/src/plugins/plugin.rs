@@ -126,12 +126,27 @@ impl Plugin {
     }
 }
 
+impl Plugins {
+    /// Refuses an installed plugin's copy, if it needs a signature and has none that is trusted.
+    pub(super) fn check_signature(
+        &self,
+        manifest: &Manifest,
+        copy: Option<&PrivateCopy>,
+    ) -> Result<(), Refusal> {
+        self.signers
+            .as_ref()
+            .zip(copy)
+            .map_or(Ok(()), |(signers, copy)| signers.check(manifest, copy))
+    }
+}
+
 impl Admitted {
     fn start(&self, plugins: &Plugins) -> Result<Arc<Started>, Refusal> {
         let Plugins { copies, instances, .. } = plugins;
         let plugin = self.manifest.id.as_str();
         let config = schema::resolve(&self.manifest, &self.config)?;
         let copy = self.copy(copies)?;
+        plugins.check_signature(&self.manifest, copy.as_ref())?;
         // An ACP plugin's own code always runs in a child process, so it is placed like a bundled
         // plugin.
         let is_library = matches!(self.program, Program::Library { .. });

@@ -88,6 +88,11 @@ pub enum Refusal {
          file, or remove the pin to use the bundled plugin"
     )]
     PinWithoutFile,
+    #[error(
+        "plugins.requireSignature is on, and {0}; install it with `tackroom plugins install \
+         SOURCE/ID` from a source in plugins.sources"
+    )]
+    SignatureRequired(&'static str),
     #[error("its configuration does not fit its schema: {0}")]
     BadConfig(String),
 
@@ -150,6 +155,7 @@ impl Refusal {
             Self::HashMismatch { .. } | Self::PinOfLibraryAlone(_) | Self::PinWithoutFile => {
                 ErrorCode::HashMismatch
             }
+            Self::SignatureRequired(_) => ErrorCode::SignatureRequired,
             Self::BadConfig(_) => ErrorCode::BadConfig,
             Self::TooLarge(_) => ErrorCode::TooLarge,
             Self::CopyFailed { .. } => ErrorCode::CopyFailed,

@@ -40,6 +40,16 @@ impl Home {
         self.0.join("plugins")
     }
 
+    /// The file that lists the installed plugins with their sources and hashes.
+    pub fn plugin_lock(&self) -> PathBuf {
+        self.0.join("plugins.lock")
+    }
+
+    /// The archives and signatures of the installed packages, and of those before them.
+    pub fn packages(&self) -> PathBuf {
+        self.0.join("packages")
+    }
+
     /// The private copies of plugins. They are made again if deleted.
     pub fn plugin_cache(&self) -> PathBuf {
         self.0.join("cache").join("plugins")

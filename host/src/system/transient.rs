@@ -25,3 +25,9 @@ pub(crate) fn is_transient(error: &io::Error) -> bool {
         || is_disconnected
         || error.raw_os_error().is_some_and(|code| WITHOUT_A_KIND.contains(&code))
 }
+
+/// Whether a write failed for lack of space.
+pub(crate) fn is_disk_full(error: &std::io::Error) -> bool {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded)
+}

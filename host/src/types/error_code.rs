@@ -140,6 +140,7 @@ error_codes! {
     HostMismatch = "host_mismatch", 503, 1;
     DuplicateId = "duplicate_id", 503, 1;
     HashMismatch = "hash_mismatch", 503, 1;
+    SignatureRequired = "signature_required", 503, 1;
     TooLarge = "too_large", 503, 1;
     CopyFailed = "copy_failed", 503, 1;
     FileChanged = "file_changed", 503, 1;
@@ -166,6 +167,21 @@ error_codes! {
     ConfigWriteFailure = "config_write_failure", 500, 1;
     WriteFailure = "write_failure", 500, 1;
     ListenFailure = "listen_failure", 500, 1;
+
+    // A package could not be made, fetched or trusted.
+    UnknownSource = "unknown_source", 404, 2;
+    NoFittingVersion = "no_fitting_version", 404, 1;
+    DownloadFailed = "download_failed", 502, 1;
+    DownloadCut = "download_cut", 502, 1;
+    WrongKey = "wrong_key", 502, 1;
+    BadSignature = "bad_signature", 502, 1;
+    PackageMismatch = "package_mismatch", 502, 1;
+    UnsafeArchive = "unsafe_archive", 502, 1;
+    BadPackage = "bad_package", 502, 1;
+    BadLock = "bad_lock", 500, 1;
+    DiskFull = "disk_full", 507, 1;
+    NoEarlierVersion = "no_earlier_version", 404, 1;
+    VersionExists = "version_exists", 409, 1;
 
     // An HTTP request was refused.
     Unauthorized = "unauthorized", 401, 1;

@@ -18,7 +18,10 @@ mod moment;
 mod new;
 mod outcome;
 mod output;
+mod pack;
+mod packages;
 mod plugins;
+mod progress;
 mod quote;
 mod reply;
 mod run;
@@ -76,6 +79,8 @@ fn dispatch(Arguments { globals, command }: Arguments, output: &Output) -> Resul
         Command::Man { folder } => manual::man(&folder),
         Command::Plugins(plugins::Command::New(options)) => new::new(&options, output),
         Command::Plugins(plugins::Command::Sdk { dir }) => new::sdk(&dir, output),
+        Command::Plugins(plugins::Command::Keygen { file }) => pack::keygen(&file, output),
+        Command::Plugins(plugins::Command::Pack(options)) => pack::pack(&options, output),
         Command::Plugins(plugins::Command::Check(options)) => {
             block_on(check::check(&options, config, output))
         }

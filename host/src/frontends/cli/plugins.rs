@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::output::Output;
 use super::terminal::table;
-use super::{check, install};
+use super::{check, install, packages};
 use crate::admin::{PluginDetails, PluginStatus};
 use crate::{Error, ErrorCode, Host};
 
@@ -25,6 +25,15 @@ pub(super) enum Command {
     /// Try plugins against the rules of the ABI and the harness contract
     #[command(display_order = 5)]
     Check(check::Options),
+    /// Make a key pair for signing packages
+    #[command(display_order = 15, after_help = super::pack::ABOUT_PASSWORD)]
+    Keygen {
+        /// Where the secret key goes. The public key goes beside it, with `.pub` added
+        file: std::path::PathBuf,
+    },
+    /// Make a signed package, and add it to the index of a folder
+    #[command(display_order = 16, after_help = super::pack::ABOUT_PASSWORD)]
+    Pack(super::pack::Options),
 }
 
 // The commands that need a host. Clap would show a doc comment here as the help of `plugins`.
@@ -39,7 +48,7 @@ pub(super) enum HostCommand {
         /// The plugin's id
         id: String,
     },
-    /// Check a plugin and put it in the plugin folder, in place of any with its id
+    /// Fetch and check a plugin, and put it in the plugin folder, in place of any with its id
     #[command(display_order = 6)]
     Install(install::Options),
     /// Delete a plugin from the plugin folder
@@ -60,6 +69,32 @@ pub(super) enum HostCommand {
         /// The plugin's id
         id: String,
     },
+    /// Find plugins in the configured sources
+    #[command(display_order = 10)]
+    Search {
+        /// Words that a plugin's id, name or description must have [default: list all]
+        words: Vec<String>,
+    },
+    /// List the installed plugins whose sources have a newer version
+    #[command(display_order = 11)]
+    Outdated,
+    /// Install the newest version in each plugin's range
+    #[command(display_order = 12)]
+    Update {
+        /// The plugins' ids [default: all that came from a source]
+        ids: Vec<String>,
+        #[command(flatten)]
+        checks: install::Checks,
+    },
+    /// Go back to the package that was installed before the current one
+    #[command(display_order = 13)]
+    Rollback {
+        /// The plugin's id
+        id: String,
+    },
+    /// Make the plugin folder hold exactly what plugins.lock lists
+    #[command(display_order = 14)]
+    Sync(install::Checks),
 }
 
 pub(super) async fn plugins(
@@ -78,6 +113,11 @@ pub(super) async fn plugins(
             output.result(&details, inspect)
         }
         HostCommand::Install(options) => install::install(host, &options, output).await,
+        HostCommand::Search { words } => packages::search(host, &words, output).await,
+        HostCommand::Outdated => packages::outdated(host, output).await,
+        HostCommand::Update { ids, checks } => packages::update(host, &ids, &checks, output).await,
+        HostCommand::Rollback { id } => packages::rollback(host, &id, output).await,
+        HostCommand::Sync(checks) => packages::sync(host, &checks, output).await,
         HostCommand::Remove { id } => install::remove(host, &id, output).await,
         HostCommand::Enable { id } => install::enable(host, &id, true, output).await,
         HostCommand::Disable { id } => install::enable(host, &id, false, output).await,

@@ -2,10 +2,8 @@
 
 use std::process::ExitCode;
 
-use indicatif::{ProgressBar, ProgressStyle};
-
 use super::output::Output;
-use super::terminal;
+use super::progress::Meter;
 use crate::sessions::{CopyProgress, CopyStage, StoreCopy};
 use crate::{Error, Host};
 
@@ -24,9 +22,9 @@ pub(super) async fn store(
     Command::Copy { to }: Command,
     output: &Output,
 ) -> Result<ExitCode, Error> {
-    let mut meter = Meter::new();
-    let copied = host.copy_store(&to, |progress| meter.show(progress)).await;
-    meter.bar.finish_and_clear();
+    let mut meter = Meter::new("{human_pos}/{human_len} rows");
+    let copied = host.copy_store(&to, |progress| show(&mut meter, progress)).await;
+    drop(meter);
     output.result(&copied?, describe)
 }
 
@@ -44,37 +42,14 @@ fn describe(StoreCopy { from, to, rows, .. }: &StoreCopy) -> String {
     )
 }
 
-/// Shows progress on standard error: a bar on a terminal, and otherwise a line for each tenth.
-struct Meter {
-    bar: ProgressBar,
-    /// The stage and the tenth of it that were last shown.
-    shown: Option<(CopyStage, u64)>,
-}
-
-impl Meter {
-    fn new() -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} rows");
-        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self { bar: ProgressBar::no_length().with_style(style), shown: None }
-    }
-
-    fn show(&mut self, CopyProgress { stage, done, total, .. }: CopyProgress) {
-        let percent = (done * 100).checked_div(total).unwrap_or(100);
-        if self.shown.replace((stage, percent / 10)) != self.shown {
-            let activity = match stage {
-                CopyStage::Writing => "Copying",
-                CopyStage::Verifying => "Verifying",
-                CopyStage::Committing => "Committing",
-            };
-            if !self.bar.is_hidden() {
-                self.bar.set_message(activity);
-                self.bar.set_length(total);
-            } else if stage == CopyStage::Committing {
-                terminal::note(activity);
-            } else {
-                terminal::note(format_args!("{activity}: {percent}% of {total} rows"));
-            }
-        }
-        self.bar.set_position(done);
-    }
+fn show(meter: &mut Meter, CopyProgress { stage, done, total, .. }: CopyProgress) {
+    let activity = match stage {
+        CopyStage::Writing => "Copying",
+        CopyStage::Verifying => "Verifying",
+        CopyStage::Committing => "Committing",
+    };
+    meter.show(activity, done, total, |percent| match stage {
+        CopyStage::Committing => activity.to_owned(),
+        _ => format!("{activity}: {percent}% of {total} rows"),
+    });
 }

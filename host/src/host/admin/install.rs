@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::config::fold_id;
 use crate::host::{Host, bundled};
 use crate::plugins::install::{Installed, Outcome};
+use crate::plugins::packages::{Package, Provenance};
 use crate::plugins::{Candidate, Manifest, Refusal, Snapshot};
 use crate::turn::setup::Setup;
 use crate::types::{Error, ErrorCode};
@@ -101,8 +102,33 @@ impl Host {
     /// It refuses a plugin that does not fit the `sha256` or the `config` in its entry. Unlike
     /// `tackroom plugins install`, it does not run the conformance checks.
     pub fn install_plugin(&self, snapshot: &PluginSnapshot) -> Result<Installation, Error> {
+        self.install(snapshot, &Provenance::Path)
+    }
+
+    /// Like [`install_plugin`](Self::install_plugin), for a snapshot of a package's
+    /// [`path`](Package::path). It keeps the archive for a rollback and for `requireSignature`.
+    pub fn install_package(
+        &self,
+        package: &Package,
+        snapshot: &PluginSnapshot,
+    ) -> Result<Installation, Error> {
+        self.install(snapshot, &Provenance::Package(package))
+    }
+
+    /// Fails if `plugins.requireSignature` would keep this package from loading, or with `None` a
+    /// library or a folder. Call it before anything runs the plugin's code.
+    pub fn check_may_install(&self, package: Option<&Package>) -> Result<(), Error> {
+        Ok(self.setup().plugins.check_may_install(package.map(|it| &it.locked))?)
+    }
+
+    fn install(
+        &self,
+        snapshot: &PluginSnapshot,
+        provenance: &Provenance,
+    ) -> Result<Installation, Error> {
         let setup = self.setup();
-        let (plugin, outcome) = setup.plugins.install(&snapshot.files, &setup.loaded)?;
+        let (plugin, outcome) =
+            setup.plugins.install(&snapshot.files, provenance, &setup.loaded)?;
         let (replaced, unchanged) = match outcome {
             Outcome::Copied { replaced } => (replaced, false),
             Outcome::Unchanged => (Vec::new(), true),

@@ -6,6 +6,7 @@ mod doctor;
 mod health;
 mod install;
 mod models;
+mod packages;
 mod plugins;
 mod restrictions;
 mod tools;
@@ -16,13 +17,18 @@ pub use self::health::Health;
 pub use self::install::{Installation, PluginSnapshot, PluginSwitch, Removal};
 pub(super) use self::models::RecentModels;
 pub use self::models::{Models, Routed};
+pub use self::packages::{Available, Outdated, PackageSpec, Packages, SourceFailure, SyncStep};
 #[cfg(feature = "cli")]
 pub(crate) use self::plugins::{bundled_plugin, is_own_plugin_id};
 pub use self::restrictions::Restriction;
 pub use self::tools::{ListedTool, ToolListing, ToolState, ToolsRequest};
-pub use crate::config::{KeyPath, Location, Problem};
+pub use crate::config::{KeyPath, Location, Problem, PublicKey};
 pub use crate::models::{Listing as Catalog, ModelListing, ModelRef, ProviderListing};
 pub use crate::plugins::install::Installed;
+pub use crate::plugins::packages::{
+    Build, DownloadProgress, KeyPair, Listed, Locked, OnProgress, Package, PackageError, Packed,
+    Release, SigningKey, pack,
+};
 pub use crate::plugins::{
     AcpProgram, Contracts, Manifest, Origin, PluginDetails, PluginState, PluginStatus,
     RegistrationSummary,
