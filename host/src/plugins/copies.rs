@@ -27,7 +27,7 @@ use super::listing::{Item, list, relative_link, size, stamp};
 use super::pin::{self, Hashes};
 use super::{Refusal, files};
 use crate::system::home::create_private_dir;
-use crate::system::transient::is_transient;
+use crate::system::transient::{is_disk_full, is_transient};
 
 pub(super) const MAX_BYTES: u64 = 1 << 30;
 
@@ -147,6 +147,7 @@ impl Copies {
                 cache: self.root.clone(),
                 cause: error.to_string(),
                 transient: is_transient(&error),
+                is_disk_full: is_disk_full(&error),
             },
         })
     }

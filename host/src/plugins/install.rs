@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::abi::threads::for_each_in_parallel;
 use super::library::Os;
-use super::packages::{Lock, Locked, PackageError, Provenance, Shelf};
+use super::packages::{Lock, Locked, Package, PackageError, Provenance, Purpose, Shelf};
 use super::plugin::Plugin;
 use super::{Bundled, Plugins, Refusal, Snapshot, admit, copies, discover, files, manifest};
 use crate::config::edit::{self, EditError};
@@ -113,6 +113,20 @@ pub enum Outcome {
     Unchanged,
 }
 
+/// An upgrade must not swap a plugin that works for one that this configuration refuses.
+fn check_entry(new: &Snapshot, loaded: &Loaded) -> Result<(), ChangeError> {
+    let id = &new.manifest.id;
+    let refused =
+        |refusal| ChangeError::WouldBeRefused { id: id.clone(), refusal: Box::new(refusal) };
+    let Some(entry) = loaded.config.plugins.entries.get(id) else { return Ok(()) };
+    new.hashes.check(entry.sha256.as_deref()).map_err(refused)?;
+    let config = entry.config.clone().filter(|config| !config.is_null());
+    if config.is_some() || entry.enabled == Some(true) {
+        new.manifest.check_config(&config.unwrap_or(json!({}))).map_err(refused)?;
+    }
+    Ok(())
+}
+
 impl Plugins {
     /// Puts a plugin in the home's folder. It returns the installed plugin, and what was done.
     pub fn install(
@@ -125,15 +139,8 @@ impl Plugins {
         let refused =
             |refusal| ChangeError::WouldBeRefused { id: id.clone(), refusal: Box::new(refusal) };
         provenance.check(new)?;
-        self.check_may_install(provenance.locked())?;
-        // An upgrade must not swap a plugin that works for one that this configuration refuses.
-        if let Some(entry) = loaded.config.plugins.entries.get(id) {
-            new.hashes.check(entry.sha256.as_deref()).map_err(refused)?;
-            let config = entry.config.clone().filter(|config| !config.is_null());
-            if config.is_some() || entry.enabled == Some(true) {
-                new.manifest.check_config(&config.unwrap_or(json!({}))).map_err(refused)?;
-            }
-        }
+        self.check_may_install(provenance.package())?;
+        check_entry(new, loaded)?;
         let failed = |cause| ChangeError::Io { folder: folder.clone(), cause };
         let mut change = Change::begin(&self.home).map_err(failed)?;
         files::trusted(&folder).map_err(refused)?;
@@ -141,23 +148,39 @@ impl Plugins {
         let (old, origin) = (installed_as(id, &folder), new.origin.canonicalize().ok());
         let is_origin =
             |old: &&Installed| origin.is_some() && old.path.canonicalize().ok() == origin;
+        let (mut lock, shelf) = (Lock::read(&self.home)?, Shelf::of(&self.home, id));
+        let locked = provenance.locked().cloned().unwrap_or_else(|| Locked::unpackaged(new));
         if let Some(Installed { path, .. }) = old.iter().find(is_origin) {
             if copies::pin_of(&discover::one(path).source).as_ref() != Some(&new.hashes.pin) {
                 return Err(refused(Refusal::Changed));
             }
+            if lock.plugins.get(id).and_then(Locked::pin) != locked.pin() {
+                lock.plugins.insert(id.clone(), locked);
+                lock.stage(&self.home)?.commit()?;
+            }
             return Ok((installed(path.clone()), Outcome::Unchanged));
         }
+        let is_older = |old: &Installed| old.version.as_ref() < Some(&locked.version);
+        let is_update = provenance.package().is_some_and(|it| it.purpose == Purpose::Update);
+        if is_update && (old.is_empty() || !old.iter().all(is_older)) {
+            return Err(PackageError::NoUpdate { id: id.clone(), version: locked.version }.into());
+        }
         old.iter().try_for_each(|old| old.check_deletable(origin.as_deref()))?;
-        let (mut lock, shelf) = (Lock::read(&self.home)?, Shelf::of(&self.home, id));
-        let locked = provenance.locked().cloned().unwrap_or_else(|| Locked::unpackaged(new));
-        shelf.prepare(provenance)?;
+        let prepared = shelf.prepare(provenance)?;
         lock.plugins.insert(id.clone(), locked);
         let lock = lock.stage(&self.home)?;
         let target = change.install(new, &old).map_err(failed)?;
         lock.commit()?;
-        shelf.finish(provenance);
+        shelf.finish(provenance, prepared);
         change.commit();
         Ok((installed(target), Outcome::Copied { replaced: old }))
+    }
+
+    /// The refusals of [`install`](Self::install) that can be known beforehand.
+    pub fn check_fits(&self, new: &Snapshot, loaded: &Loaded) -> Result<(), ChangeError> {
+        check_entry(new, loaded)?;
+        let old = installed_as(&new.manifest.id, &self.home.plugins());
+        old.iter().try_for_each(|old| old.check_deletable(None))
     }
 
     /// Deletes a plugin from the home's folder. Its `config` and its data stay.
@@ -209,10 +232,10 @@ impl Plugins {
     }
 
     /// Refuses what could not load, because it lacks a signature that the configuration requires.
-    /// `locked` is `None` for a plugin that is no package.
-    pub fn check_may_install(&self, locked: Option<&Locked>) -> Result<(), PackageError> {
+    /// `package` is `None` for a library or a folder.
+    pub fn check_may_install(&self, package: Option<&Package>) -> Result<(), PackageError> {
         match &self.signers {
-            Some(signers) if !locked.is_some_and(|it| signers.trusts(it)) => {
+            Some(signers) if !package.is_some_and(|it| signers.accepts(it)) => {
                 Err(PackageError::Unsigned)
             }
             _ => Ok(()),
@@ -228,8 +251,8 @@ impl Plugins {
         all_installed(&self.home.plugins()).into_iter().map(pinned).collect()
     }
 
-    /// Moves every plugin whose id is not in the lock out of the home's folder, into a new folder
-    /// beside it. Nothing is deleted, because such a plugin may have no other copy.
+    /// Moves every plugin whose id is not in the lock into a new hidden folder within the
+    /// home's folder. Nothing is deleted, because such a plugin may have no other copy.
     pub fn set_aside_unlisted(&self) -> Result<Vec<Installed>, ChangeError> {
         let folder = self.home.plugins();
         let failed = |cause| ChangeError::Io { folder: folder.clone(), cause };

@@ -16,7 +16,7 @@ use super::recovery::Hung;
 use super::reload::InstanceKey;
 use super::start_history::StartHistory;
 use super::{Manifest, Plugins, Refusal, acp, dependencies, library, schema};
-use crate::config::Isolation;
+use crate::config::{Isolation, PublicKey};
 use crate::plugins::abi::{Code, Instance, Launch, StartError};
 use crate::system::relay;
 use crate::types::registry::Registry;
@@ -60,6 +60,8 @@ pub(super) struct Started {
     pub registry: Registry,
     pub copy: Option<PrivateCopy>,
     pub key: InstanceKey,
+    /// Who signed its package, if that had to be verified.
+    pub signer: Option<PublicKey>,
 }
 
 /// The process in which a plugin is about to start.
@@ -128,15 +130,19 @@ impl Plugin {
 
 impl Plugins {
     /// Refuses an installed plugin's copy, if it needs a signature and has none that is trusted.
-    pub(super) fn check_signature(
+    fn check_signature(
         &self,
         manifest: &Manifest,
         copy: Option<&PrivateCopy>,
-    ) -> Result<(), Refusal> {
-        self.signers
-            .as_ref()
-            .zip(copy)
-            .map_or(Ok(()), |(signers, copy)| signers.check(manifest, copy))
+    ) -> Result<Option<PublicKey>, Refusal> {
+        self.signers.as_ref().zip(copy).map(|(it, copy)| it.check(manifest, copy)).transpose()
+    }
+
+    /// Whether a running instance may go on. Its archive may have been removed since it started.
+    pub(super) fn trusts_running(&self, manifest: &Manifest, started: &Started) -> bool {
+        let signer = self.signers.as_ref().zip(started.signer.as_ref());
+        signer.is_some_and(|(signers, key)| signers.trusts(&manifest.id, key))
+            || self.check_signature(manifest, started.copy.as_ref()).is_ok()
     }
 }
 
@@ -146,7 +152,7 @@ impl Admitted {
         let plugin = self.manifest.id.as_str();
         let config = schema::resolve(&self.manifest, &self.config)?;
         let copy = self.copy(copies)?;
-        plugins.check_signature(&self.manifest, copy.as_ref())?;
+        let signer = plugins.check_signature(&self.manifest, copy.as_ref())?;
         // An ACP plugin's own code always runs in a child process, so it is placed like a bundled
         // plugin.
         let is_library = matches!(self.program, Program::Library { .. });
@@ -165,7 +171,7 @@ impl Admitted {
             isolated,
             inactive: self.inactive,
         };
-        instances.reuse_or_start(key.clone(), || self.launch(plugins, copy, config, key))
+        instances.reuse_or_start(key.clone(), || self.launch(plugins, copy, config, key, signer))
     }
 
     /// Chooses the process. It is a worker if the operator asks for one, or if the plugin's
@@ -214,6 +220,7 @@ impl Admitted {
         copy: Option<PrivateCopy>,
         mut config: Value,
         key: InstanceKey,
+        signer: Option<PublicKey>,
     ) -> Result<Arc<Started>, Refusal> {
         let (plugin, isolated) = (self.manifest.id.as_str(), key.isolated);
         let code = match (&self.program, &copy) {
@@ -245,7 +252,7 @@ impl Admitted {
         if self.inactive {
             (registry.middleware, registry.guards, registry.prompt_hooks) = Default::default();
         }
-        Ok(Arc::new(Started { instance, registry, copy, key }))
+        Ok(Arc::new(Started { instance, registry, copy, key, signer }))
     }
 }
 

@@ -99,7 +99,7 @@ pub enum Refusal {
     #[error("it has more than {0}, which is the limit for one plugin")]
     TooLarge(&'static str),
     #[error("cannot make its private copy in {}: {cause}", cache.display())]
-    CopyFailed { cache: PathBuf, cause: String, transient: bool },
+    CopyFailed { cache: PathBuf, cause: String, transient: bool, is_disk_full: bool },
     #[error("its file changed after it was checked; try again")]
     Changed,
     #[error(
@@ -184,6 +184,11 @@ impl Refusal {
             Self::Changed => true,
             _ => false,
         }
+    }
+
+    /// Whether its copy found no room, which says nothing about the plugin.
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::CopyFailed { is_disk_full: true, .. })
     }
 
     pub(super) fn unreadable(path: &Path) -> impl Fn(io::Error) -> Self {

@@ -104,7 +104,7 @@ impl Plugins {
         let admitted = kept.admission.as_ref().ok()?;
         let running = started.copy.as_ref().map(|copy| &copy.hashes.pin);
         if admitted.pin.as_ref().is_some_and(|pin| Some(pin) != running)
-            || self.check_signature(&admitted.manifest, started.copy.as_ref()).is_err()
+            || !self.trusts_running(&admitted.manifest, &started)
             || admitted.inactive != started.key.inactive
         {
             return None;
@@ -124,7 +124,6 @@ impl Plugins {
             (path, path.metadata().ok().as_ref().map(files::stamp)).hash(&mut hasher);
         };
         note(config_file);
-        self.signers.iter().for_each(|_| note(&self.home.plugin_lock()));
         let inside = |folder: &Path| files::children(folder).unwrap_or_default();
         for root in self.named.iter().chain([&self.home.plugins()]) {
             let entries = inside(root).into_iter().flat_map(|path| [inside(&path), vec![path]]);

@@ -26,6 +26,8 @@ pub(crate) async fn http_client(url: &Url, redirects: redirect::Policy) -> Resul
     let builder = Client::builder()
         .user_agent(concat!("tackroom/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_LIMIT)
+        // A URL can hold a token, which the target of a redirect must not learn.
+        .referer(false)
         .redirect(redirects);
     let builder = if is_local(url) { builder.no_proxy() } else { builder };
     let built = if url.scheme() == "https" {

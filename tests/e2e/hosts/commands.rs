@@ -136,6 +136,7 @@ fn tls_is_verified_as_the_url_asks_and_each_failure_to_connect_is_explained() {
         "store_failure",
         &["password authentication failed", "check the URL"],
     );
+    fails(&url.replace(&format!(":{PASSWORD}@"), "@"), "store_failure", &["PGPASSWORD"]);
     fails(&format!("{url}x"), "store_failure", &["does not exist"]);
     fails(
         &format!("{url}?sslmode=require"),

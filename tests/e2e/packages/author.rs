@@ -19,6 +19,7 @@ fn a_secret_key_is_private_and_is_never_overwritten() {
     let library = author.build("1.0.0", &[]);
     let pack =
         |key| plugins(&author.room, &["pack", text(&library), "--key", key, "--out", "dist"]);
+    assert!(!pack("RWQmade-up").fails_with("invalid_request").contains("made-up"));
     assert!(pack("key.pub").fails_with("invalid_request").contains("it is the public key"));
     author.room.write("saved", format!("\u{feff}{}", before.unwrap().replace('\n', "\r\n")));
     assert_eq!(pack("saved").ok().json()["publicKey"], author.key);

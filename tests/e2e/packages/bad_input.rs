@@ -115,6 +115,7 @@ fn a_disk_that_fills_at_any_step_leaves_the_installed_version() {
         until "$0" plugins update --json >result 2>/dev/null; do
             cat result
             diff -r saved/plugins "$TACKROOM_HOME/plugins" && cmp saved/plugins.lock "$TACKROOM_HOME/plugins.lock" || exit 1
+            diff -r saved/packages "$TACKROOM_HOME/packages" || exit 1
             [ -s "$TACKROOM_HOME/ballast" ] && truncate -s -4096 "$TACKROOM_HOME/ballast" || exit 1
         done
         rm "$TACKROOM_HOME/ballast" && "$0" run hi --model tool/any --json"#;

@@ -176,8 +176,11 @@ fn under_serve_an_update_and_a_rollback_fail_no_turn() {
     let client = server.client(server.token.clone());
     let answer = || client.say("tool", "hi").text();
     std::thread::scope(|threads| {
-        let load = threads
-            .spawn(|| while !is_done.load(Ordering::Relaxed) && answer().starts_with("tool") {});
+        let load = threads.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                assert!(answer().starts_with("tool"));
+            }
+        });
         let changes = threads.spawn(|| {
             for (command, version) in [("update", "tool 2.0.0"), ("rollback", "tool 1.0.0")] {
                 plugins(&operator, &[command, "tool"]).ok();
@@ -188,4 +191,36 @@ fn under_serve_an_update_and_a_rollback_fail_no_turn() {
         is_done.store(true, Ordering::Relaxed);
         changed.and(load.join()).unwrap();
     });
+}
+
+#[test]
+fn a_newer_file_in_the_folder_is_not_updated_away_and_can_be_added_to_the_lock() {
+    let author = Author::new();
+    author.publish("1.0.0");
+    let operator = author.operator();
+    plugins(&operator, &["install", "acme/tool"]).ok();
+    author.publish("2.0.0");
+    let newer = operator.install(&author.build("3.0.0", &[]));
+    assert!(
+        plugins(&operator, &["update"]).fails_with("invalid_request").contains("older version")
+    );
+    assert_eq!(running(&operator), "tool 3.0.0");
+    assert_eq!(plugins(&operator, &["install", text(&newer)]).ok().json()["unchanged"], true);
+    assert_eq!(lock(&operator)["plugins"]["tool"]["version"], "3.0.0");
+}
+
+#[test]
+fn sync_installs_nothing_if_the_configuration_pins_one_plugin_to_other_files() {
+    let author = Author::new();
+    author.publish("1.0.0");
+    author.pack(&[&author.build("1.0.0", &["ID=aid"])]).ok();
+    let (first, second) = (author.operator(), Room::new());
+    for plugin in ["acme/aid", "acme/tool"] {
+        plugins(&first, &["install", plugin]).ok();
+    }
+    let pinned = json!({ "entries": { "tool": { "sha256": "0".repeat(64) } } });
+    second.configure(json!({ "plugins": pinned }));
+    fs::copy(first.home.join("plugins.lock"), second.home.join("plugins.lock")).unwrap();
+    plugins(&second, &["sync"]).fails_with("hash_mismatch");
+    assert_eq!(fs::read_dir(second.home.join("plugins")).unwrap().count(), 0);
 }

@@ -57,6 +57,31 @@ fn a_plugin_loads_only_while_its_signer_is_trusted_and_its_package_is_intact() {
     let kept = operator.home.join(format!("packages/tool/{}.tar.gz", hash.as_str().unwrap()));
     fs::write(&kept, [fs::read(&kept).unwrap(), vec![0]].concat()).unwrap();
     is_refused(&operator, "no trusted key");
+    plugins(&operator, &["sync"]).ok();
+    assert_eq!(running(&operator), "tool 1.0.0");
+
+    // The lock names the key, but this machine's operator has never done so.
+    let second = Room::new();
+    require(&second, json!({}));
+    fs::copy(operator.home.join("plugins.lock"), second.home.join("plugins.lock")).unwrap();
+    plugins(&second, &["sync"]).fails_with("signature_required");
+}
+
+#[test]
+fn a_plugin_in_the_servers_process_goes_on_after_a_rollback_has_removed_its_archive() {
+    let author = Author::new();
+    let operator = author.operator();
+    let in_process = json!({ "entries": { "tool": { "isolation": "in-process" } } });
+    require(&operator, with(author.source(), in_process));
+    for version in ["1.0.0", "2.0.0"] {
+        author.publish(version);
+        plugins(&operator, &["install", "acme/tool"]).ok();
+    }
+    let server = operator.serve(&[]);
+    assert_eq!(server.say("tool", "hi").text(), "tool 2.0.0");
+    plugins(&operator, &["rollback", "tool"]).ok();
+    assert!(server.post("/api/reload", json!({})).body.contains("restart"));
+    assert_eq!(server.say("tool", "hi").text(), "tool 2.0.0");
 }
 
 #[test]

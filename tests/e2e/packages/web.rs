@@ -31,6 +31,7 @@ fn respond(folder: &Path, mut stream: &TcpStream) {
         .take_while(|it| !it.is_empty())
         .collect();
     let path = head[0].split([' ', '?']).nth(1).unwrap();
+    assert!(!head.iter().any(|line| line.to_lowercase().starts_with("referer:")), "{head:?}");
     let body = fs::read(folder.join(path.rsplit('/').next().unwrap()));
     let (status, body) = match (path.strip_prefix("/to/"), body) {
         (Some(rest), _) => (format!("302 Found\r\nlocation: /{rest}"), Vec::new()),

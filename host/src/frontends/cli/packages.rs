@@ -145,7 +145,7 @@ pub(super) async fn sync(host: &Host, checks: &Checks, output: &Output) -> Resul
             }
         }
     }
-    due.iter().try_for_each(|examined| examined.passed().map(drop))?;
+    due.iter().try_for_each(|examined| host.check_plugin_fits(examined.passed()?))?;
     let mut installed = Vec::new();
     for examined in due {
         installed.push(examined.install(host).await?);

@@ -36,7 +36,11 @@ impl PluginSnapshot {
         let folder =
             TempDir::with_prefix("tackroom-").map_err(|it| failed(ErrorCode::CopyFailed, &it))?;
         let files = Candidate::read(&absolute).snapshot(&folder.path().join("copy"));
-        Ok(Self::new(files.map_err(|refusal| failed(refusal.code(), &refusal))?, folder))
+        let files = files.map_err(|refusal| match refusal.is_disk_full() {
+            true => failed(ErrorCode::DiskFull, &refusal),
+            false => failed(refusal.code(), &refusal),
+        });
+        Ok(Self::new(files?, folder))
     }
 
     /// `folder` holds the `files`.
@@ -118,7 +122,13 @@ impl Host {
     /// Fails if `plugins.requireSignature` would keep this package from loading, or with `None` a
     /// library or a folder. Call it before anything runs the plugin's code.
     pub fn check_may_install(&self, package: Option<&Package>) -> Result<(), Error> {
-        Ok(self.setup().plugins.check_may_install(package.map(|it| &it.locked))?)
+        Ok(self.setup().plugins.check_may_install(package)?)
+    }
+
+    /// Fails if the configuration or the plugin folder would keep these files from being installed.
+    pub fn check_plugin_fits(&self, snapshot: &PluginSnapshot) -> Result<(), Error> {
+        let setup = self.setup();
+        Ok(setup.plugins.check_fits(&snapshot.files, &setup.loaded)?)
     }
 
     fn install(

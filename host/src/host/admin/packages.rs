@@ -12,7 +12,7 @@ use crate::config::{PackageUrl, PublicKey, fold_id};
 use crate::host::Host;
 use crate::plugins::install::Installed;
 use crate::plugins::packages::{
-    Fetcher, Index, Listed, Lock, Locked, OnProgress, Package, PackageError, Proof, Shelf,
+    Fetcher, Index, Listed, Lock, Locked, OnProgress, Package, PackageError, Proof, Purpose, Shelf,
 };
 use crate::turn::setup::Setup;
 use crate::types::{Error, ErrorCode};
@@ -151,7 +151,7 @@ impl Packages<'_> {
         if index.versions(id).is_empty() {
             return Err(PackageError::NotListed { name, id: id.to_owned() }.into());
         }
-        Ok(fetcher.listed(source, index.newest(id, range.as_ref())?, range).await?)
+        Ok(fetcher.fetch_listed(source, index.newest(id, range.as_ref())?, range).await?)
     }
 
     /// The archive at a path or a URL. It must be signed with `key`, have the hash `sha256`, or both.
@@ -168,7 +168,9 @@ impl Packages<'_> {
         let sha256 = sha256.map(|hash| hash.trim().to_lowercase());
         let mut proof = Proof { keys: Vec::from_iter(key), sha256 };
         if !proof.keys.is_empty() || proof.sha256.is_some() {
-            return Ok(self.fetcher().archive(&url, proof, None).await?);
+            let mut package = self.fetcher().fetch_archive(&url, proof, None).await?;
+            package.is_key_given = true;
+            return Ok(package);
         }
         let sources = &self.setup.config().plugins.package_sources;
         proof.keys.extend(sources.values().map(|source| source.key.clone()));
@@ -178,7 +180,7 @@ impl Packages<'_> {
             ));
         }
         // The package is trusted for as long as that source is.
-        let mut package = self.fetcher().archive(&url, proof, None).await?;
+        let mut package = self.fetcher().fetch_archive(&url, proof, None).await?;
         let signer = sources
             .iter()
             .find(|(_, source)| Some(&source.key) == package.locked.public_key.as_ref());
@@ -192,13 +194,18 @@ impl Packages<'_> {
         let current = lock.plugins.get(&id).ok_or_else(|| not_locked(&id))?;
         let earlier = Shelf::of(&self.setup.home, &id).before(current);
         let earlier = earlier.ok_or_else(|| PackageError::NoEarlierVersion(id.clone()))?;
-        Ok(self.fetcher().locked(&id, &earlier, true).await?)
+        let mut package = self.fetcher().fetch_locked(&id, &earlier).await?;
+        package.purpose = Purpose::Rollback;
+        Ok(package)
     }
 
     /// The update of an outdated plugin, if its range allows one.
     pub async fn fetch_update(&self, outdated: &Outdated) -> Result<Option<Package>, Error> {
         let Some((listed, range)) = &outdated.update else { return Ok(None) };
-        Ok(Some(self.fetcher().listed(&outdated.source, listed, range.clone()).await?))
+        let mut package =
+            self.fetcher().fetch_listed(&outdated.source, listed, range.clone()).await?;
+        package.purpose = Purpose::Update;
+        Ok(Some(package))
     }
 
     /// The plugins whose id, name or description has every word, in all sources that answer.
@@ -309,10 +316,17 @@ impl Packages<'_> {
             let here = Vec::from_iter(
                 installed.iter().filter(|(it, _)| it.id == id).map(|(_, pin)| pin.as_deref()),
             );
-            steps.push(if here == [Some(pin)] && Shelf::of(home, &id).has(&locked) {
+            let package = match locked.sha256 {
+                Some(_) => Some(self.fetcher().fetch_locked(&id, &locked).await?),
+                None => None,
+            };
+            self.setup.plugins.check_may_install(package.as_ref()).map_err(|error| {
+                Error::new(error.code(), format_args!("cannot install {id:?}: {error}"))
+            })?;
+            steps.push(if here == [Some(pin)] && package.as_ref().is_none_or(|it| it.is_kept) {
                 SyncStep::Keep(id)
-            } else if locked.sha256.is_some() {
-                SyncStep::Install(self.fetcher().locked(&id, &locked, false).await?.into())
+            } else if let Some(package) = package {
+                SyncStep::Install(package.into())
             } else if Path::new(&locked.from).exists() {
                 SyncStep::Copy { sha256: pin.to_owned(), path: locked.from.into() }
             } else {

@@ -99,6 +99,12 @@ pub(crate) async fn run(path: &Path, settings: &Settings) -> Result<Checked, Err
     let candidate = Candidate::read(&absolute);
     let plugin = candidate.manifest().ok().map(|manifest| manifest.id);
     let snapshot = candidate.snapshot(&scratch.path().join("copy"));
+    if let Some(refusal) = snapshot.as_ref().err().filter(|it| it.is_disk_full()) {
+        return Err(Error::new(
+            ErrorCode::DiskFull,
+            format_args!("cannot run the checks: {refusal}"),
+        ));
+    }
     let mut copy = snapshot.as_ref().map(|it| it.file.clone()).map_err(ToString::to_string);
     if let (true, Ok(file)) = (candidate.is_acp(), &copy) {
         // A program can write into its working directory, and what it writes must not be installed.

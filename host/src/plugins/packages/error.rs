@@ -53,6 +53,11 @@ pub enum PackageError {
     #[error("{} cannot be read: {problem}; mend it, or delete it and install the plugins again", path.display())]
     BadLock { path: PathBuf, problem: String },
     #[error(
+        "the plugin folder does not hold an older version of {id:?} than {version}, although \
+         plugins.lock says so; run `tackroom plugins sync`, or install the version that you want"
+    )]
+    NoUpdate { id: String, version: Version },
+    #[error(
         "plugins.requireSignature is on, so a plugin must be a package from a source in \
          plugins.sources, or an archive that you give with --key; nothing of this one was run"
     )]
@@ -98,7 +103,7 @@ impl PackageError {
             Self::VersionExists { .. } => ErrorCode::VersionExists,
             Self::DiskFull(_) => ErrorCode::DiskFull,
             Self::Io { .. } => ErrorCode::WriteFailure,
-            Self::Usage(_) => ErrorCode::InvalidRequest,
+            Self::NoUpdate { .. } | Self::Usage(_) => ErrorCode::InvalidRequest,
         }
     }
 

@@ -16,7 +16,7 @@ use super::{PackageError, Result, archive, keys};
 use crate::config::{PackageSource, PackageUrl, PluginsConfig, PublicKey};
 use crate::plugins::abi::threads;
 use crate::plugins::copies::{copy_and_hash, pin_of};
-use crate::plugins::{Candidate, Refusal, Snapshot};
+use crate::plugins::{Candidate, Refusal, Snapshot, listing};
 use crate::system::home::{Home, create_private_dir};
 
 const MAX_ARCHIVE_BYTES: u64 = 2 << 30;
@@ -34,8 +34,21 @@ pub struct Package {
     pub locked: Locked,
     path: PathBuf,
     pub(super) signature: Option<Vec<u8>>,
-    pub(super) is_rollback: bool,
+    pub(crate) purpose: Purpose,
+    /// Whether the operator has named its signer for this installation.
+    pub(crate) is_key_given: bool,
+    /// Whether this machine already has the archive and its signature.
+    pub(crate) is_kept: bool,
     folder: TempDir,
+}
+
+/// Why a package was fetched.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Install,
+    /// It may replace only an older version.
+    Update,
+    Rollback,
 }
 
 impl Package {
@@ -46,6 +59,10 @@ impl Package {
 
     pub(super) fn archive(&self) -> PathBuf {
         self.folder.path().join(ARCHIVE)
+    }
+
+    pub(super) fn given_key(&self) -> Option<&PublicKey> {
+        self.locked.public_key.as_ref().filter(|_| self.is_key_given)
     }
 
     pub(super) fn sha256(&self) -> &str {
@@ -63,11 +80,15 @@ pub enum Provenance<'a> {
 }
 
 impl Provenance<'_> {
-    pub(crate) fn locked(&self) -> Option<&Locked> {
+    pub(crate) fn package(&self) -> Option<&Package> {
         match self {
             Self::Path => None,
-            Self::Package(package) => Some(&package.locked),
+            Self::Package(package) => Some(package),
         }
+    }
+
+    pub(crate) fn locked(&self) -> Option<&Locked> {
+        self.package().map(|package| &package.locked)
     }
 
     /// Refuses a snapshot of other files than the package's.
@@ -114,7 +135,7 @@ impl Fetcher<'_> {
     }
 
     /// A package of the source's index. The lock will keep its updates within `range`.
-    pub(crate) async fn listed(
+    pub(crate) async fn fetch_listed(
         &self,
         source: &str,
         listed: &Listed,
@@ -123,7 +144,7 @@ impl Fetcher<'_> {
         let PackageSource { url, key } = self.source(source)?;
         let proof = Proof { keys: vec![key.clone()], sha256: Some(listed.sha256.clone()) };
         let mut package =
-            self.archive(&url.join(&listed.archive), proof, Some(listed.size)).await?;
+            self.fetch_archive(&url.join(&listed.archive), proof, Some(listed.size)).await?;
         if package.release != listed.release {
             let [expected, found] =
                 [&listed.release, &package.release].map(|it| format!("{} {}", it.id, it.version));
@@ -137,31 +158,35 @@ impl Fetcher<'_> {
 
     /// Exactly the package of an entry of the lock. It comes from this machine if that has kept it,
     /// or else from its source as this machine knows it, or else from where it came from before.
-    pub(crate) async fn locked(
-        &self,
-        id: &str,
-        locked: &Locked,
-        is_rollback: bool,
-    ) -> Result<Package> {
+    pub(crate) async fn fetch_locked(&self, id: &str, locked: &Locked) -> Result<Package> {
         let from = PackageUrl::parse(&locked.from, self.home.root());
         let from = from.map_err(|problem| PackageError::BadLock {
             path: self.home.plugin_lock(),
             problem: format!("the `from` of {id:?} is refused ({problem})"),
         })?;
         let source = locked.source.as_ref().and_then(|name| self.source(name).ok());
-        let keys =
-            Vec::from_iter(source.map(|it| &it.key).into_iter().chain(&locked.public_key).cloned());
-        let proof = || Proof { keys: keys.clone(), sha256: locked.sha256.clone() };
+        let key = source.map(|it| &it.key).or(locked.public_key.as_ref());
+        let fetch = async |url: &PackageUrl| {
+            let proof = Proof { keys: Vec::from_iter(key.cloned()), sha256: locked.sha256.clone() };
+            self.fetch_archive(url, proof, None).await
+        };
+        let download = async || {
+            let Some(source) = source else { return fetch(&from).await };
+            let name = from.url().path_segments().and_then(Iterator::last).unwrap_or_default();
+            let url = source.url.join(name);
+            match fetch(&url).await {
+                Err(error @ PackageError::DownloadFailed { .. }) if url != from => {
+                    fetch(&from).await.or(Err(error))
+                }
+                fetched => fetched,
+            }
+        };
         let kept = Shelf::of(self.home, id).archive(locked.sha256.as_deref().unwrap_or_default());
-        let name = from.url().path_segments().and_then(Iterator::last).unwrap_or_default();
-        let url = source.map_or(from.clone(), |source| source.url.join(name));
         let kept = PackageUrl::parse(&kept.to_string_lossy(), self.home.root()).ok();
-        let mut package =
-            match OptionFuture::from(kept.as_ref().map(|it| self.archive(it, proof(), None))).await
-            {
-                Some(Ok(package)) => package,
-                _ => self.archive(&url, proof(), None).await?,
-            };
+        let mut package = match OptionFuture::from(kept.as_ref().map(&fetch)).await {
+            Some(Ok(package)) => Package { is_kept: true, ..package },
+            _ => download().await?,
+        };
         let (release, fetched) = (&package.release, &package.locked);
         if (&*release.id, &fetched.version, &fetched.platforms)
             != (id, &locked.version, &locked.platforms)
@@ -174,11 +199,11 @@ impl Fetcher<'_> {
             ));
         }
         package.locked = Locked { public_key: package.locked.public_key, ..locked.clone() };
-        Ok(Package { is_rollback, ..package })
+        Ok(package)
     }
 
     /// The archive at `url`, which an index may have said the `size` of.
-    pub(crate) async fn archive(
+    pub(crate) async fn fetch_archive(
         &self,
         url: &PackageUrl,
         proof: Proof,
@@ -277,7 +302,11 @@ fn open(
             format_args!("the manifest of {} {}", manifest.id, manifest.version),
         ));
     }
-    if pin_of(&candidate.0.source).as_ref() != Some(&build.sha256) {
+    let source = &candidate.0.source;
+    if let Some(folder) = &source.folder {
+        listing::list(folder, source.layout).map_err(PackageError::refused(&from))?;
+    }
+    if pin_of(source).as_ref() != Some(&build.sha256) {
         return Err(PackageError::malformed(
             from,
             "its files are not those that its package.json describes",
@@ -291,5 +320,6 @@ fn open(
     let (version, sha256) = (release.version.clone(), Some(found));
     let locked = Locked { version, source: None, range: None, from, sha256, public_key, platforms };
     drop(failed);
-    Ok(Package { release, locked, path, signature, is_rollback: false, folder })
+    let (purpose, is_key_given, is_kept) = (Purpose::Install, false, false);
+    Ok(Package { release, locked, path, signature, purpose, is_key_given, is_kept, folder })
 }

@@ -101,9 +101,10 @@ impl Input {
                     .is_some_and(|out| item.path.canonicalize().is_ok_and(|it| it.starts_with(out)))
                 || item.metadata.len() <= MAX_KEY_FILE_BYTES && holds_key()
         };
-        let private =
-            self.items.extract_if(.., is_private).take(if self.is_folder { usize::MAX } else { 0 });
-        private.map(|item| item.name).collect()
+        match self.is_folder {
+            true => self.items.extract_if(.., is_private).map(|item| item.name).collect(),
+            false => Vec::new(),
+        }
     }
 
     pub(super) fn check_beside(&self, other: &Self) -> Result<()> {

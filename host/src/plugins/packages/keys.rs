@@ -76,6 +76,12 @@ impl SigningKey {
         let unusable = |problem: &dyn std::fmt::Display| {
             PackageError::Usage(format!("cannot use {} as a secret key: {problem}", file.display()))
         };
+        if !file.exists() {
+            // The value is not quoted, because it may be the secret key itself.
+            return Err(PackageError::Usage(
+                "--key must name the file with the secret key, and there is no such file".into(),
+            ));
+        }
         let text = fs::read_to_string(file).map_err(|error| unusable(&error))?;
         let spelling = text.trim().lines().last().unwrap_or_default().trim().to_owned();
         if spelling.parse::<PublicKey>().is_ok() {

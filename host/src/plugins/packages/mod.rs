@@ -22,7 +22,7 @@ mod tests;
 
 pub use self::download::{DownloadProgress, OnProgress};
 pub use self::error::PackageError;
-pub(crate) use self::fetch::{Fetcher, Proof};
+pub(crate) use self::fetch::{Fetcher, Proof, Purpose};
 pub use self::fetch::{Package, Provenance};
 pub(crate) use self::index::Index;
 pub use self::index::{Build, Listed, Release};

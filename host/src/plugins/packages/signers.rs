@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sha2::{Digest as _, Sha256};
 
-use super::lock::{Lock, Locked};
+use super::fetch::Package;
 use super::shelf::Shelf;
 use super::{archive, keys};
 use crate::config::{PluginsConfig, PublicKey};
@@ -28,20 +28,25 @@ impl Signers {
             .then(|| Self { home: home.clone(), of_sources: of_sources.collect() })
     }
 
-    /// A source that has left the configuration is no longer trusted, whatever the lock says.
-    pub fn trusts(&self, locked: &Locked) -> bool {
-        locked
-            .public_key
-            .as_ref()
-            .is_some_and(|key| locked.source.is_none() || self.of_sources.contains(key))
+    /// Whether the key may sign the plugin `id`.
+    pub fn trusts(&self, id: &str, key: &PublicKey) -> bool {
+        self.of_sources.contains(key) || Shelf::of(&self.home, id).given_key().as_ref() == Some(key)
     }
 
-    /// Refuses the copy unless a kept package with a trusted signature has exactly its files.
+    /// Whether the package will load once it is installed.
+    pub fn accepts(&self, package: &Package) -> bool {
+        let signer = package.locked.public_key.as_ref();
+        package.given_key().is_some()
+            || signer.is_some_and(|it| self.trusts(&package.release.id, it))
+    }
+
+    /// Gives the trusted key that has signed a kept package with exactly the copy's files.
     ///
     /// A success is noted beside the copy. That note counts for as long as the key is trusted and
     /// neither the archive nor its signature has changed.
-    pub fn check(&self, manifest: &Manifest, copy: &PrivateCopy) -> Result<(), Refusal> {
-        let archives = Shelf::of(&self.home, &manifest.id).archives();
+    pub fn check(&self, manifest: &Manifest, copy: &PrivateCopy) -> Result<PublicKey, Refusal> {
+        let shelf = Shelf::of(&self.home, &manifest.id);
+        let archives = shelf.archives()?;
         if archives.is_empty() {
             return Err(Refusal::SignatureRequired("it was not installed from a package"));
         }
@@ -51,21 +56,13 @@ impl Signers {
             let digest = Sha256::digest(format!("{key} {} {stamps:?}", copy.hashes.pin));
             copy.folder.join(format!("signed-{}", hex::encode(digest)))
         };
-        let is_noted = |keys: &[PublicKey]| {
-            archives.iter().any(|it| keys.iter().any(|key| note(it, key).exists()))
-        };
-        if is_noted(&self.of_sources) {
-            return Ok(());
-        }
-        let locked =
-            Lock::read(&self.home).ok().and_then(|mut lock| lock.plugins.remove(&manifest.id));
-        let own = Vec::from_iter(locked.filter(|it| self.trusts(it)).and_then(|it| it.public_key));
-        if is_noted(&own) {
-            return Ok(());
+        let keys = Vec::from_iter(self.of_sources.iter().cloned().chain(shelf.given_key()));
+        if let Some(key) = keys.iter().find(|key| archives.iter().any(|it| note(it, key).exists()))
+        {
+            return Ok(key.clone());
         }
 
-        let (keys, mut problem) =
-            ([&self.of_sources[..], &own].concat(), "no trusted key has signed its package");
+        let mut problem = "no trusted key has signed its package";
         for path in &archives {
             let notes = Vec::from_iter(keys.iter().map(|key| (key, note(path, key))));
             let Some((key, archive)) = verified(path, &keys)? else { continue };
@@ -78,7 +75,7 @@ impl Signers {
                     .iter()
                     .filter(|(noted, _)| *noted == key)
                     .for_each(|(_, note)| drop(File::create(note)));
-                return Ok(());
+                return Ok(key.clone());
             }
             problem = "its files are not those of the signed package";
         }
