@@ -4,12 +4,11 @@ mod author;
 mod bad_input;
 mod operator;
 mod signatures;
-mod web;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use self::web::Web;
+use crate::support::web::Web;
 use crate::support::*;
 
 fn plugins(room: &Room, arguments: &[&str]) -> Ran {

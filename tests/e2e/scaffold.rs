@@ -1,9 +1,9 @@
 //! `plugins new` and `plugins sdk`.
 
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::fs;
 
-use crate::support::projects::{cache, succeed};
+use crate::support::projects::succeed;
+use crate::support::workflow::Workflow;
 use crate::support::*;
 
 #[test]
@@ -12,10 +12,10 @@ fn a_new_rust_project_passes_its_own_ci_inside_another_workspace_and_runs_a_turn
     room.write("Cargo.toml", "[workspace]\nmembers = []\n");
     let project = room.new_project("My Agent", "rust");
 
-    let log = succeed(room.builder(&project, "sh").arg("ci.sh"));
+    let workflow = Workflow::of(&room, &project);
+    let log = workflow.push("v0.1.0").unwrap();
     assert!(log.contains("2 passed"), "{log}");
-    assert!(project.join("check.xml").is_file());
-    room.install(&cache("projects").join(format!("release/{DLL_PREFIX}my_agent{DLL_SUFFIX}")));
+    workflow.install("my-agent");
     room.assert_replies("my-agent", "my-agent", "Hello wörld", "Hello wörld");
 }
 
@@ -30,6 +30,33 @@ fn a_new_c_project_builds_into_its_own_folder_and_passes_its_own_ci() {
     let log = succeed(room.builder(&project, "sh").arg("ci.sh"));
     assert!(log.contains("test result: ok"), "{log}");
     assert!(project.join("check.xml").is_file());
+}
+
+#[test]
+fn each_tag_adds_its_version_to_the_source_and_a_wrong_tag_publishes_nothing() {
+    let room = Room::new();
+    let workflow = Workflow::of(&room, &room.new_project("notes", "c"));
+    assert!(workflow.push("v0.2.0").unwrap_err().contains("the plugin has another version"));
+    assert_eq!(fs::read_dir(room.workspace.join("github/release")).unwrap().count(), 0);
+    workflow.push("v0.1.0").unwrap();
+    room.write("notes/plugin.c", &room.read("notes/plugin.c").unwrap().replace("0.1.0", "0.2.0"));
+    workflow.push("v0.2.0").unwrap();
+    assert_eq!(workflow.install("notes")["version"], "0.2.0");
+    room.tackroom(&["plugins", "install", "acme/notes@0.1"]).ok();
+    room.assert_replies("notes", "notes", "Hello", "Hello");
+}
+
+#[test]
+#[ignore = "needs scripts/install-toolchains"]
+fn actionlint_passes_each_new_projects_workflow_and_tackrooms_own() {
+    let room = Room::new();
+    let projects = ["rust", "c", "python", "typescript"].map(|it| room.new_project(it, it));
+    let folders = projects.into_iter().chain([checkout().to_owned()]);
+    let files = folders.flat_map(|it| fs::read_dir(it.join(".github/workflows")).unwrap());
+    let tools = checkout().join(".tools/actionlint/bin");
+    let mut actionlint = room.builder(&room.workspace, tools.join("actionlint"));
+    actionlint.arg("-shellcheck").arg(tools.join("shellcheck")).arg("-pyflakes=");
+    assert_eq!(succeed(actionlint.args(files.map(|it| it.unwrap().path()))), "");
 }
 
 #[test]

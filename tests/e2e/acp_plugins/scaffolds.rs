@@ -3,9 +3,9 @@
 use std::env;
 
 use super::*;
-use crate::support::projects::succeed;
+use crate::support::workflow::Workflow;
 
-/// Runs a new project's CI script offline, and then installs the project and uses it.
+/// Runs a new project's workflow offline, and then installs what it has published and uses it.
 fn passes_its_own_ci_and_calls_a_host_tool(language: &str) {
     let packages = checkout().join(".tools/scaffolds");
     assert!(packages.join("installed").exists(), "run scripts/install-scaffold-packages first");
@@ -13,22 +13,24 @@ fn passes_its_own_ci_and_calls_a_host_tool(language: &str) {
     let project = room.new_project("My Agent", language);
 
     // The packages fit the pinned Node, and the Python that downloaded them.
-    let tackroom = Path::new(env!("CARGO_BIN_EXE_tackroom")).parent().unwrap().display();
     let node = checkout().join(".tools/node/bin");
-    let path = format!("{tackroom}:{}:{}", node.display(), env::var("PATH").unwrap());
+    let path = format!("{}:{}", node.display(), env::var("PATH").unwrap());
     room.set_env("PATH", &path);
-    let mut ci = room.builder(&project, "sh");
-    ci.arg("ci.sh").env("PATH", path);
-    ci.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", packages.join("wheels"));
-    ci.env("npm_config_offline", "true").env("npm_config_cache", packages.join("npm"));
-    ci.env("npm_config_update_notifier", "false");
-    let log = succeed(&mut ci);
+    let mut workflow = Workflow::of(&room, &project);
+    let [wheels, npm] = ["wheels", "npm"].map(|it| packages.join(it).display().to_string());
+    let env = [
+        ("PATH", &*path),
+        ("PIP_NO_INDEX", "1"),
+        ("PIP_FIND_LINKS", &wheels),
+        ("npm_config_offline", "true"),
+        ("npm_config_cache", &npm),
+        ("npm_config_update_notifier", "false"),
+    ];
+    workflow.env.extend(env.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let log = workflow.push("v0.1.0").unwrap();
     assert!(log.contains("pass  attempt-completes") && log.contains(" 0 failed"), "{log}");
-    assert!(project.join("check.xml").is_file());
 
-    // `plugins install` would repeat the checks that have just passed.
-    let snapshot = tackroom::admin::PluginSnapshot::take(&project).unwrap();
-    room.embedded().build().unwrap().install_plugin(&snapshot).unwrap();
+    workflow.install("my-agent");
     fs::remove_dir_all(project).unwrap();
     room.entry("my-agent", json!({ "config": { "prefix": "> " } }));
     room.write("notes.txt", "Oats at nöön");

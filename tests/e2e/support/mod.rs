@@ -15,6 +15,8 @@ mod process;
 pub mod projects;
 pub mod server;
 mod terminal;
+pub mod web;
+pub mod workflow;
 
 use std::fs;
 use std::path::{Path, PathBuf};

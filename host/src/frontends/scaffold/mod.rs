@@ -19,9 +19,12 @@ const SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 const LOCK: &str = include_str!("../../../../Cargo.lock");
 
 const WORKFLOW: (&str, &str) = (".github/workflows/ci.yml", include_str!("templates/ci.yml"));
+const INSTALLER: (&str, &str) =
+    (".github/install-tackroom.sh", include_str!("templates/install-tackroom.sh"));
 
 const RUST: &[(&str, &str)] = &[
     WORKFLOW,
+    INSTALLER,
     (".gitignore", "/target\n/check.xml\n"),
     ("Cargo.toml", include_str!("templates/rust/Cargo.toml.in")),
     ("README.md", include_str!("templates/rust/README.md")),
@@ -31,6 +34,7 @@ const RUST: &[(&str, &str)] = &[
 
 const C: &[(&str, &str)] = &[
     WORKFLOW,
+    INSTALLER,
     (".gitignore", "*.so\n*.dylib\n*.dll\n/plugin_test\n/plugin_test.exe\n/check.xml\n"),
     ("Makefile", include_str!("templates/c/Makefile")),
     ("README.md", include_str!("templates/c/README.md")),
@@ -41,6 +45,7 @@ const C: &[(&str, &str)] = &[
 
 const PYTHON: &[(&str, &str)] = &[
     WORKFLOW,
+    INSTALLER,
     (".gitignore", "/vendor\n/.venv\n__pycache__\n/check.xml\n"),
     ("README.md", include_str!("templates/python/README.md")),
     ("agent.py", include_str!("templates/python/agent.py")),
@@ -55,6 +60,7 @@ const PYTHON: &[(&str, &str)] = &[
 
 const TYPESCRIPT: &[(&str, &str)] = &[
     WORKFLOW,
+    INSTALLER,
     (".gitignore", "/node_modules\n/dist\n/check.xml\n"),
     ("README.md", include_str!("templates/typescript/README.md")),
     ("ci.sh", include_str!("templates/typescript/ci.sh")),
@@ -124,11 +130,20 @@ pub(crate) fn project(folder: &Path, name: &Name, language: Language) -> Result<
         Language::Python => (PYTHON, Vec::new()),
         Language::TypeScript => (TYPESCRIPT, Vec::new()),
     };
+    let build_steps = match language {
+        Language::Rust => include_str!("templates/rust/build.yml"),
+        Language::C => include_str!("templates/c/build.yml"),
+        Language::Python => include_str!("templates/python/build.yml"),
+        Language::TypeScript => include_str!("templates/typescript/build.yml"),
+    };
     let fill = |template: &str| {
+        let template = (template.replace("@BUILD@", build_steps.trim_end()))
+            .replace("@PUBLISHING@", include_str!("templates/publishing.md").trim());
         // A checkout may have given the templates CRLF, which `sh` and `make` cannot read.
         (template.replace("\r\n", "\n").replace("@ID@", name.id()))
             .replace("@PACKAGE@", &name.package())
             .replace("@LIBRARY@", &name.library())
+            .replace("@HOST@", env!("CARGO_PKG_VERSION"))
             .replace("@RUST@", env!("TACKROOM_SDK_RUST"))
     };
     let filled = templates.iter().map(|&(path, text)| (path.to_owned(), fill(text).into()));

@@ -5,10 +5,12 @@ cd "$(dirname "$0")"
 
 # The tools go into .venv, which stays behind. The plugin's own dependencies go into vendor.
 python3 -m venv .venv
-.venv/bin/pip install --quiet --no-compile -r requirements-dev.txt
-.venv/bin/pip install --quiet --no-compile --upgrade --target vendor -r requirements.txt
+tools=.venv/bin
+[ -d $tools ] || tools=.venv/Scripts
+$tools/pip install --quiet --no-compile -r requirements-dev.txt
+$tools/pip install --quiet --no-compile --upgrade --target vendor -r requirements.txt
 
-.venv/bin/ruff check ./*.py
-.venv/bin/mypy --strict ./*.py
+$tools/ruff check ./*.py
+$tools/mypy --strict ./*.py
 python3 -m unittest
 tackroom plugins check . --strict --junit check.xml
