@@ -1,6 +1,7 @@
 //! What the host needs from the operating system, with no knowledge of turns or plugins.
 
 pub(crate) mod failure_record;
+pub(crate) mod glibc;
 pub(crate) mod home;
 pub(crate) mod http_client;
 pub(crate) mod own_program;

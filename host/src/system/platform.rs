@@ -158,15 +158,3 @@ pub(crate) fn exit_now_with(status: i32) -> ! {
     // SAFETY: it takes a number and does not return.
     unsafe { libc::_exit(status) }
 }
-
-/// The version of the GNU C library that this process runs on, such as `2.36`.
-#[allow(unsafe_code)]
-pub(crate) fn glibc_version() -> Option<&'static str> {
-    cfg_select! {
-        all(target_os = "linux", target_env = "gnu") => {
-            // SAFETY: the function takes nothing, and gives a constant string that ends in a NUL.
-            unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }.to_str().ok()
-        }
-        _ => None,
-    }
-}

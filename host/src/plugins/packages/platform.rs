@@ -7,7 +7,7 @@ use object::read::macho::{FatArch as _, MachOFatFile32};
 use object::{Architecture, BinaryFormat, FileKind, Object as _};
 
 use crate::plugins::library::{HOST, Os};
-use crate::system::platform::glibc_version;
+use crate::system::glibc::glibc_version;
 
 /// The platform of an ACP plugin.
 pub(super) const ANY: &str = "any";
