@@ -39,7 +39,7 @@ fn each_tag_adds_its_version_to_the_source_and_a_wrong_tag_publishes_nothing() {
     assert!(workflow.push("v0.2.0").unwrap_err().contains("the plugin has another version"));
     assert_eq!(fs::read_dir(room.workspace.join("github/release")).unwrap().count(), 0);
     workflow.push("v0.1.0").unwrap();
-    room.write("notes/plugin.c", &room.read("notes/plugin.c").unwrap().replace("0.1.0", "0.2.0"));
+    room.write("notes/plugin.c", room.read("notes/plugin.c").unwrap().replace("0.1.0", "0.2.0"));
     workflow.push("v0.2.0").unwrap();
     assert_eq!(workflow.install("notes")["version"], "0.2.0");
     room.tackroom(&["plugins", "install", "acme/notes@0.1"]).ok();
