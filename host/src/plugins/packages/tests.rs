@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Seek as _;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -74,7 +74,9 @@ proptest! {
         prop_assert!(names(outer.path()).iter().all(|it| it == "into") && names(&into).iter().all(|it| it == "any"));
         if error.to_string().contains("no package.json") {
             for (name, ..) in &entries {
-                prop_assert!(into.join(name).canonicalize().unwrap().starts_with(into.join("any")));
+                // An entry called `a/.` is written as `a`.
+                let written = PathBuf::from_iter(into.join(name).components());
+                prop_assert!(written.canonicalize().unwrap().starts_with(into.join("any")));
             }
         }
     }
