@@ -56,6 +56,10 @@ pub enum ChangeError {
 into_error!(ChangeError);
 
 impl ChangeError {
+    fn refused(id: &str) -> impl Fn(Refusal) -> Self + Copy {
+        move |refusal| Self::WouldBeRefused { id: id.to_owned(), refusal: Box::new(refusal) }
+    }
+
     /// The stable code for programs.
     pub fn code(&self) -> ErrorCode {
         match self {
@@ -116,8 +120,7 @@ pub enum Outcome {
 /// An upgrade must not swap a plugin that works for one that this configuration refuses.
 fn check_entry(new: &Snapshot, loaded: &Loaded) -> Result<(), ChangeError> {
     let id = &new.manifest.id;
-    let refused =
-        |refusal| ChangeError::WouldBeRefused { id: id.clone(), refusal: Box::new(refusal) };
+    let refused = ChangeError::refused(id);
     let Some(entry) = loaded.config.plugins.entries.get(id) else { return Ok(()) };
     new.hashes.check(entry.sha256.as_deref()).map_err(refused)?;
     let config = entry.config.clone().filter(|config| !config.is_null());
@@ -136,8 +139,7 @@ impl Plugins {
         loaded: &Loaded,
     ) -> Result<(Installed, Outcome), ChangeError> {
         let (id, folder) = (&new.manifest.id, self.home.plugins());
-        let refused =
-            |refusal| ChangeError::WouldBeRefused { id: id.clone(), refusal: Box::new(refusal) };
+        let refused = ChangeError::refused(id);
         provenance.check(new)?;
         self.check_may_install(provenance.package())?;
         check_entry(new, loaded)?;
@@ -291,9 +293,7 @@ impl Plugins {
     pub fn check_runs(&self, id: &str) -> Result<(), ChangeError> {
         let plugin = self.named(id)?;
         let broken = plugin.refusal().filter(|it| plugin.id.is_none() || !it.is_chosen());
-        broken.cloned().map_or(Ok(()), |refusal| {
-            Err(ChangeError::WouldBeRefused { id: id.to_owned(), refusal: Box::new(refusal) })
-        })
+        broken.cloned().map(ChangeError::refused(id)).map_or(Ok(()), Err)
     }
 
     /// Why the host would refuse the plugin that is now installed in the home's folder under this

@@ -75,6 +75,7 @@ fn an_archive_that_leads_out_or_grows_too_large_or_lies_about_itself_is_refused(
         (format!("ln -s ../../key linux-x86_64/data && {all}"), "unsafe_archive"),
         // The size is refused from the entry's header, so the rest of the archive is not needed.
         ("truncate -s 2G linux-x86_64/big && tar -c linux-x86_64/big | head -c 9999 | gzip >../made.tar.gz".into(), "too_large"),
+        (format!("mkdir linux-x86_64/data && (cd linux-x86_64/data && seq 10001 | xargs touch) && sed -i '/\"file\"/s/\"libtool.so\"/null/' package.json && {all}"), "too_large"),
         (format!("sed -i s/2.0.0/3.0.0/ package.json && {all}"), "package_mismatch"),
         (format!("echo >>linux-x86_64/libtool.so && {all}"), "bad_package"),
         ("echo text >../made.tar.gz".into(), "bad_package"),
@@ -104,6 +105,25 @@ fn a_source_must_use_https_and_have_a_key_and_a_lock_must_be_readable() {
     }
 }
 
+/// Runs a script that may mount file systems, and in which `$0` is the command.
+fn with_own_mounts(operator: &Room, script: &str) -> String {
+    let mut command = Command::new("unshare");
+    command.args(["--user", "--map-root-user", "--mount", "sh", "-c", script]);
+    command.env_clear().env("PATH", "/usr/bin:/bin").env("TACKROOM_HOME", &operator.home);
+    succeed(command.arg(&operator.program).current_dir(&operator.workspace))
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_full_temporary_folder_is_named_as_a_full_disk() {
+    let (_author, operator) = with_an_update();
+    let script = r#"mkdir small && mount -t tmpfs -o size=4k none small &&
+        ! TMPDIR=$PWD/small "$0" plugins update --json 2>/dev/null"#;
+    let result: Value = serde_json::from_str(&with_own_mounts(&operator, script)).unwrap();
+    assert_eq!(result["error"]["code"], "disk_full", "{result}");
+    assert_eq!(running(&operator), "tool 1.0.0");
+}
+
 #[test]
 #[ignore = "needs user namespaces"]
 fn a_disk_that_fills_at_any_step_leaves_the_installed_version() {
@@ -119,12 +139,7 @@ fn a_disk_that_fills_at_any_step_leaves_the_installed_version() {
             [ -s "$TACKROOM_HOME/ballast" ] && truncate -s -4096 "$TACKROOM_HOME/ballast" || exit 1
         done
         rm "$TACKROOM_HOME/ballast" && "$0" run hi --model tool/any --json"#;
-    let mut command = Command::new("unshare");
-    command
-        .args(["--user", "--map-root-user", "--mount", "sh", "-c", script])
-        .arg(&operator.program);
-    command.env_clear().env("PATH", "/usr/bin:/bin").env("TACKROOM_HOME", &operator.home);
-    let said = succeed(command.current_dir(&operator.workspace));
+    let said = with_own_mounts(&operator, script);
     let mut results: Vec<Value> =
         serde_json::Deserializer::from_str(&said).into_iter().map(Result::unwrap).collect();
     assert_eq!(results.pop().unwrap()["text"], "tool 2.0.0");

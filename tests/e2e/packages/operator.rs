@@ -158,6 +158,19 @@ fn sync_gives_another_machine_exactly_the_plugins_of_the_lock() {
 }
 
 #[test]
+fn sync_takes_a_package_from_where_it_first_came_if_the_source_has_dropped_it() {
+    let (author, mirror) = (Author::new(), Author::new());
+    author.publish("1.0.0");
+    let (first, second) = (author.operator(), Room::new());
+    plugins(&first, &["install", "acme/tool"]).ok();
+    let source = json!({ "url": mirror.web.url(""), "publicKey": author.key });
+    second.configure(json!({ "plugins": { "sources": { "acme": source } } }));
+    fs::copy(first.home.join("plugins.lock"), second.home.join("plugins.lock")).unwrap();
+    plugins(&second, &["sync"]).ok();
+    assert_eq!(running(&second), "tool 1.0.0");
+}
+
+#[test]
 fn under_serve_an_update_and_a_rollback_fail_no_turn() {
     let author = Author::new();
     author.publish("1.0.0");

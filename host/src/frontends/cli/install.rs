@@ -7,12 +7,11 @@ use serde_json::json;
 
 use super::check::{RunOptions, Scope};
 use super::output::{self, Output};
-use super::progress::DownloadMeter;
+use super::progress::download_meter;
 use super::terminal::flat;
 use crate::access::{AuditAction, AuditEvent, actor};
 use crate::admin::{
-    DownloadProgress, Installation, Installed, Package, PackageSpec, PluginSnapshot, PluginSwitch,
-    PublicKey,
+    Installation, Installed, Package, PackageSpec, PluginSnapshot, PluginSwitch, PublicKey,
 };
 use crate::check::{Checked, Report, Verdict};
 use crate::{Error, ErrorCode, Host};
@@ -158,9 +157,8 @@ pub(super) async fn install(
     options: &Options,
     output: &Output,
 ) -> Result<ExitCode, Error> {
-    let (Options { plugin, key, sha256, checks }, meter) = (options, DownloadMeter::default());
-    let on_progress = |progress: DownloadProgress<'_>| meter.show(progress);
-    let packages = host.packages(&on_progress);
+    let Options { plugin, key, sha256, checks } = options;
+    let packages = host.packages().with_progress(download_meter());
     let mut examined = match packages.parse(plugin)? {
         PackageSpec::Archive(place) => {
             let key = key.as_deref().map(public_key).transpose()?;

@@ -6,12 +6,10 @@ use serde_json::json;
 
 use super::install::{Checks, as_text, changed, put_in_place, summary};
 use super::output::Output;
-use super::progress::DownloadMeter;
+use super::progress::download_meter;
 use super::terminal::{self, flat, table};
 use crate::access::AuditAction;
-use crate::admin::{
-    DownloadProgress, Installation, Outdated, PluginSnapshot, SourceFailure, SyncStep,
-};
+use crate::admin::{Installation, Outdated, PluginSnapshot, SourceFailure, SyncStep};
 use crate::{Error, ErrorCode, Host};
 
 /// Warns of each source that cannot be used. If that `is_fatal`, the first of them is an error.
@@ -29,7 +27,7 @@ pub(super) async fn search(
     words: &[String],
     output: &Output,
 ) -> Result<ExitCode, Error> {
-    let (found, failures) = host.packages(&|_| ()).search(words).await?;
+    let (found, failures) = host.packages().search(words).await?;
     report(failures, found.is_empty())?;
     output.result(&found, |found| {
         if found.is_empty() {
@@ -50,7 +48,7 @@ pub(super) async fn search(
 }
 
 pub(super) async fn outdated(host: &Host, output: &Output) -> Result<ExitCode, Error> {
-    let (outdated, failures) = host.packages(&|_| ()).outdated(&[]).await?;
+    let (outdated, failures) = host.packages().outdated(&[]).await?;
     // A list that lacks a source must not pass for the whole.
     report(failures, true)?;
     output.result(&outdated, |outdated| {
@@ -77,9 +75,7 @@ pub(super) async fn update(
     checks: &Checks,
     output: &Output,
 ) -> Result<ExitCode, Error> {
-    let meter = DownloadMeter::default();
-    let on_progress = |progress: DownloadProgress<'_>| meter.show(progress);
-    let packages = host.packages(&on_progress);
+    let packages = host.packages().with_progress(download_meter());
     let (outdated, failures) = packages.outdated(ids).await?;
     let (mut updated, mut held_back, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for plugin @ Outdated { id, source, installed, latest, wanted, .. } in &outdated {
@@ -111,8 +107,7 @@ pub(super) async fn update(
 
 /// The package has been checked and has run here, so it is only verified again.
 pub(super) async fn rollback(host: &Host, id: &str, output: &Output) -> Result<ExitCode, Error> {
-    let meter = DownloadMeter::default();
-    let package = host.packages(&|progress| meter.show(progress)).fetch_earlier(id).await?;
+    let package = host.packages().with_progress(download_meter()).fetch_earlier(id).await?;
     let installation =
         put_in_place(host, &PluginSnapshot::take(package.path())?, Some(&package)).await?;
     output.result(&installation, |it| as_text(&describe(std::slice::from_ref(it))))
@@ -120,9 +115,8 @@ pub(super) async fn rollback(host: &Host, id: &str, output: &Output) -> Result<E
 
 /// Everything is fetched and checked before anything is changed.
 pub(super) async fn sync(host: &Host, checks: &Checks, output: &Output) -> Result<ExitCode, Error> {
-    let meter = DownloadMeter::default();
-    let on_progress = |progress: DownloadProgress<'_>| meter.show(progress);
-    let (packages, mut due, mut unchanged) = (host.packages(&on_progress), Vec::new(), Vec::new());
+    let (packages, mut due, mut unchanged) =
+        (host.packages().with_progress(download_meter()), Vec::new(), Vec::new());
     for step in packages.plan_sync().await? {
         match step {
             SyncStep::Keep(id) => unchanged.push(id),

@@ -49,24 +49,18 @@ impl Meter {
     }
 }
 
-/// The meter of the download that is under way.
-#[derive(Default)]
-pub(super) struct DownloadMeter(Mutex<Option<Meter>>);
-
-impl DownloadMeter {
-    pub(super) fn show(&self, DownloadProgress { file, done, total, .. }: DownloadProgress<'_>) {
+/// Shows each download that it is told of.
+pub(super) fn download_meter() -> impl Fn(DownloadProgress<'_>) + Send + Sync {
+    let current = Mutex::new(None);
+    move |DownloadProgress { file, done, total, .. }| {
         let activity = format!("Downloading {}", file.rsplit('/').next().unwrap_or(file));
         let line = |percent| match total {
             Some(total) => format!("{activity}: {percent}% of {}", HumanBytes(total)),
             None => activity.clone(),
         };
-        let mut meter = self.0.lock();
-        meter.get_or_insert_with(|| Meter::new("{bytes}")).show(
-            &activity,
-            done,
-            total.unwrap_or(0),
-            line,
-        );
-        meter.take_if(|_| total == Some(done));
+        let mut current = current.lock();
+        let meter = current.get_or_insert_with(|| Meter::new("{bytes}"));
+        meter.show(&activity, done, total.unwrap_or(0), line);
+        current.take_if(|_| total == Some(done));
     }
 }

@@ -26,8 +26,8 @@ pub use crate::config::{KeyPath, Location, Problem, PublicKey};
 pub use crate::models::{Listing as Catalog, ModelListing, ModelRef, ProviderListing};
 pub use crate::plugins::install::Installed;
 pub use crate::plugins::packages::{
-    Build, DownloadProgress, KeyPair, Listed, Locked, OnProgress, Package, PackageError, Packed,
-    Release, SigningKey, pack,
+    Build, DownloadProgress, KeyPair, Listed, Locked, Package, PackageError, Packed, Release,
+    SigningKey, pack,
 };
 pub use crate::plugins::{
     AcpProgram, Contracts, Manifest, Origin, PluginDetails, PluginState, PluginStatus,

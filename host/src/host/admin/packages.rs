@@ -12,15 +12,16 @@ use crate::config::{PackageUrl, PublicKey, fold_id};
 use crate::host::Host;
 use crate::plugins::install::Installed;
 use crate::plugins::packages::{
-    Fetcher, Index, Listed, Lock, Locked, OnProgress, Package, PackageError, Proof, Purpose, Shelf,
+    DownloadProgress, Fetcher, Index, Listed, Lock, Locked, Package, PackageError, Proof, Purpose,
+    Shelf,
 };
 use crate::turn::setup::Setup;
 use crate::types::{Error, ErrorCode};
 
 /// The packages of a host's sources, and those in its `plugins.lock`.
-pub struct Packages<'a> {
+pub struct Packages {
     setup: Arc<Setup>,
-    on_progress: OnProgress<'a>,
+    on_progress: Box<dyn Fn(DownloadProgress<'_>) + Send + Sync>,
 }
 
 /// What `plugins install` has been given.
@@ -99,18 +100,26 @@ pub enum SyncStep {
 }
 
 impl Host {
-    /// The packages that this host can install. Each download of an archive reports to `on_progress`.
-    pub fn packages<'a>(&self, on_progress: OnProgress<'a>) -> Packages<'a> {
-        Packages { setup: self.setup(), on_progress }
+    /// The packages that this host can install.
+    pub fn packages(&self) -> Packages {
+        Packages { setup: self.setup(), on_progress: Box::new(|_| ()) }
     }
 }
 
-impl Packages<'_> {
+impl Packages {
+    /// Has each download of an archive report to `on_progress`.
+    pub fn with_progress(
+        self,
+        on_progress: impl Fn(DownloadProgress<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        Self { on_progress: Box::new(on_progress), ..self }
+    }
+
     fn fetcher(&self) -> Fetcher<'_> {
         Fetcher {
             home: &self.setup.home,
             config: &self.setup.config().plugins,
-            on_progress: self.on_progress,
+            on_progress: &*self.on_progress,
         }
     }
 

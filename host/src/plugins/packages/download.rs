@@ -30,7 +30,7 @@ pub struct DownloadProgress<'a> {
 }
 
 /// What is told of each step of a download.
-pub type OnProgress<'a> = &'a (dyn Fn(DownloadProgress<'_>) + Sync);
+pub(crate) type OnProgress<'a> = &'a (dyn Fn(DownloadProgress<'_>) + Sync);
 
 /// A download that has begun.
 pub(super) struct Download {

@@ -20,7 +20,7 @@ mod signers;
 #[cfg(unix)]
 mod tests;
 
-pub use self::download::{DownloadProgress, OnProgress};
+pub use self::download::DownloadProgress;
 pub use self::error::PackageError;
 pub(crate) use self::fetch::{Fetcher, Proof, Purpose};
 pub use self::fetch::{Package, Provenance};

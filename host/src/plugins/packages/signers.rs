@@ -28,9 +28,13 @@ impl Signers {
             .then(|| Self { home: home.clone(), of_sources: of_sources.collect() })
     }
 
-    /// Whether the key may sign the plugin `id`.
+    /// The keys that may sign the plugin `id`.
+    fn keys(&self, id: &str) -> Vec<PublicKey> {
+        self.of_sources.iter().cloned().chain(Shelf::of(&self.home, id).given_key()).collect()
+    }
+
     pub fn trusts(&self, id: &str, key: &PublicKey) -> bool {
-        self.of_sources.contains(key) || Shelf::of(&self.home, id).given_key().as_ref() == Some(key)
+        self.keys(id).contains(key)
     }
 
     /// Whether the package will load once it is installed.
@@ -45,8 +49,7 @@ impl Signers {
     /// A success is noted beside the copy. That note counts for as long as the key is trusted and
     /// neither the archive nor its signature has changed.
     pub fn check(&self, manifest: &Manifest, copy: &PrivateCopy) -> Result<PublicKey, Refusal> {
-        let shelf = Shelf::of(&self.home, &manifest.id);
-        let archives = shelf.archives()?;
+        let archives = Shelf::of(&self.home, &manifest.id).archives()?;
         if archives.is_empty() {
             return Err(Refusal::SignatureRequired("it was not installed from a package"));
         }
@@ -56,7 +59,7 @@ impl Signers {
             let digest = Sha256::digest(format!("{key} {} {stamps:?}", copy.hashes.pin));
             copy.folder.join(format!("signed-{}", hex::encode(digest)))
         };
-        let keys = Vec::from_iter(self.of_sources.iter().cloned().chain(shelf.given_key()));
+        let keys = self.keys(&manifest.id);
         if let Some(key) = keys.iter().find(|key| archives.iter().any(|it| note(it, key).exists()))
         {
             return Ok(key.clone());
