@@ -22,7 +22,7 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: scripts/release
       - name: Check that the tag is the version
-        run: ls target/dist/tackroom-"${GITHUB_REF_NAME#v}"-*.tar.gz
+        run: ls "target/dist/tackroom-${GITHUB_REF_NAME#v}-$(rustc --print host-tuple).tar.gz"
       - uses: actions/upload-artifact@v4
         with:
           name: tackroom-${{ matrix.os }}
@@ -41,4 +41,7 @@ jobs:
       - env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
-        run: gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --notes 'CHANGELOG.md in each archive lists the changes.'
+          IS_PRERELEASE: ${{ contains(github.ref_name, '-') }}
+        run: >
+          gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --prerelease="$IS_PRERELEASE"
+          --notes 'CHANGELOG.md in each archive lists the changes.'

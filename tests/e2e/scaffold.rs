@@ -44,6 +44,9 @@ fn each_tag_adds_its_version_to_the_source_and_a_wrong_tag_publishes_nothing() {
     assert_eq!(workflow.install("notes")["version"], "0.2.0");
     room.tackroom(&["plugins", "install", "acme/notes@0.1"]).ok();
     room.assert_replies("notes", "notes", "Hello", "Hello");
+
+    fs::remove_file(room.workspace.join("github/release/index.json")).unwrap();
+    assert!(workflow.push("v0.2.0").unwrap_err().contains("lost its index"));
 }
 
 #[test]

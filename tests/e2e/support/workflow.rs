@@ -82,7 +82,7 @@ impl<'a> Workflow<'a> {
                     (Some("actions/upload-artifact"), Some(path)) => {
                         match path.strip_prefix("${{ runner.temp }}/") {
                             Some(name) => fs::rename(temp.join(name), &artifact).unwrap(),
-                            None => assert!(folder.join(path).is_file(), "{path}"),
+                            None => assert!(folder.join(path).exists(), "{path}"),
                         }
                     }
                     (Some("actions/download-artifact"), Some(path)) => {

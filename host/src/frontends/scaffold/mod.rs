@@ -136,9 +136,25 @@ pub(crate) fn project(folder: &Path, name: &Name, language: Language) -> Result<
         Language::Python => include_str!("templates/python/build.yml"),
         Language::TypeScript => include_str!("templates/typescript/build.yml"),
     };
+    let platforms = match language {
+        Language::Rust | Language::C => {
+            "The package has builds for Linux and Windows on x86-64, and for macOS on ARM. The Linux \
+             build may need a glibc as new\nas the runner's. The step that packs it prints the version."
+        }
+        Language::Python => {
+            "The package is the folder as it was built on Linux. The dependencies in `vendor` have \
+             compiled parts, so it runs\nonly on Linux x86-64 with Python 3.11. `plugins install` \
+             refuses it elsewhere, because its checks fail."
+        }
+        Language::TypeScript => {
+            "The package is the folder as it was built on Linux. It runs on any system, unless you \
+             add a compiled dependency."
+        }
+    };
     let fill = |template: &str| {
         let template = (template.replace("@BUILD@", build_steps.trim_end()))
-            .replace("@PUBLISHING@", include_str!("templates/publishing.md").trim());
+            .replace("@PUBLISHING@", include_str!("templates/publishing.md").trim())
+            .replace("@PLATFORMS@", platforms);
         // A checkout may have given the templates CRLF, which `sh` and `make` cannot read.
         (template.replace("\r\n", "\n").replace("@ID@", name.id()))
             .replace("@PACKAGE@", &name.package())

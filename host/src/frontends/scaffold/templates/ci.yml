@@ -8,6 +8,7 @@ defaults:
   run:
     shell: bash
 env:
+  # GitHub gives no variables to a pull request from a fork. To check those too, write the URL here.
   TACKROOM_RELEASE: ${{ vars.TACKROOM_RELEASE }}
   TACKROOM_GIT: ${{ vars.TACKROOM_GIT }}
 
@@ -59,23 +60,36 @@ jobs:
         run: |
           if ! assets=$(gh release view packages --json assets --jq '.assets[].name'); then
             gh release create packages --title Packages --notes 'A source for Tackroom.' --latest=false
-          elif [[ $assets == *index.json* ]]; then
+          elif grep -qFx index.json <<<"$assets"; then
             gh release download packages --pattern 'index.json*' --dir published
+          elif [[ $assets ]]; then
+            echo "The release has lost its index. Upload it from the artifact of the last run." >&2
+            exit 1
           fi
+      # Each archive gets an empty folder, so that none can write through a link of another.
+      - name: Unpack the builds
+        run: |
+          mkdir built
+          find artifacts -name plugin.tar | while read -r archive; do
+            tar -C "$(mktemp -d built/XXXXXX)" -xf "$archive"
+          done
       - name: Pack and sign
         env:
           KEY: ${{ secrets.TACKROOM_KEY }}
           TACKROOM_KEY_PASSWORD: ${{ secrets.TACKROOM_KEY_PASSWORD }}
         run: |
-          mkdir built
-          find artifacts -name plugin.tar -print0 | xargs -0 -n 1 tar -C built -xf
           (umask 077 && printenv KEY >"$RUNNER_TEMP/key")
-          tackroom plugins pack built/* --key "$RUNNER_TEMP/key" --out published
+          tackroom plugins pack built/*/* --key "$RUNNER_TEMP/key" --out published
           version=${GITHUB_REF_NAME#v}
           if [[ ! -e published/@ID@-${version/+/_}.tar.gz ]]; then
             echo "The tag is $GITHUB_REF_NAME, but the plugin has another version." >&2
             exit 1
           fi
+      # An upload deletes the old index first, so a failure could otherwise lose it.
+      - uses: actions/upload-artifact@v4
+        with:
+          name: published-${{ github.run_attempt }}
+          path: published
       - name: Publish
         env:
           GH_TOKEN: ${{ github.token }}

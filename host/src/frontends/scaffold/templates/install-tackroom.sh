@@ -1,11 +1,14 @@
 #!/bin/sh
 # Puts `tackroom` on the PATH of a GitHub job. It downloads a release if TACKROOM_RELEASE is set, and
-# otherwise compiles the repository at TACKROOM_GIT.
+# otherwise compiles the repository at TACKROOM_GIT. A `#REVISION` after that URL pins the commit.
 set -eu
 
 if [ -z "${TACKROOM_RELEASE:-}" ]; then
-  exec cargo install --locked tackroom \
-    --git "${TACKROOM_GIT:?set the repository variable TACKROOM_RELEASE or TACKROOM_GIT}"
+  : "${TACKROOM_GIT:?set TACKROOM_RELEASE or TACKROOM_GIT, as the README describes}"
+  case $TACKROOM_GIT in
+    *'#'*) set -- --rev "${TACKROOM_GIT##*#}" ;;
+  esac
+  exec cargo install --locked tackroom --git "${TACKROOM_GIT%#*}" "$@"
 fi
 
 case $RUNNER_ARCH in
