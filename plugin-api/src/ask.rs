@@ -17,6 +17,39 @@ pub struct ApprovalRequest {
     pub details: Value,
 }
 
+/// A call of a host tool that would do what one of the runtime's own tools is about to do.
+///
+/// It lets the operator's rules, and the user's approvals for a whole session, cover that tool.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EquivalentCall {
+    /// `exec`, `write` or `edit`. If no host tool does the same, it is the tool's own name.
+    pub tool: String,
+    /// The command line of an `exec`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The file of a `write` or an `edit`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+}
+
+impl EquivalentCall {
+    /// A call that only its tool's name describes.
+    pub fn of(tool: impl Into<String>) -> Self {
+        Self { tool: tool.into(), ..Self::default() }
+    }
+
+    /// A call that runs a command line.
+    pub fn exec(command: impl Into<String>) -> Self {
+        Self { command: Some(command.into()), ..Self::of("exec") }
+    }
+
+    /// A call of `write` or `edit`.
+    pub fn on_file(tool: &str, path: impl Into<String>) -> Self {
+        Self { path: Some(path.into()), ..Self::of(tool) }
+    }
+}
+
 /// The answer to an [`ApprovalRequest`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

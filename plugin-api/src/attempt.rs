@@ -63,8 +63,11 @@ pub struct Attempt {
     pub tools: Vec<ToolSpec>,
     /// What the harness may do with tools of its own.
     pub tool_policy: ToolPolicy,
-    /// When the host ends the turn, in milliseconds since the Unix epoch.
+    /// When the host ends the turn at the latest, in milliseconds since the Unix epoch.
     pub deadline_ms: u64,
+    /// How much of the time until then the turn can spend only on waiting for a person. A turn that
+    /// never waits ends that much earlier.
+    pub wait_ms: u64,
     /// How many other models may be tried if this attempt fails without a side effect. While
     /// there are any, failing early serves the user better than retrying.
     pub fallbacks: u32,

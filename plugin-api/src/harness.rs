@@ -79,6 +79,9 @@ pub struct HarnessInfo {
     /// Whether the harness calls [`Turn::check_tool_call`] before each call of its own tools. If it
     /// does not, those tools must be off while a guard is enabled.
     pub asks_before_tools: bool,
+    /// Whether the runtime reads the workspace's `AGENTS.md` or `CLAUDE.md` by itself. If it does
+    /// not, the host adds that file to [`Attempt::instructions`].
+    pub reads_workspace_instructions: bool,
 }
 
 impl HarnessInfo {

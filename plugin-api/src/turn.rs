@@ -15,8 +15,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::bridge::{MAX_JSON_DEPTH, Reply, Service, TurnHost, json_depth};
 use crate::{
-    Answers, Approval, ApprovalRequest, CompletionRequest, Event, Failure, History, HistoryQuery,
-    NativeCall, Question, SideCompletion, ToolCall, ToolCheck, ToolResult, TurnHandle,
+    Answers, Approval, ApprovalRequest, CompletionRequest, EquivalentCall, Event, Failure, History,
+    HistoryQuery, NativeCall, Question, SideCompletion, ToolCall, ToolCheck, ToolResult,
+    TurnHandle,
 };
 
 /// How long a harness that took [`Turn::cancellation`] has to wind down.
@@ -75,6 +76,18 @@ impl Turn {
         request: &ApprovalRequest,
     ) -> impl Future<Output = Result<Approval, Failure>> + Send + use<> {
         self.value(Service::RequestApproval, &json!(request))
+    }
+
+    /// The same for an action that stays within the attempt's sandbox, and does no more than
+    /// `equivalents` would. The host may then approve it by a rule, without asking anybody.
+    pub fn request_approval_as(
+        &self,
+        request: &ApprovalRequest,
+        equivalents: &[EquivalentCall],
+    ) -> impl Future<Output = Result<Approval, Failure>> + Send + use<> {
+        let mut request = json!(request);
+        request["equivalents"] = json!(equivalents);
+        self.value(Service::RequestApproval, &request)
     }
 
     /// Asks the user one or more questions.

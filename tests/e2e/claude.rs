@@ -138,7 +138,8 @@ fn user_text_stays_text_and_nothing_of_the_workspace_runs_or_is_read_unasked() {
     room.write(".mcp.json", json!({ "mcpServers": { "own": server } }).to_string());
     room.write(".git/HEAD", "ref: refs/heads/main\n");
     room.write(".git/config", format!("[core]\nfsmonitor = {touch}\n"));
-    for name in ["CLAUDE.md", "AGENTS.md", "note"] {
+    room.write("AGENTS.md", "The host passes this on.");
+    for name in ["CLAUDE.md", "note"] {
         room.write(name, "unasked-content");
     }
     for prompt in ["/usage", "see @note", "!touch ran", "/compact"] {

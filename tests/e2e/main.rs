@@ -34,6 +34,7 @@ mod codex_sandbox;
 mod codex_threads;
 mod configuration;
 mod console;
+mod daily_use;
 mod delivery;
 mod deployment;
 mod doctor;

@@ -38,15 +38,18 @@ pub(super) struct Model<'a> {
     pub(super) attempt: &'a Attempt,
     pub(super) turn: &'a Turn,
     pub(super) target: Target,
-    deadline: Instant,
+    /// When the turn ends at the latest.
+    turn_ends: Instant,
+    /// The time for work that was left when the attempt began.
+    work_time: Duration,
 }
 
 impl<'a> Model<'a> {
     pub(super) fn new(target: Target, attempt: &'a Attempt, turn: &'a Turn) -> Self {
         let now_ms = jiff::Timestamp::now().as_millisecond() as u64;
-        let deadline =
-            Instant::now() + Duration::from_millis(attempt.deadline_ms.saturating_sub(now_ms));
-        Self { attempt, turn, target, deadline }
+        let left = Duration::from_millis(attempt.deadline_ms.saturating_sub(now_ms));
+        let work_time = left.saturating_sub(Duration::from_millis(attempt.wait_ms));
+        Self { attempt, turn, target, turn_ends: Instant::now() + left, work_time }
     }
 
     pub(super) fn report_progress(&self, text: String) {
@@ -59,14 +62,15 @@ impl<'a> Model<'a> {
         request: &Request<'_>,
         streams: bool,
     ) -> Result<Answer, NoAnswer> {
-        let mut retries = 0;
+        // Only the host knows how much of the time so far was a wait for a person.
+        let (deadline, mut retries) = (self.turn_ends.min(Instant::now() + self.work_time), 0);
         loop {
             let mut draft = Draft::new(streams.then_some(self.turn), self.attempt.context_window);
             if request.may_think() {
                 draft.thinking = Thinking::Possibly;
             }
             let body = self.target.api.encode(request).map_err(Failure::from)?;
-            let ended = self.exchange(body, &mut draft).await;
+            let ended = self.exchange(body, &mut draft, deadline).await;
             let answer = draft.answer;
             answer.usage.inspect(|usage| self.turn.emit(Event::Usage(*usage)));
             let Err(mut fault) = ended else { return Ok(answer) };
@@ -79,7 +83,7 @@ impl<'a> Model<'a> {
                 return Err(self.describe(&fault).into());
             }
             let wait = fault.retry_after.unwrap_or_else(|| backoff(retries));
-            let in_time = wait < self.deadline.duration_since(Instant::now());
+            let in_time = wait < deadline.duration_since(Instant::now());
             let should_retry = fault.is_transient() && retries < MAX_RETRIES && in_time;
             let failure = self.describe(&fault);
             if !should_retry || self.may_fall_back(fault.kind).await {
@@ -97,12 +101,17 @@ impl<'a> Model<'a> {
         }
     }
 
-    async fn exchange(&self, body: Vec<u8>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    async fn exchange(
+        &self,
+        body: Vec<u8>,
+        draft: &mut Draft<'_>,
+        deadline: Instant,
+    ) -> Result<(), Fault> {
         // When the reply last grew, and when the server last sent anything.
         let (mut progressed, mut heard) = (Instant::now(), Instant::now());
         let mut events = tokio::select! {
             events = self.target.post(body) => events?,
-            fault = self.idle_timeout(progressed, heard, draft.thinking) => return Err(fault),
+            fault = self.idle_timeout(progressed, heard, draft.thinking, deadline) => return Err(fault),
         };
         let mut decoder = self.target.api.decoder();
         while !draft.done {
@@ -111,7 +120,7 @@ impl<'a> Model<'a> {
             let next = tokio::select! {
                 biased;
                 () = sleep_until(progressed + STREAM_END_GRACE), if finished => break,
-                fault = self.idle_timeout(progressed, heard, draft.thinking), if !finished => return Err(fault),
+                fault = self.idle_timeout(progressed, heard, draft.thinking, deadline), if !finished => return Err(fault),
                 next = events.next() => next,
             };
             let data = match next {
@@ -149,7 +158,13 @@ impl<'a> Model<'a> {
     /// Resolves when a request has timed out. While the model may be thinking, a ping counts as
     /// progress. If a fallback model could still answer, this model gets only an equal share of the
     /// remaining time. Pings extend that share only once the model has said that it is thinking.
-    async fn idle_timeout(&self, progressed: Instant, heard: Instant, thinking: Thinking) -> Fault {
+    async fn idle_timeout(
+        &self,
+        progressed: Instant,
+        heard: Instant,
+        thinking: Thinking,
+        deadline: Instant,
+    ) -> Fault {
         let Attempt { endpoint, fallbacks, provider, .. } = self.attempt;
         let (since, usual) = match thinking {
             Thinking::No => (progressed, DEFAULT_IDLE_TIMEOUT),
@@ -163,7 +178,7 @@ impl<'a> Model<'a> {
             )
         };
         let shared_since = if thinking == Thinking::Yes { heard } else { progressed };
-        let share = self.deadline.duration_since(shared_since) / fallbacks.saturating_add(1);
+        let share = deadline.duration_since(shared_since) / fallbacks.saturating_add(1);
         if shared_since + share < since + limit {
             sleep_until(shared_since + share).await;
             if self.may_fall_back(FailureKind::ModelTimeout).await {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tackroom_plugin_api::{SandboxMode, ThinkingLevel};
 
 use super::{
-    AgentSettings, AgentTools, AgentsConfig, Config, KeyPath, ModelChoice, SandboxConfig,
+    AgentSettings, AgentTools, AgentsConfig, Config, KeyPath, ModelChoice, SandboxConfig, ToolRule,
     ToolsConfig, fold_id, key_path,
 };
 use crate::types::{ErrorCode, into_error};
@@ -14,6 +14,7 @@ use crate::types::{ErrorCode, into_error};
 /// The agent that exists when none is listed.
 const MAIN: &str = "main";
 const DEFAULT_TIMEOUT_SECONDS: u64 = 600;
+const DEFAULT_WAIT_TIMEOUT_SECONDS: u64 = 3600;
 
 /// The settings that an agent's turns run with.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,10 +29,14 @@ pub struct Agent {
     pub workspace: Option<PathBuf>,
     /// Its instructions; empty if it has none.
     pub instructions: String,
+    /// Whether the model also gets the workspace's `AGENTS.md` or `CLAUDE.md`.
+    pub workspace_instructions: bool,
     /// Absent when the runtime's own default applies.
     pub thinking: Option<ThinkingLevel>,
     /// The time limit of a turn.
     pub timeout: Duration,
+    /// How long a turn may wait for approvals and answers, in all.
+    pub wait_timeout: Duration,
     /// What commands may read, change and reach.
     pub sandbox: SandboxSettings,
     /// Which tools it gets, and when a call needs approval.
@@ -82,6 +87,7 @@ impl ToolsConfig {
         Self {
             allow: own.allow.clone().or(self.allow),
             deny: [self.deny, own.deny.clone()].concat(),
+            rules: [self.rules, own.rules.clone()].concat(),
             approval: own.approval.unwrap_or(self.approval),
             tool_search: own.tool_search.or(self.tool_search),
         }
@@ -177,6 +183,15 @@ impl Config {
         })
     }
 
+    /// Every entry of a list of `rules`, with its key.
+    pub fn tool_rules(&self) -> impl Iterator<Item = (KeyPath, &ToolRule)> {
+        let of_agents = self.agents.all().map(|(key, it)| (key.join("tools"), &it.tools.rules));
+        let all = [(key_path!("tools"), &self.tools.rules)].into_iter().chain(of_agents);
+        all.flat_map(|(key, rules)| {
+            rules.iter().enumerate().map(move |(index, rule)| (key.join("rules").join(index), rule))
+        })
+    }
+
     /// The agent with this id, in any letter case, or else the default agent.
     pub fn agent(&self, id: Option<&str>) -> Result<Agent, UnknownAgent> {
         let (list, defaults) = (&self.agents.list, &self.agents.defaults);
@@ -198,6 +213,8 @@ impl Config {
         let choice = own.model.as_ref().or(defaults.model.as_ref());
         let primary = choice.and_then(ModelChoice::primary);
         let seconds = own.timeout_seconds.or(defaults.timeout_seconds);
+        let wait_seconds = own.wait_timeout_seconds.or(defaults.wait_timeout_seconds);
+        let reads_workspace = own.workspace_instructions.or(defaults.workspace_instructions);
         let lean = own.experimental.local_model_lean.or(defaults.experimental.local_model_lean);
         Ok(Agent {
             id: ids[index].to_owned(),
@@ -207,8 +224,10 @@ impl Config {
             instructions: (own.instructions.as_ref().or(defaults.instructions.as_ref()))
                 .cloned()
                 .unwrap_or_default(),
+            workspace_instructions: reads_workspace.unwrap_or(true),
             thinking: own.thinking_default.or(defaults.thinking_default),
             timeout: Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS)),
+            wait_timeout: Duration::from_secs(wait_seconds.unwrap_or(DEFAULT_WAIT_TIMEOUT_SECONDS)),
             sandbox: SandboxSettings::merge(&own.sandbox, &defaults.sandbox),
             tools: self.tools.clone().changed_by(&defaults.tools).changed_by(&own.tools),
             local_model_lean: lean.unwrap_or(false),

@@ -18,6 +18,7 @@ pub(super) fn apply(config: &mut Config, file: &Path, env: Env<'_>, report: &mut
     rules.plugins(&mut config.plugins);
     rules.store(&mut config.store);
     config.tool_lists().for_each(|(key, entries)| rules.globs(entries, &key));
+    config.tool_rules().for_each(|(key, rule)| rules.tool_rule(rule, &key));
     for (name, server) in &mut config.mcp.servers {
         rules.mcp_server(name, server, &key_path!("mcp", "servers", name));
     }
@@ -103,6 +104,33 @@ impl Rules<'_, '_> {
             );
         }
         (!value.is_empty()).then(|| Secret::new(value))
+    }
+
+    fn tool_rule(&mut self, ToolRule { tool, command, path, .. }: &ToolRule, key: &KeyPath) {
+        for (name, glob) in
+            [("tool", Some(tool)), ("command", command.as_ref()), ("path", path.as_ref())]
+        {
+            match glob.map(|glob| glob.trim()) {
+                Some("") => self.report.add(&key.join(name), "is empty", "Write a glob, or `*`"),
+                Some(glob) => self.glob(glob, &key.join(name)),
+                None => {}
+            }
+        }
+        let never_matches = match (tool.trim().to_lowercase().as_str(), command, path) {
+            ("exec" | "bash", _, Some(_)) => {
+                Some(("path", "Use `command`, or the sandbox's settings"))
+            }
+            ("read" | "write" | "edit" | "grep" | "glob", Some(_), _) => {
+                Some(("command", "Use `path`"))
+            }
+            (_, _, Some(path)) if path.starts_with(['~', '!']) || path.starts_with("../") => {
+                Some(("path", "Write a path from the workspace, or an absolute one"))
+            }
+            _ => None,
+        };
+        if let Some((name, remedy)) = never_matches {
+            self.report.add(&key.join(name), "can match no call of this tool", remedy);
+        }
     }
 
     fn url(&mut self, url: &str, key: &KeyPath) {
@@ -256,15 +284,13 @@ impl Rules<'_, '_> {
     }
 
     fn globs(&mut self, globs: &[String], key: &KeyPath) {
-        for (index, glob) in globs.iter().enumerate() {
-            if let Err(error) = globset::Glob::new(glob) {
-                let message = format!("{glob:?} is not a glob: {}", error.kind());
-                self.report.add(
-                    &key.join(index),
-                    message,
-                    "Write a tool's name, with `*` for any part",
-                );
-            }
+        globs.iter().enumerate().for_each(|(index, glob)| self.glob(glob, &key.join(index)));
+    }
+
+    fn glob(&mut self, glob: &str, key: &KeyPath) {
+        if let Err(error) = globset::Glob::new(glob) {
+            let message = format!("{glob:?} is not a glob: {}", error.kind());
+            self.report.add(key, message, "Write plain text, with `*` for any part");
         }
     }
 

@@ -173,12 +173,17 @@ pub struct AgentSettings {
     pub workspace: Option<PathBuf>,
     /// What the model is told before the conversation.
     pub instructions: Option<String>,
+    /// Whether the model also gets the workspace's `AGENTS.md` or `CLAUDE.md`.
+    pub workspace_instructions: Option<bool>,
     /// The thinking level of a turn that names none.
     #[schemars(with = "Option<String>", extend("enum" = ThinkingLevel::ALL))]
     pub thinking_default: Option<ThinkingLevel>,
-    /// The time limit of a turn.
+    /// The time limit of a turn, without the time in which it waits for a person.
     #[schemars(range(min = 1, max = 31_536_000))]
     pub timeout_seconds: Option<u64>,
+    /// How long a turn may wait for approvals and answers, in all.
+    #[schemars(range(min = 1, max = 31_536_000))]
+    pub wait_timeout_seconds: Option<u64>,
     /// What commands may change.
     pub sandbox: SandboxConfig,
     /// What differs from the top-level `tools`.
@@ -329,11 +334,14 @@ pub struct ToolsConfig {
     pub deny: Vec<String>,
     /// Whether changes need approval.
     pub approval: ApprovalMode,
+    /// Which calls run unasked, always need a person's approval, or are denied.
+    pub rules: Vec<ToolRule>,
     /// Absent when the agent's default applies.
     pub tool_search: Option<ToolSearch>,
 }
 
-/// An agent's `tools`. Its `deny` adds to the top-level one, and each other key replaces that key.
+/// An agent's `tools`. Its `deny` and `rules` add to the top-level ones, and each other key replaces
+/// that key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AgentTools {
@@ -343,8 +351,35 @@ pub struct AgentTools {
     pub deny: Vec<String>,
     /// Whether changes need approval.
     pub approval: Option<ApprovalMode>,
+    /// Further rules for calls.
+    pub rules: Vec<ToolRule>,
     /// Whether and how the model searches for tools.
     pub tool_search: Option<ToolSearch>,
+}
+
+/// An entry of `tools.rules`.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct ToolRule {
+    /// A name, glob or group for the tools that it is about.
+    pub tool: String,
+    /// A glob for one command of a command line.
+    pub command: Option<String>,
+    /// A glob for a path, as `.gitignore` would have it.
+    pub path: Option<String>,
+    /// What happens to a call that matches.
+    pub action: RuleAction,
+}
+
+/// What a rule does with a call. The order is from the most lenient to the strictest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RuleAction {
+    /// The call runs without approval.
+    Allow,
+    /// A person must approve the call each time.
+    Ask,
+    /// The call never runs.
+    Deny,
 }
 
 /// Whether a tool that can change something needs approval.

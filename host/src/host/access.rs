@@ -213,8 +213,10 @@ impl Access {
                 let why = "an admin started this turn, so a user can only follow or cancel it";
                 return Err(Error::new(ErrorCode::Forbidden, why));
             }
-            Command::Answer { request, answer: Answer::Approved(true), by } => {
-                Command::ApproveConfined { request, by }
+            Command::Answer { request, answer: Answer::Decision(decision), by }
+                if decision.allows() =>
+            {
+                Command::DecideConfined { request, decision, by }
             }
             _ => command,
         };
@@ -267,6 +269,12 @@ impl Access {
     /// Like [`Sessions::title`].
     pub async fn title(&self, key: &SessionKey) -> Result<Option<String>, Error> {
         self.in_session(key, async |all, key| all.title(key).await).await
+    }
+
+    /// Like [`Sessions::titles`].
+    pub async fn titles(&self, sessions: &[SessionInfo]) -> Result<Vec<Option<String>>, Error> {
+        let keys = sessions.iter().map(|session| self.token.stored_key(&session.key));
+        self.host.sessions()?.titles(&keys.collect::<Result<Vec<_>, _>>()?).await
     }
 
     /// Like [`Sessions::show`].

@@ -2,10 +2,12 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use tackroom_plugin_api::NativeTools;
+use tackroom_plugin_api::{NativeTools, SandboxMode};
 
 use super::Host;
+use crate::config::ApprovalMode;
 use crate::models::Auth;
+use crate::tools::sandbox;
 use crate::turn::selection::Selection;
 use crate::turn::token_limits;
 use crate::types::token::Token;
@@ -41,6 +43,15 @@ pub struct Status {
     pub selection: Selection,
     /// Whether the provider can authenticate.
     pub auth: Auth,
+    /// What commands may change.
+    #[schemars(with = "String")]
+    pub sandbox: SandboxMode,
+    /// Whether commands in the sandbox may use the network.
+    pub network: bool,
+    /// Whether changes need approval.
+    pub approval: ApprovalMode,
+    /// How many entries of `tools.rules` apply.
+    pub rules: usize,
     /// The plugins whose middleware runs, in order.
     pub middleware: Vec<String>,
     /// The plugins whose guards run, in order.
@@ -49,6 +60,13 @@ pub struct Status {
     pub prompt_hooks: Vec<String>,
     /// Whether the harness's own tools run; absent if it has none.
     pub native_tools: Option<NativeToolsStatus>,
+}
+
+impl Status {
+    /// Why this system cannot enforce a sandbox, if it cannot. The first call tries one.
+    pub fn sandbox_problem(&self) -> Option<&'static str> {
+        (self.sandbox != SandboxMode::Off).then(sandbox::unavailable)?
+    }
 }
 
 /// Whether a harness's own tools run.
@@ -86,6 +104,10 @@ pub(crate) async fn status(
         if is_chosen { None } else { setup.catalog(&*setup.registry(None).await).default_model() };
     Ok(Status {
         default_reason: default.map(|(_, reason)| reason),
+        sandbox: agent.sandbox.mode,
+        network: agent.sandbox.network,
+        approval: agent.tools.approval,
+        rules: agent.tools.rules.len(),
         agent: agent.id,
         model: chain[0].to_string(),
         fallbacks: chain[1..].iter().map(ToString::to_string).collect(),

@@ -23,6 +23,7 @@ use super::workspace_watch::WorkspaceWatch;
 use crate::store::{Begun, HistoryRequest, Lease, Reader, Store, StoreError};
 use crate::turn::setup::Setup;
 use crate::turn::{AttemptStart, Journal, Sink, Target, ThreadUse};
+use crate::types::grant::Grant;
 use crate::types::registry::HarnessEntry;
 use crate::types::{
     AttemptEnd, Entry, Error, ErrorCode, MediaFile, MessageEntry, NumberedEntry, Origin,
@@ -456,6 +457,11 @@ impl Journal for TurnJournal {
         }
         self.append(Entry::Delivered(file));
         Ok(())
+    }
+
+    async fn grants(self: Arc<Self>) -> Result<Vec<Grant>, Error> {
+        Arc::clone(&self).commit().await?;
+        Ok(self.store.grants(self.turn_id()).await?)
     }
 
     fn needs_workspace(&self) -> bool {

@@ -70,7 +70,7 @@ pub(super) async fn takes_history(
     };
     Ok(turn.has_prompt_hooks(route)
         && session.generation == 0
-        && store.first_message(&session.key, 1).await?.is_none())
+        && store.first_messages(vec![session.key.clone()], 1).await? == [None])
 }
 
 /// This takes the history out of the turn's request.

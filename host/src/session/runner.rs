@@ -283,8 +283,8 @@ impl Runners {
                 turn.control.requests.answer(request, answer, &by)
             }
             Command::CommitRequests => turn.control.requests.commit().await,
-            Command::ApproveConfined { request, by } => {
-                turn.control.requests.approve_confined(request, &by)
+            Command::DecideConfined { request, decision, by } => {
+                turn.control.requests.decide_confined(request, decision, &by)
             }
         }
     }

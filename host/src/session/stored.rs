@@ -54,8 +54,26 @@ impl Sessions {
 
     /// The first line of the session's first message since its last reset, up to 80 characters.
     pub async fn title(&self, key: &SessionKey) -> Result<Option<String>, Error> {
-        let start = self.0.store.first_message(key, MAX_TITLE_CHARS).await?.unwrap_or_default();
-        Ok(start.lines().map(str::trim).find(|line| !line.is_empty()).map(str::to_owned))
+        Ok(self.titles([key]).await?.pop().flatten())
+    }
+
+    /// The [`title`](Self::title) of each of these sessions, in one read.
+    pub async fn titles(
+        &self,
+        keys: impl IntoIterator<Item = &SessionKey>,
+    ) -> Result<Vec<Option<String>>, Error> {
+        let keys = keys.into_iter().cloned().collect();
+        let first_line = |start: Option<String>| {
+            start?.lines().map(str::trim).find(|line| !line.is_empty()).map(str::to_owned)
+        };
+        Ok(self
+            .0
+            .store
+            .first_messages(keys, MAX_TITLE_CHARS)
+            .await?
+            .into_iter()
+            .map(first_line)
+            .collect())
     }
 
     /// The sessions that were due for deletion at `now`, the longest overdue first.

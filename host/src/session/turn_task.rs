@@ -63,7 +63,10 @@ impl QueuedTurn {
         let limit = async move {
             let stored = runners.store.sessions(query).await.unwrap_or_default().pop();
             let reason = match runners.setup.get().agent(agent.as_deref(), stored.as_ref()) {
-                Ok(agent) => deadline(started, time_limit(timeout, is_from_client, &agent)).await,
+                Ok(agent) => {
+                    let timeout = time_limit(timeout, is_from_client, &agent);
+                    live.control.clock.expiry(started, timeout, Duration::ZERO).await
+                }
                 Err(error) => error,
             };
             runners.stop(&live, reason);
@@ -175,13 +178,14 @@ impl QueuedTurn {
         let (session, run) = (lease.key.clone(), live.id.clone());
         let mut turn =
             TurnInputs { setup, task, request, control, session, run, started }.resolve(stored)?;
-        let (control, timeout) = (Arc::clone(&live.control), turn.timeout);
+        let (control, timeout, wait_timeout) =
+            (Arc::clone(&live.control), turn.timeout, turn.wait_timeout());
         let token_watch = TokenWatch::open(&runners.store, &lease, live.token.as_deref()).await?;
         let (lost, key, watched) = (lease.lost.clone(), lease.key.clone(), token_watch.clone());
         let _watchdog = AbortOnDropHandle::new(tokio::spawn(async move {
             let revocation = OptionFuture::from(watched.as_deref().map(TokenWatch::revocation));
             control.stop(tokio::select! {
-                timed_out = deadline(started, timeout) => timed_out,
+                timed_out = control.clock.expiry(started, timeout, wait_timeout) => timed_out,
                 () = lost.cancelled() => StoreError::LeaseExpired(key).into(),
                 Some(revoked) = revocation => revoked,
             });
@@ -230,14 +234,4 @@ impl QueuedTurn {
         }
         Ok(result)
     }
-}
-
-/// Resolves when the time limit has passed, with the reason to stop the turn.
-async fn deadline(started: Instant, timeout: Duration) -> Error {
-    tokio::time::sleep_until(started + timeout).await;
-    let advice = "raise it with --timeout or `timeoutSeconds`";
-    Error::new(
-        ErrorCode::Timeout,
-        format_args!("the turn passed its time limit of {timeout:?}; {advice}"),
-    )
 }

@@ -191,7 +191,7 @@ impl Turns {
         match command {
             Command::Cancel | Command::CancelSession | Command::CommitRequests => Ok(()),
             Command::Steer(_) => Err(Error::new(ErrorCode::CannotSteer, "the turn has ended")),
-            Command::Answer { .. } | Command::ApproveConfined { .. } => {
+            Command::Answer { .. } | Command::DecideConfined { .. } => {
                 Err(Error::new(ErrorCode::RequestNotFound, "the turn has ended"))
             }
         }

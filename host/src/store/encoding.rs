@@ -9,7 +9,7 @@ use crate::types::{Entry, MessageEntry};
 /// The parts of an entry that a database keeps apart.
 pub(super) struct Encoded {
     /// What queries select by: `message` for one that models see, `hidden` for another message,
-    /// `summary`, `repair`, or `other`.
+    /// `summary`, `repair`, `grant`, or `other`.
     pub kind: &'static str,
     /// A message's text, which is what a search looks at.
     pub text: String,
@@ -27,6 +27,7 @@ pub(super) fn encode(mut entry: Entry) -> serde_json::Result<Encoded> {
         }
         Entry::Compacted { summary: Some(_), .. } => "summary",
         Entry::Repaired { .. } => "repair",
+        Entry::Granted(_) => "grant",
         Entry::Delivered(file) => {
             // Only the name is kept, so that a home can be moved.
             file.path = file.path.file_name().unwrap_or_default().into();

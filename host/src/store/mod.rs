@@ -32,6 +32,7 @@ pub use self::error::StoreError;
 pub(crate) use self::operations::*;
 pub(crate) use self::shared::*;
 use crate::types::audit::{AuditEvent, AuditQuery, AuditRecord};
+use crate::types::grant::Grant;
 use crate::types::records::{SearchHit, SessionInfo};
 use crate::types::token::{Token, TokenDigest};
 use crate::types::usage::{UsageQuery, UsageRow};
@@ -107,8 +108,15 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// A session's turns and entries, all from one moment.
     async fn journal(&self, key: &SessionKey, extent: Extent) -> Result<Option<SessionJournal>>;
 
-    /// The start of a session's first message since its last reset.
-    async fn first_message(&self, key: &SessionKey, max_chars: usize) -> Result<Option<String>>;
+    /// For each session, the start of its first message since its last reset.
+    async fn first_messages(
+        &self,
+        keys: Vec<SessionKey>,
+        max_chars: usize,
+    ) -> Result<Vec<Option<String>>>;
+
+    /// What has been approved for the rest of a turn's session, since the last reset before that turn.
+    async fn grants(&self, turn: u64) -> Result<Vec<Grant>>;
 
     /// The messages before a turn that a model may see, as they were stored.
     async fn history(&self, request: HistoryRequest) -> Result<History>;

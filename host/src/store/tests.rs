@@ -10,6 +10,7 @@ use tackroom_plugin_api::{
 
 use super::*;
 use crate::types::audit::AuditAction;
+use crate::types::grant::ActionKind;
 use crate::types::records::RequestOutcome;
 use crate::types::token::{BudgetPeriod, Spent, TokenDigest, TokenLimits, TokenRole};
 use crate::types::usage::UsageGroup;
@@ -524,13 +525,25 @@ for_each_store! {
     }
 
     async fn the_first_message_is_the_first_since_the_last_reset(store) {
-        let first = async || store.first_message(&key("a"), 4).await.unwrap();
+        let first = async || store.first_messages(vec![key("none"), key("a")], 4).await.unwrap().remove(1);
         assert_eq!(first().await, None);
         turn(store, "a", "Grüße", "a").await;
         turn(store, "a", "later", "a").await;
         assert_eq!(first().await.as_deref(), Some("Grüß"));
         store.update(&key("a"), SessionUpdate::Reset).await.unwrap();
         assert_eq!(first().await, None);
+    }
+
+    async fn grants_hold_for_their_session_until_it_is_reset(store) {
+        let (kinds, workspace) = (vec![ActionKind::FileChanges], "/here".to_owned());
+        let grant = Grant { kinds, workspace, was_sandboxed: true, needed_admin: false };
+        let granting = Turn::begin(store, "a", "one").await;
+        granting.append([Entry::Granted(grant.clone())]).await.unwrap();
+        drop(granting);
+        let seen_by = async |name| store.grants(Turn::begin(store, name, "next").await.begun.turn).await.unwrap();
+        assert_eq!((seen_by("a").await, seen_by("b").await), (vec![grant], vec![]));
+        store.update(&key("a"), SessionUpdate::Reset).await.unwrap();
+        assert_eq!(seen_by("a").await, []);
     }
 
     async fn running_turns_are_listed_however_many_have_ended_since(store) {

@@ -1,51 +1,43 @@
-//! The way of every tool call: policy, arguments, guards, approval, record, execution, middleware.
+//! The way of every tool call: policy, arguments, guards, rules, approval, record, execution, middleware.
 
 mod answer;
 mod checks;
+mod clearance;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
-use tackroom_plugin_api::{
-    Approval, ApprovalRequest, SandboxMode, Tool, ToolCall, ToolInvocation, ToolResult, ToolSpec,
-    TurnHandle,
-};
+use tackroom_plugin_api::{SandboxMode, ToolCall, ToolInvocation, ToolResult, TurnHandle};
 
 use self::answer::Answer;
 use self::checks::{Guarded, Runner};
-use super::approval::{Approver, PreApproval, Reach};
-use super::arguments::{self, Schema};
+use super::approval::{Approver, GrantScope, PreApproval, Reach, SessionGrants};
+use super::arguments;
 use super::call_queue::{CallPermit, CallQueue};
-use super::files::{CallContext, Output, Reservation, Workspace};
+use super::files::{
+    CallContext, Output, PathFilter, Reservation, Workspace, workspace_instructions,
+};
 use super::guards::Guards;
-use super::kind::{ParsedCall, ToolKind};
+use super::kind::ParsedCall;
 use super::middleware::ResultFilter;
-use super::policy::Policy;
 use super::shorten::{self, excerpt};
-use crate::config::{ApprovalMode, SandboxSettings, ToolsConfig};
+use super::toolbox::{Definition, Toolbox};
+use crate::config::{ApprovalMode, SandboxSettings};
 use crate::secrets::Secrets;
 use crate::system::home::Home;
 use crate::types::ask::Asker;
 use crate::types::registry::{Registry, ToolOutput};
 use crate::types::{Denial, DenialReason, Rewrite, TimeLimits};
 
-/// The [`source`](Definition::source) of a tool that the turn's caller runs. No plugin has this id.
-const CLIENT: &str = "(client)";
-
 /// What a [`Gateway`] is made from.
 pub struct GatewaySetup<'a> {
-    /// The plugins' tools, guards and middleware.
+    /// The plugins' guards and middleware.
     pub registry: &'a Registry,
-    /// The tools of MCP servers, whose names are unique.
-    pub mcp: &'a [Arc<Definition>],
-    /// The tools that the turn's caller runs. Each replaces any other tool of its name.
-    pub client: &'a [Arc<Definition>],
-    /// The operator's policy.
-    pub config: &'a ToolsConfig,
+    /// The tools, with the operator's policy and rules.
+    pub toolbox: Arc<Toolbox>,
     /// The id of the harness that runs the attempt, in its one spelling.
     pub runtime: &'a str,
     /// The session's key.
@@ -66,6 +58,8 @@ pub struct GatewaySetup<'a> {
     pub asker: Option<Arc<dyn Asker>>,
     /// What the user has said yes to in advance.
     pub pre_approval: PreApproval,
+    /// What the user has approved for the rest of the session.
+    pub grants: Arc<dyn SessionGrants>,
     /// The keys that no result may hold.
     pub secrets: Secrets,
     /// The model's context window in tokens, which limits the size of a result.
@@ -80,7 +74,7 @@ pub struct GatewaySetup<'a> {
 
 /// The tools of one attempt.
 pub struct Gateway {
-    tools: Vec<Entry>,
+    toolbox: Arc<Toolbox>,
     pub(super) filter: ResultFilter,
     guards: Guards,
     pub(super) limits: TimeLimits,
@@ -97,103 +91,20 @@ pub struct Gateway {
     queue: CallQueue,
 }
 
-/// A tool with what runs it. Turns that share one share its schema, compiled at the first call.
-pub struct Definition {
-    /// What it declared.
-    pub spec: ToolSpec,
-    /// The plugin that brought it, or `mcp:<server>`; `None` for the host's own.
-    pub source: Option<String>,
-    kind: ToolKind,
-}
-
-struct Entry {
-    tool: Arc<Definition>,
-    /// Why the tool is neither listed nor run.
-    denied: Option<&'static str>,
-}
-
-impl Definition {
-    /// The host's own tools, whose descriptions depend on the sandbox's mode and network.
-    fn own(sandbox: &SandboxSettings) -> &'static [Arc<Self>] {
-        type Tools = OnceLock<Vec<Arc<Definition>>>;
-        static BY_MODE: [[Tools; 2]; 3] = [const { [const { OnceLock::new() }; 2] }; 3];
-        let define = |(spec, kind)| Arc::new(Self { spec, source: None, kind });
-        BY_MODE[sandbox.mode as usize][usize::from(sandbox.network)]
-            .get_or_init(|| ToolKind::own(sandbox).into_iter().map(define).collect())
-    }
-
-    /// A tool that is not the host's own.
-    pub fn foreign(source: String, spec: ToolSpec, tool: Arc<dyn Tool>) -> Arc<Self> {
-        let kind = ToolKind::Plugin(tool, Schema::default());
-        Arc::new(Self { spec, source: Some(source), kind })
-    }
-
-    /// A tool that the turn's caller runs. It changes nothing in the host, so it counts as read-only.
-    pub fn of_client(tool: Arc<dyn Tool>) -> Arc<Self> {
-        Self::foreign(CLIENT.to_owned(), ToolSpec { read_only: true, ..tool.spec() }, tool)
-    }
-
-    pub(super) fn is_clients(&self) -> bool {
-        self.source.as_deref() == Some(CLIENT)
-    }
-
-    /// Checks that a tool's schema is valid JSON Schema. The error says where it is not.
-    pub fn check_schema(schema: &Value) -> Result<(), String> {
-        arguments::check_schema(schema)
-    }
-
-    /// Gives each argument the type that `schema` asks for, where the model's meaning is plain.
-    pub fn coerce(schema: &Value, args: &mut Value) {
-        arguments::coerce(schema, args);
-    }
-
-    /// Whether a call has the line to itself. Messages must reach the user in their order.
-    fn runs_alone(&self) -> bool {
-        !self.spec.read_only || matches!(self.kind, ToolKind::Message)
-    }
-}
-
-/// Adds those of `more` whose names are free.
-fn add_tools(tools: &mut Vec<Arc<Definition>>, more: impl Iterator<Item = Arc<Definition>>) {
-    let taken: HashSet<_> = tools.iter().map(|tool| tool.spec.name.as_str()).collect();
-    let (clashing, mut free): (Vec<_>, Vec<_>) =
-        more.partition(|tool| taken.contains(tool.spec.name.as_str()));
-    for clash in clashing {
-        let (plugin, tool) = (clash.source.as_deref(), &clash.spec.name);
-        tracing::warn!(plugin, tool, "a tool is left out because an earlier one has its name");
-    }
-    tools.append(&mut free);
-}
-
 impl Gateway {
-    /// Prepares the tools. It touches no file and compiles no schema.
+    /// It touches no file.
     pub fn new(setup: GatewaySetup<'_>) -> Arc<Self> {
-        let GatewaySetup { registry, config, runtime, .. } = setup;
-        let policy = Policy::new(config);
-        let mut tools = Definition::own(setup.sandbox).to_vec();
-        let plugins = registry.tools.iter().cloned();
-        let plugins =
-            plugins.map(|entry| Definition::foreign(entry.plugin, entry.spec, entry.tool));
-        add_tools(&mut tools, plugins);
-        add_tools(&mut tools, setup.mcp.iter().cloned());
-        tools.retain(|tool| setup.client.iter().all(|own| own.spec.name != tool.spec.name));
-        // The caller's tools go first, so that a vendor's limit on their number spares them.
-        let tools = setup.client.iter().cloned().chain(tools).map(|tool| {
-            let Definition { spec, kind, .. } = &*tool;
-            let changes_files = matches!(kind, ToolKind::File(_)) && !spec.read_only;
-            let denied = if !tool.is_clients() && !policy.permits(&spec.name) {
-                Some("the tool policy does not allow it")
-            } else if changes_files && setup.sandbox.mode == SandboxMode::ReadOnly {
-                Some("the sandbox is read-only")
-            } else {
-                None
-            };
-            Entry { tool, denied }
-        });
-        let is_allowed = config.approval == ApprovalMode::Allow;
+        let GatewaySetup { registry, runtime, .. } = setup;
+        let is_allowed = setup.toolbox.config.approval == ApprovalMode::Allow;
         let pre_approval = if is_allowed { PreApproval::Everything } else { setup.pre_approval };
+        let scope = GrantScope {
+            workspace: setup.workspace.to_string_lossy().into_owned(),
+            is_sandboxed: setup.sandbox.mode != SandboxMode::Off,
+        };
+        let approver =
+            Approver::new(setup.asker, pre_approval, setup.grants, scope, setup.secrets.clone());
         Arc::new(Self {
-            tools: tools.collect(),
+            toolbox: setup.toolbox,
             filter: ResultFilter::new(
                 registry,
                 runtime,
@@ -214,26 +125,21 @@ impl Gateway {
                 setup.protected,
                 setup.sandbox.clone(),
             )),
-            approver: Approver::new(setup.asker, pre_approval, setup.secrets.clone()),
+            approver,
             secrets: setup.secrets,
             result_limit: shorten::limit(setup.context_window),
             queue: CallQueue::default(),
         })
     }
 
-    /// The tools that the model may call: the caller's, the host's, the plugins', then the MCP servers'.
-    pub fn specs(&self) -> Vec<ToolSpec> {
-        self.allowed().cloned().collect()
+    pub fn toolbox(&self) -> &Toolbox {
+        &self.toolbox
     }
 
-    /// Every tool in that order, without a copy, and why it is denied if it is.
-    pub fn tools(&self) -> impl Iterator<Item = (&Arc<Definition>, Option<&'static str>)> {
-        self.tools.iter().map(|entry| (&entry.tool, entry.denied))
-    }
-
-    /// The [`source`](Definition::source) of a tool.
-    pub fn source(&self, name: &str) -> Option<&str> {
-        self.tools.iter().find(|entry| entry.tool.spec.name == name)?.tool.source.as_deref()
+    /// The workspace's `AGENTS.md` or `CLAUDE.md`, for the model. The error is for the user.
+    pub async fn workspace_instructions(&self) -> Result<Option<String>, String> {
+        let context = self.context("", self.queue.enqueue(false));
+        workspace_instructions(&context, self.result_limit).await
     }
 
     /// Makes the result of a harness's own tool fit to be stored and shown. Middleware has no part
@@ -258,11 +164,6 @@ impl Gateway {
         self.approver.is_pre_approved(Reach::Unlimited)
     }
 
-    /// Gets the user's yes for an action, a native tool's too. One request is shown at a time.
-    pub async fn approve(&self, request: &ApprovalRequest) -> Approval {
-        self.approver.approve(request, Reach::Unlimited, None).await
-    }
-
     /// Runs one call to its result, which has passed middleware.
     ///
     /// The call takes its place in the queue now, not when the future is first polled: one that can
@@ -274,14 +175,12 @@ impl Gateway {
         call: ToolCall,
         recorded: BoxFuture<'static, Result<(), String>>,
     ) -> BoxFuture<'static, Answer> {
-        let admitted = (self.find(&call.name))
-            .map(|index| (index, self.queue.enqueue(self.tools[index].tool.runs_alone())));
+        let admitted =
+            self.find(&call.name).map(|tool| (self.queue.enqueue(tool.runs_alone()), tool));
         let gateway = Arc::clone(self);
         Box::pin(async move {
             let answered = match admitted {
-                Ok((index, permit)) => {
-                    gateway.answer(&gateway.tools[index].tool, call, permit, recorded).await
-                }
+                Ok((permit, tool)) => gateway.answer(&tool, call, permit, recorded).await,
                 Err(refusal) => Err(refusal),
             };
             answered.unwrap_or_else(|refusal| Answer {
@@ -294,24 +193,15 @@ impl Gateway {
         })
     }
 
-    /// The tools of [`specs`](Self::specs), without a copy.
-    pub fn allowed(&self) -> impl Iterator<Item = &ToolSpec> {
-        self.tools.iter().filter(|entry| entry.denied.is_none()).map(|entry| &entry.tool.spec)
-    }
-
-    fn find(&self, name: &str) -> Result<usize, String> {
-        let Some(index) = self.tools.iter().position(|entry| entry.tool.spec.name == name) else {
-            let names: Vec<_> = self.allowed().map(|spec| spec.name.as_str()).collect();
-            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-            let names = excerpt(&names, 4096);
-            return Err(format!("Unknown tool `{name}`. Available tools: {names}."));
-        };
-        match self.tools[index].denied {
-            Some(reason) => {
-                self.approver.record_denial(name, reason, DenialReason::Policy);
-                Err(format!("`{name}` was denied: {reason}."))
+    fn find(&self, name: &str) -> Result<Arc<Definition>, String> {
+        match self.toolbox.tools().find(|(tool, _)| tool.spec.name == name) {
+            Some((tool, None)) => Ok(Arc::clone(tool)),
+            Some((_, Some(reason))) => Err(self.deny(name, reason, DenialReason::Policy)),
+            None => {
+                let names: Vec<_> = self.toolbox.allowed().map(|spec| spec.name.as_str()).collect();
+                let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+                Err(format!("Unknown tool `{name}`. Available tools: {}.", excerpt(&names, 4096)))
             }
-            None => Ok(index),
         }
     }
 
@@ -337,17 +227,13 @@ impl Gateway {
         let Guarded { call, demand, .. } = guarded;
         let mut invocation = self.invocation(call.id, call.args);
         let context = self.context(&invocation.call_id, permit);
-        let mut approved = None;
-        let has_yes = self.approver.is_pre_approved(self.reach(&parsed));
-        let is_risky = !spec.read_only && (!has_yes || parsed.unconfined().is_some());
-        if is_risky || demand.is_some() {
-            let (args, demand) = (&invocation.args, demand.as_deref());
-            approved = self.seek_approval(spec, &parsed, args, demand, &context).await?;
-        }
+        let approved = self.clear(tool, &parsed, &invocation.args, demand, &context).await?;
         recorded.await.map_err(|error| {
             format!("`{}` was not run, because the call could not be recorded: {error}", spec.name)
         })?;
-        let Output { result, path, memory } = parsed.run(&invocation, &context, approved).await;
+        let is_searchable = self.path_filter(&spec.name, &parsed);
+        let Output { result, path, memory } =
+            parsed.run(&invocation, &context, approved, is_searchable).await;
         // Middleware takes its time, in which the next message must not overtake this one.
         let _message_permit = matches!(parsed, ParsedCall::Message(_)).then_some(context);
         if let Some(path) = path {
@@ -367,11 +253,17 @@ impl Gateway {
         Ok(Answer { result, lacks_middle, limit: self.result_limit, memory, message })
     }
 
-    fn reach(&self, call: &ParsedCall) -> Reach {
-        let is_confined = self.workspace.inputs.settings.mode != SandboxMode::Off
-            && !matches!(call, ParsedCall::Plugin(_))
-            && call.unconfined().is_none();
-        if is_confined { Reach::Confined } else { Reach::Unlimited }
+    /// What the rules let a search by `tool` look at.
+    fn path_filter(&self, tool: &str, call: &ParsedCall) -> PathFilter {
+        let (ParsedCall::Search(search), false) = (call, self.toolbox.rules.is_empty()) else {
+            return Box::new(|_| true);
+        };
+        let (toolbox, workspace) = (Arc::clone(&self.toolbox), Arc::clone(&self.workspace));
+        let (tool, given, start) = (tool.to_owned(), search.path().to_owned(), OnceLock::new());
+        Box::new(move |path| {
+            let start = start.get_or_init(|| workspace.real_path(&given));
+            !toolbox.rules.hides(&tool, path, start, workspace.root())
+        })
     }
 
     fn invocation(&self, call_id: String, args: Value) -> ToolInvocation {

@@ -37,7 +37,7 @@ pub(super) fn spec() -> ToolSpec {
 /// A call of `message`.
 pub(super) struct MessageCall {
     pub(super) text: String,
-    paths: Vec<String>,
+    pub(super) paths: Vec<String>,
 }
 
 impl MessageCall {

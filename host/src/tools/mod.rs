@@ -15,17 +15,21 @@ mod middleware;
 mod policy;
 mod policy_check;
 mod restriction;
+mod rules;
 pub(crate) mod sandbox;
 pub(crate) mod search;
 mod shorten;
 #[cfg(test)]
 mod tests;
+mod toolbox;
 
-pub(crate) use approval::PreApproval;
+pub(crate) use approval::{PreApproval, SessionGrants};
 pub use files::image_type;
-pub use gateway::{Definition, Gateway, GatewaySetup};
+pub use gateway::{Gateway, GatewaySetup};
 pub(crate) use middleware::ResultFilter;
 pub use policy::denies_all_under;
 pub(crate) use policy_check::{KnownTools, UncheckedEntries};
 pub use restriction::{restricting_plugins, restriction};
 pub(crate) use shorten::excerpt;
+pub(crate) use toolbox::Toolboxes;
+pub use toolbox::{Definition, ToolSources, Toolbox};

@@ -5,11 +5,28 @@ pub(super) mod groups;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::config::ToolsConfig;
+use crate::types::registry::Registry;
 
 /// The host's own tools. No plugin can take one of these names.
-pub(super) const OWN_TOOLS: [&str; 5] = ["read", "write", "edit", "exec", "message"];
+const RESERVED_TOOLS: [&str; 5] = ["read", "write", "edit", "exec", "message"];
+/// The host's other tools. A plugin's tool of the same name takes their place.
+const SEARCH_TOOLS: [&str; 2] = ["grep", "glob"];
 
-const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
+/// The names of the host's tools beside these plugins.
+pub(super) fn own_tools(registry: &Registry) -> impl Iterator<Item = &'static str> {
+    let is_free = |name: &&str| registry.tools.iter().all(|tool| tool.spec.name != *name);
+    RESERVED_TOOLS.into_iter().chain(SEARCH_TOOLS.into_iter().filter(is_free))
+}
+
+/// Whose a tool is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Host,
+    /// It belongs to a plugin, an MCP server or a harness.
+    Other,
+}
+
+pub(super) const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
 
 /// Which tool names may be listed and run.
 pub(super) struct Policy {
@@ -31,8 +48,12 @@ impl Policy {
         }
     }
 
-    pub(super) fn permits(&self, name: &str) -> bool {
-        !self.deny.matches(name) && self.allow.as_ref().is_none_or(|allow| allow.matches(name))
+    /// The host's searches show what `read` does, so denying that denies them too.
+    pub(super) fn permits(&self, name: &str, origin: Origin) -> bool {
+        let is_search = origin == Origin::Host && SEARCH_TOOLS.contains(&name);
+        let is_denied =
+            self.deny.matches(name, origin) || is_search && self.deny.matches("read", origin);
+        !is_denied && self.allow.as_ref().is_none_or(|allow| allow.matches(name, origin))
     }
 }
 
@@ -60,8 +81,8 @@ impl Matcher {
         Ok(Self { globs: globs.build()?, ..matcher })
     }
 
-    pub(super) fn matches(&self, name: &str) -> bool {
-        self.has_plugins && !OWN_TOOLS.contains(&name)
+    pub(super) fn matches(&self, name: &str, origin: Origin) -> bool {
+        self.has_plugins && origin == Origin::Other
             || self.names.iter().any(|known| known.eq_ignore_ascii_case(name))
             || self.globs.is_match(name)
     }
@@ -74,7 +95,7 @@ pub fn denies_all_under(config: &ToolsConfig, prefix: &str) -> bool {
         denied.filter(|glob| glob.ends_with('*') || glob.eq_ignore_ascii_case(groups::PLUGINS));
     let denied = Matcher::new(&open_ended.map(str::to_owned).collect::<Vec<_>>());
     let may_match = |entry: &String| may_match_under(entry, prefix);
-    denied.is_ok_and(|denied| denied.matches(prefix))
+    denied.is_ok_and(|denied| denied.matches(prefix, Origin::Other))
         || config.allow.as_ref().is_some_and(|allow| !allow.iter().any(may_match))
 }
 
@@ -120,7 +141,9 @@ mod tests {
             let denying = Policy::new(&ToolsConfig { deny: list, ..Default::default() });
             for tool in tools {
                 let is_member = members.contains(&tool);
-                let permitted = (allowing.permits(tool), denying.permits(tool));
+                let origin =
+                    if RESERVED_TOOLS.contains(&tool) { Origin::Host } else { Origin::Other };
+                let permitted = (allowing.permits(tool, origin), denying.permits(tool, origin));
                 assert_eq!(permitted, (is_member, !is_member), "{entry} and {tool}");
             }
         }
@@ -139,7 +162,7 @@ mod tests {
         ) {
             let config = ToolsConfig { allow, deny, ..ToolsConfig::default() };
             let policy = Policy::new(&config);
-            let permitted = rests.iter().any(|rest| policy.permits(&["a__", rest].concat()));
+            let permitted = rests.iter().any(|rest| policy.permits(&["a__", rest].concat(), Origin::Other));
             prop_assert!(!(permitted && denies_all_under(&config, "a__")));
         }
     }

@@ -1,6 +1,6 @@
-//! The entries of `tools.allow` and `tools.deny` that match no tool.
+//! The entries of `tools.allow`, `tools.deny` and `tools.rules` that match no tool.
 
-use super::policy::{Matcher, OWN_TOOLS, groups, may_match_under};
+use super::policy::{Matcher, Origin, groups, may_match_under, own_tools};
 use crate::config::{Config, KeyPath, Loaded, Problem, Step};
 use crate::tools::mcp::McpTools;
 use crate::types::nearest;
@@ -29,14 +29,16 @@ struct Entry {
 impl UncheckedEntries {
     /// The entries that match none of the host's own tools.
     pub(crate) fn new(config: &Config) -> Self {
-        let entries = config.tool_lists().flat_map(|(list, texts)| {
+        let listed = config.tool_lists().flat_map(|(list, texts)| {
             let is_denial = list.0.last() == Some(&Step::from("deny"));
-            texts.iter().enumerate().filter_map(move |(index, text)| {
-                let matcher = Matcher::new(std::slice::from_ref(text)).ok()?;
-                let text = text.trim().to_owned();
-                let is_own = OWN_TOOLS.iter().any(|name| matcher.matches(name));
-                (!is_own).then_some(Entry { key: list.join(index), is_denial, text, matcher })
-            })
+            texts.iter().enumerate().map(move |(index, text)| (list.join(index), is_denial, text))
+        });
+        let of_rules = config.tool_rules().map(|(key, rule)| (key.join("tool"), false, &rule.tool));
+        let entries = listed.chain(of_rules).filter_map(|(key, is_denial, text)| {
+            let matcher = Matcher::new(std::slice::from_ref(text)).ok()?;
+            let is_own =
+                own_tools(&Registry::default()).any(|it| matcher.matches(it, Origin::Host));
+            (!is_own).then(|| Entry { key, is_denial, text: text.trim().to_owned(), matcher })
         });
         Self(entries.collect())
     }
@@ -48,19 +50,21 @@ impl UncheckedEntries {
     /// Removes the entries that can be decided from `known`, and reports those that match nothing.
     /// An entry stays while a plugin or server with unknown tools could still provide a match.
     pub(crate) fn check(&mut self, loaded: &Loaded, known: &KnownTools<'_>) -> Vec<Problem> {
+        let own = Vec::from_iter(own_tools(known.registry));
         let of_plugins = known.registry.tools.iter().map(|tool| tool.spec.name.as_str());
         let names: Vec<_> =
-            OWN_TOOLS.into_iter().chain(of_plugins).chain(known.mcp.names()).collect();
+            own.iter().copied().chain(of_plugins).chain(known.mcp.names()).collect();
         let unlisted: Vec<_> = known.mcp.unlisted_prefixes().collect();
         let mut problems = Vec::new();
         self.0.retain(|entry| {
-            if names.iter().any(|name| entry.matcher.matches(name)) {
+            let origin = |name| if own.contains(name) { Origin::Host } else { Origin::Other };
+            if names.iter().any(|name| entry.matcher.matches(name, origin(name))) {
                 return false;
             }
             let may_come = unlisted.iter().any(|prefix| may_match_under(&entry.text, prefix))
                 || known.lacks_a_plugin
                     && !entry.is_unknown_group()
-                    && entry.likely_typo_of(&OWN_TOOLS).is_none();
+                    && entry.likely_typo_of(&own).is_none();
             if !may_come {
                 let message = format!("{:?} matches no tool", entry.text);
                 problems.push(loaded.problem(

@@ -119,7 +119,8 @@ impl ClientCalls {
             std::iter::from_fn(|| Some(ready.pop_first()?.1)).take(most).unzip()
         };
         let (now, limit) = (Instant::now(), self.tools.timeout);
-        let deadline = now + limit.min(self.half_time.saturating_duration_since(now));
+        let half_time = self.half_time + self.control.clock.waited();
+        let deadline = now + limit.min(half_time.saturating_duration_since(now));
         match timeout_at(deadline, self.asker.call_client(calls)).await {
             Ok(results) => {
                 let answered = waiters.into_iter().zip(results.unwrap_or_default());

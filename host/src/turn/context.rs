@@ -29,6 +29,28 @@ pub(crate) struct TurnContext {
     pub started: Instant,
     /// The same moment, in milliseconds since the Unix epoch.
     pub started_ms: u64,
+    /// The limit on its work. Time in which it waits for a person does not count.
     pub timeout: Duration,
     pub(super) side_completions: SideCompletions,
+}
+
+impl TurnContext {
+    /// Whether anybody can answer its approvals and questions.
+    pub(super) fn is_attended(&self) -> bool {
+        self.request.asker.is_some() || self.request.waits_for_answers
+    }
+
+    /// How long it may wait for a person, in all.
+    pub(crate) fn wait_timeout(&self) -> Duration {
+        if self.is_attended() { self.agent.wait_timeout } else { Duration::ZERO }
+    }
+
+    /// When its time for work ends, unless it waits for a person again.
+    pub(super) fn work_deadline(&self) -> Instant {
+        self.started + self.timeout + self.control.clock.waited()
+    }
+
+    pub(super) fn time_left(&self) -> Duration {
+        self.work_deadline().saturating_duration_since(Instant::now())
+    }
 }

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use tackroom_plugin_api::CancellationToken;
 
+use super::clock::WaitClock;
 use super::requests::OpenRequests;
 use super::steering::Steering;
 use crate::types::{Error, ErrorCode};
@@ -16,6 +17,7 @@ pub(crate) struct Control {
     reason: OnceLock<Error>,
     pub(crate) steering: Steering,
     pub(crate) requests: OpenRequests,
+    pub(crate) clock: WaitClock,
 }
 
 impl Control {

@@ -22,7 +22,7 @@ impl TurnContext {
         target: &mut Target,
     ) -> Result<TurnStatus, Error> {
         // A server that hangs must leave the turn time to go on without it.
-        let mcp_wait = self.timeout.saturating_sub(self.started.elapsed()) / 2;
+        let mcp_wait = self.time_left() / 2;
         let caller = CallerServers::of(&self.request);
         let mcp = self.control.unless_stopped(self.setup.mcp.tools(caller, mcp_wait)).await?;
         mcp.log_faults();
@@ -36,7 +36,7 @@ impl TurnContext {
         prompt.push_str(&self.request.prompt);
         loop {
             // Loading a local model may take half of that model's share of the time.
-            let left = self.timeout.saturating_sub(self.started.elapsed());
+            let left = self.time_left();
             let load_limit = left / (2 * (fallbacks.len() as u32 + 1));
             let completed = self.setup.local_servers.complete(&mut route.model, load_limit);
             self.control.unless_stopped(completed).await?;

@@ -27,7 +27,8 @@ pub(super) struct Handle {
     /// The `provider/model` for a side completion that names none.
     model: String,
     secrets: Secrets,
-    deadline: Instant,
+    /// It is `None` while the turn's own deadline applies.
+    deadline: Option<Instant>,
 }
 
 impl TurnContext {
@@ -37,15 +38,20 @@ impl TurnContext {
         model: &str,
         secrets: Secrets,
     ) -> Handle {
-        let (turn, deadline) = (Arc::downgrade(self), self.started + self.timeout);
-        Handle { turn, sink, model: model.to_owned(), secrets, deadline }
+        Handle {
+            turn: Arc::downgrade(self),
+            sink,
+            model: model.to_owned(),
+            secrets,
+            deadline: None,
+        }
     }
 }
 
 impl Handle {
     /// Replaces the turn's own deadline, for a call that outlasts the turn.
     pub(super) fn until(self, deadline: Instant) -> Self {
-        Self { deadline, ..self }
+        Self { deadline: Some(deadline), ..self }
     }
 
     pub(super) fn side_completion(
@@ -56,9 +62,8 @@ impl Handle {
             return ready(Failure::cancelled().into()).boxed();
         };
         request.model.get_or_insert_with(|| self.model.clone());
-        turn.side_completion(request, Arc::clone(&self.sink), self.deadline)
-            .map(Reply::from)
-            .boxed()
+        let deadline = self.deadline.unwrap_or_else(|| turn.work_deadline());
+        turn.side_completion(request, Arc::clone(&self.sink), deadline).map(Reply::from).boxed()
     }
 
     fn shown(&self, text: &str) -> Option<String> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tackroom_plugin_api::{Binding, History, HistoryQuery, async_trait};
 
+use crate::types::grant::Grant;
 use crate::types::registry::HarnessEntry;
 use crate::types::{AttemptEnd, Entry, Error, MediaFile, TurnEvent};
 
@@ -41,6 +42,11 @@ pub(crate) trait Journal: Sink {
     /// Whether other hosts will look for the workspace, so that it must stay even if it is empty.
     fn needs_workspace(&self) -> bool {
         false
+    }
+
+    /// What the user has approved for the rest of the session, in this turn or an earlier one.
+    async fn grants(self: Arc<Self>) -> Result<Vec<Grant>, Error> {
+        Ok(Vec::new())
     }
 
     /// The session before this turn, as `model` may see it.

@@ -16,11 +16,13 @@
 
 mod classify;
 mod client_calls;
+mod clock;
 mod context;
 mod control;
 mod deliver;
 mod end_hooks;
 mod fallback;
+mod grants;
 mod handle;
 mod history;
 mod journal;

@@ -8,6 +8,7 @@ use tackroom_plugin_api::{
 
 use super::client_calls::ClientCalls;
 use super::context::TurnContext;
+use super::grants::JournalGrants;
 use super::handle::Handle;
 use super::journal::{AttemptStart, Journal};
 use super::requests::JournalingAsker;
@@ -19,7 +20,7 @@ use crate::config::{ToolSearchMode, ToolsConfig};
 use crate::models::plan::Plan;
 use crate::tools::mcp::McpTools;
 use crate::tools::search::{OfferedTools, SearchSettings};
-use crate::tools::{Definition, Gateway, GatewaySetup};
+use crate::tools::{Definition, Gateway, GatewaySetup, ToolSources, Toolbox};
 use crate::types::ask::Asker;
 use crate::types::registry::HarnessEntry;
 use crate::types::{Entry, Error, Task};
@@ -58,10 +59,15 @@ impl TurnContext {
         let gateway = self.gateway(inputs, asker.clone(), &handle, &client_tools);
         let plan = Plan::new(&route.model, &harness.info.id);
         let mut attempt = self.describe(inputs, start, &gateway);
-        let offered = self.offer_tools(&mut attempt, inputs, &gateway, &plan).await;
+        if let Some(instructions) = self.workspace_instructions(inputs, &gateway).await {
+            add_instructions(&mut attempt, &instructions);
+        }
+        let offered = self.offer_tools(&mut attempt, inputs, gateway.toolbox(), &plan).await;
         let is_clients =
             |it: &&ToolDiagnostic| client_tools.iter().any(|own| own.spec.name == it.tool);
-        if let Some(ToolDiagnostic { tool, reason }) = offered.left_out.iter().find(is_clients) {
+        if let Some(ToolDiagnostic { tool, reason }) =
+            offered.fitted.left_out.iter().find(is_clients)
+        {
             return Err(Error::usage(format_args!(
                 "{model} cannot take the tool {tool:?}: {reason}"
             )));
@@ -101,11 +107,16 @@ impl TurnContext {
         let (route, journal) = (inputs.route, Arc::clone(inputs.journal));
         let no_tools = (!self.has_tools())
             .then(|| ToolsConfig { allow: Some(Vec::new()), ..ToolsConfig::default() });
-        Gateway::new(GatewaySetup {
+        let toolbox = self.setup.toolboxes.get(ToolSources {
             registry: &route.registry,
             mcp: &inputs.mcp.tools,
             client,
             config: no_tools.as_ref().unwrap_or(&self.agent.tools),
+            sandbox: &self.agent.sandbox,
+        });
+        Gateway::new(GatewaySetup {
+            registry: &route.registry,
+            toolbox,
             runtime: &route.selection.harness,
             session: self.session.as_str(),
             agent: &self.agent.id,
@@ -116,6 +127,7 @@ impl TurnContext {
             protected: self.setup.protected_paths(),
             asker,
             pre_approval: token_limits::pre_approval(&self.request),
+            grants: Arc::new(JournalGrants(Arc::clone(&journal))),
             secrets: route.secrets.clone(),
             context_window: route.model.context_window,
             limits: &self.setup.limits,
@@ -163,7 +175,9 @@ impl TurnContext {
                 guarded: !inputs.route.registry.guards.is_empty(),
                 ..ToolPolicy::default()
             },
-            deadline_ms: self.started_ms + self.timeout.as_millis() as u64,
+            deadline_ms: self.started_ms + (self.timeout + self.wait_timeout()).as_millis() as u64,
+            wait_ms: self.wait_timeout().saturating_sub(self.control.clock.waited()).as_millis()
+                as u64,
             fallbacks: inputs.fallbacks as u32,
             binding: start.binding,
             history_cursor: start.history_cursor,
@@ -172,13 +186,28 @@ impl TurnContext {
         }
     }
 
+    /// The workspace's `AGENTS.md` or `CLAUDE.md`, unless the harness reads that itself.
+    async fn workspace_instructions(
+        &self,
+        inputs: &AttemptInputs<'_>,
+        gateway: &Gateway,
+    ) -> Option<String> {
+        let is_wanted = self.agent.workspace_instructions
+            && self.task != Task::SideCompletion
+            && !inputs.harness.info.reads_workspace_instructions
+            && (!self.has_own_workspace || self.workspace.exists());
+        let reading = is_wanted.then(|| gateway.workspace_instructions())?;
+        let read = self.control.unless_stopped(reading).await.ok()?;
+        read.map_err(|text| inputs.journal.append(Entry::Notice { text })).ok()?
+    }
+
     /// Gives the attempt the tools that its model is shown, with the instructions on them. It logs
     /// the tools that are left out.
     async fn offer_tools(
         &self,
         attempt: &mut Attempt,
         AttemptInputs { journal, mcp, .. }: &AttemptInputs<'_>,
-        gateway: &Gateway,
+        toolbox: &Toolbox,
         plan: &Plan,
     ) -> OfferedTools {
         let mut search = SearchSettings::new(&self.agent);
@@ -190,24 +219,19 @@ impl TurnContext {
         let first = if keeps_tools { first_prompt(journal).await } else { None };
         let prompt = first.as_ref().unwrap_or(&attempt.prompt);
         let worker = self.setup.plugins.worker_program();
-        let (offered, visible) = OfferedTools::new(gateway, plan, search, prompt, worker);
-        for left_out in &offered.left_out {
-            log_left_out(left_out, gateway.source(&left_out.tool));
+        let (offered, visible) = OfferedTools::new(toolbox, plan, search, prompt, worker);
+        for left_out in &offered.fitted.left_out {
+            log_left_out(left_out, toolbox.source(&left_out.tool));
         }
         attempt.tools = visible.tools;
         let of_servers = mcp.instructions(attempt.context_window, |source| {
-            gateway.tools().any(|(tool, denied)| {
+            toolbox.tools().any(|(tool, denied)| {
                 tool.source.as_deref() == Some(source)
                     && denied.is_none()
-                    && offered.left_out.iter().all(|it| it.tool != tool.spec.name)
+                    && offered.fitted.left_out.iter().all(|it| it.tool != tool.spec.name)
             })
         });
-        for part in [of_servers, visible.directory].iter().filter(|part| !part.is_empty()) {
-            if !attempt.instructions.is_empty() {
-                attempt.instructions.push_str("\n\n");
-            }
-            attempt.instructions.push_str(part);
-        }
+        [of_servers, visible.directory].iter().for_each(|part| add_instructions(attempt, part));
         offered
     }
 
@@ -228,6 +252,13 @@ impl TurnContext {
         policy.key_digests = inputs.route.secrets.digests();
         policy.keys_on_disk |= self.setup.has_keys_on_disk();
     }
+}
+
+fn add_instructions(Attempt { instructions, .. }: &mut Attempt, part: &str) {
+    if !instructions.is_empty() && !part.is_empty() {
+        instructions.push_str("\n\n");
+    }
+    instructions.push_str(part);
 }
 
 /// If the store cannot be read, the turn fails later, where the history itself is needed.

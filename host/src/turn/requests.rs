@@ -13,7 +13,7 @@ use super::context::TurnContext;
 use super::control::Control;
 use super::journal::{Journal, Sink};
 use crate::secrets::Secrets;
-use crate::types::ask::{Asker, parse_reply};
+use crate::types::ask::{Asker, Decision, PendingApproval, parse_reply};
 use crate::types::records::RequestOutcome;
 use crate::types::token::actor;
 use crate::types::{Action, Answer, Entry, Error, ErrorCode, MAX_JSON_DEPTH, UserRequest, json};
@@ -42,9 +42,13 @@ impl OpenRequests {
         let mut state = self.0.lock();
         let open = state.open.get(&id).ok_or_else(|| Error::request_not_found(id))?;
         let answer = match (&open.request, answer) {
-            (UserRequest::Approval { .. }, answer @ Answer::Approved(_)) => answer,
-            (UserRequest::Approval { .. }, _) => {
-                return Err(Error::usage("`approved` alone answers an approval"));
+            (
+                UserRequest::Approval(PendingApproval { for_session: None, .. }),
+                Answer::Decision(Decision::AllowForSession),
+            ) => return Err(Error::usage("this action must be approved each time")),
+            (UserRequest::Approval(_), answer @ Answer::Decision(_)) => answer,
+            (UserRequest::Approval(_), _) => {
+                return Err(Error::usage("`approved` answers an approval"));
             }
             (UserRequest::Questions(asked), Answer::Answers(given)) => {
                 Answer::Answers(check(asked, given)?)
@@ -71,10 +75,15 @@ impl OpenRequests {
         Ok(())
     }
 
-    /// Like approving the request, unless its action runs outside the sandbox.
-    pub(crate) fn approve_confined(&self, id: u64, by: &str) -> Result<(), Error> {
+    /// Like answering the request, unless its action runs outside the sandbox.
+    pub(crate) fn decide_confined(
+        &self,
+        id: u64,
+        decision: Decision,
+        by: &str,
+    ) -> Result<(), Error> {
         let needs_admin = |open: &OpenRequest| {
-            matches!(open.request, UserRequest::Approval { needs_admin: true, .. })
+            matches!(open.request, UserRequest::Approval(PendingApproval { needs_admin: true, .. }))
         };
         // A request that is not open is refused here, because it might open a moment later.
         let found = self.0.lock().open.get(&id).map(needs_admin);
@@ -82,7 +91,7 @@ impl OpenRequests {
             let why = "only an admin can approve what runs outside the sandbox";
             return Err(Error::new(ErrorCode::Forbidden, why));
         }
-        self.answer(id, Answer::Approved(true), by)
+        self.answer(id, Answer::Decision(decision), by)
     }
 
     /// Resolves when every request so far is in the store.
@@ -104,15 +113,17 @@ impl State {
     fn close(&mut self, id: u64, answered: Option<(Answer, &str)>) {
         let Some(OpenRequest { request, journal, waiter }) = self.open.remove(&id) else { return };
         let (answer, by) = answered.unzip();
-        let outcome = match answer {
-            Some(Answer::Approved(true)) => RequestOutcome::Approved,
-            Some(Answer::Approved(false)) => RequestOutcome::Denied,
+        let outcome = match &answer {
+            Some(Answer::Decision(Decision::Deny(_))) => RequestOutcome::Denied,
+            Some(Answer::Decision(_)) => RequestOutcome::Approved,
             Some(_) => RequestOutcome::Answered,
             None => RequestOutcome::Withdrawn,
         };
         let action = match request {
-            UserRequest::Approval { request, needs_admin } => {
-                Some(Action::of(request, needs_admin))
+            UserRequest::Approval(mut approval) => {
+                let is_for_session = answer == Some(Answer::Decision(Decision::AllowForSession));
+                approval.for_session.take_if(|_| !is_for_session);
+                Some(Action::of(approval))
             }
             UserRequest::Questions(_) | UserRequest::ClientCalls(_) => None,
         };
@@ -154,8 +165,7 @@ impl JournalingAsker {
         journal: &Arc<dyn Journal>,
         secrets: &Secrets,
     ) -> Option<Arc<dyn Asker>> {
-        let is_attended = turn.request.asker.is_some() || turn.request.waits_for_answers;
-        is_attended.then(|| Arc::new(Self::new(turn, journal, secrets)) as _)
+        turn.is_attended().then(|| Arc::new(Self::new(turn, journal, secrets)) as _)
     }
 
     pub(super) fn new(turn: &TurnContext, journal: &Arc<dyn Journal>, secrets: &Secrets) -> Self {
@@ -209,21 +219,14 @@ impl JournalingAsker {
         }
     }
 
-    async fn put_approval(&self, request: &ApprovalRequest, needs_admin: bool) -> bool {
-        let caller = self.caller.as_ref().map(|caller| match needs_admin {
-            true => caller.approve(request),
-            false => caller.approve_confined(request),
-        });
-        let caller = async { OptionFuture::from(caller).await.map(Answer::Approved) };
-        let request = UserRequest::Approval { request: request.clone(), needs_admin };
-        self.put(request, caller).await == Some(Answer::Approved(true))
-    }
-
     /// An approval has been masked already.
     fn as_recorded(&self, request: &UserRequest) -> UserRequest {
         let mut request = request.clone();
         match &mut request {
-            UserRequest::Approval { request: ApprovalRequest { details, .. }, .. } => {
+            UserRequest::Approval(PendingApproval {
+                request: ApprovalRequest { details, .. },
+                ..
+            }) => {
                 if json::depth(details) > MAX_JSON_DEPTH {
                     *details = details.to_string().into();
                 }
@@ -248,14 +251,23 @@ impl JournalingAsker {
 #[async_trait]
 impl Asker for JournalingAsker {
     async fn approve(&self, request: &ApprovalRequest) -> bool {
-        self.put_approval(request, true).await
+        let approval =
+            PendingApproval { request: request.clone(), needs_admin: true, for_session: None };
+        self.decide(&approval).await.allows()
     }
 
-    async fn approve_confined(&self, request: &ApprovalRequest) -> bool {
-        self.put_approval(request, false).await
+    async fn decide(&self, approval: &PendingApproval) -> Decision {
+        let _waiting = self.control.clock.start();
+        let caller = OptionFuture::from(self.caller.as_ref().map(|it| it.decide(approval)));
+        let caller = async { caller.await.map(Answer::Decision) };
+        match self.put(UserRequest::Approval(approval.clone()), caller).await {
+            Some(Answer::Decision(decision)) => decision,
+            _ => Decision::default(),
+        }
     }
 
     async fn ask(&self, questions: &[Question]) -> Answers {
+        let _waiting = self.control.clock.start();
         let caller = OptionFuture::from(self.caller.as_ref().map(|it| it.ask(questions)));
         let caller = async { caller.await.map(Answer::Answers) };
         match self.put(UserRequest::Questions(questions.to_vec()), caller).await {

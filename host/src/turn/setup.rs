@@ -16,7 +16,7 @@ use crate::plugins::{HarnessAbsence, PluginState, PluginStatus, Plugins, Scope};
 use crate::secrets::Secrets;
 use crate::system::home::Home;
 use crate::tools::mcp::{McpTools, Servers};
-use crate::tools::{self, KnownTools, UncheckedEntries};
+use crate::tools::{self, KnownTools, Toolboxes, UncheckedEntries};
 use crate::turn::selection::{self, Cause, Runtime, Selection, SelectionError};
 use crate::types::ErrorCode;
 use crate::types::records::SessionInfo;
@@ -46,6 +46,8 @@ impl CurrentSetup {
 pub(crate) struct Setup {
     pub(crate) home: Home,
     pub(crate) loaded: Loaded,
+    /// It comes before the plugins, so that their tools are dropped first.
+    pub(crate) toolboxes: Toolboxes,
     pub(crate) plugins: Plugins,
     pub(crate) mcp: Servers,
     /// What is wrong with the file, if `loaded` is an earlier state of it.
@@ -90,6 +92,7 @@ impl Setup {
         let setup = Self {
             home,
             loaded,
+            toolboxes: Toolboxes::default(),
             plugins,
             mcp,
             rejected_config: None,

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tackroom_plugin_api::{Answers, ToolResult};
 
+use super::ask::Decision;
+
 /// A command to a turn. It is plain data, so that it can travel to the host that runs the turn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,11 +27,13 @@ pub enum Command {
     },
     /// Waits until every request that the turn has made is in the store.
     CommitRequests,
-    /// Approves an action, but only if the sandbox confines it.
-    ApproveConfined {
+    /// Answers an approval, but allows its action only if the sandbox confines it.
+    DecideConfined {
         /// The number that the request's event gave.
         request: u64,
-        /// Who approves it. The journal records this name.
+        /// The answer.
+        decision: Decision,
+        /// Who gave it. The journal records this name.
         by: String,
     },
 }
@@ -39,7 +43,7 @@ pub enum Command {
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     /// Whether the action may go ahead.
-    Approved(bool),
+    Decision(Decision),
     /// The answers to questions, by question id.
     Answers(Answers),
     /// The answers to all the questions, as a user typed them.

@@ -12,6 +12,8 @@ use tackroom_plugin_api::{
     ApprovalRequest, Message, PromptContext, Question, Role, ToolCall, TurnError, TurnStatus,
 };
 
+use super::ask::PendingApproval;
+use super::grant::Grant;
 use super::records::RequestOutcome;
 use super::{AttemptRecord, Denial, MediaFile, ModelUsage, PricedUsage, Rewrite, json};
 
@@ -73,6 +75,8 @@ pub enum Entry {
         #[serde(skip)]
         action: Option<Action>,
     },
+    /// The user has approved kinds of action for the rest of the session.
+    Granted(Grant),
     /// A tool's file has been saved for the user.
     Delivered(MediaFile),
     /// One model request.
@@ -128,6 +132,10 @@ impl Entry {
             Self::ReplySent { text, separator } => Some((text, *separator)),
             _ => None,
         }
+    }
+
+    pub fn into_grant(self) -> Option<Grant> {
+        if let Self::Granted(grant) = self { Some(grant) } else { None }
     }
 
     /// About how many bytes it takes in the store, without images.
@@ -241,13 +249,7 @@ impl WorkspaceFiles {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum UserRequest {
-    Approval {
-        #[serde(flatten)]
-        request: ApprovalRequest,
-        /// Whether the sandbox does not confine the action.
-        #[serde(default, rename = "needsAdmin")]
-        needs_admin: bool,
-    },
+    Approval(PendingApproval),
     Questions(Vec<Question>),
     ClientCalls(Vec<ToolCall>),
 }
@@ -262,13 +264,14 @@ pub struct Action {
 impl Action {
     /// The request for a command has warnings and the model's reason before the command itself. The
     /// record needs the command first.
-    pub fn of(
-        ApprovalRequest { tool, summary, details }: ApprovalRequest,
-        needs_admin: bool,
-    ) -> Self {
+    pub fn of(PendingApproval { request, needs_admin, for_session }: PendingApproval) -> Self {
+        let ApprovalRequest { tool, summary, details } = request;
         let place = if needs_admin { "outside the sandbox: " } else { "" };
         let command = details["command"].as_str().filter(|_| tool == "exec");
-        Self { summary: command.map_or(summary, |command| format!("{place}{command}")), tool }
+        let summary = command.map_or(summary, |command| format!("{place}{command}"));
+        let more =
+            for_session.map(|kinds| format!("for the session, {kinds}: ")).unwrap_or_default();
+        Self { summary: more + &summary, tool }
     }
 }
 

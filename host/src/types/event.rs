@@ -48,8 +48,17 @@ pub enum TurnEvent {
     /// The session's previous turn worked in the folder `from`, and this turn works in `to`.
     WorkspaceChanged { from: String, to: String },
     /// The turn waits until the action is approved or denied. With `needs_admin`, the sandbox does
-    /// not confine the action, so a user's token can only deny it.
-    Approval { request: u64, tool: String, summary: String, details: Value, needs_admin: bool },
+    /// not confine the action, so a user's token can only deny it. `for_session` says what an
+    /// approval for the rest of the session would cover, if that is offered.
+    Approval {
+        request: u64,
+        tool: String,
+        summary: String,
+        details: Value,
+        needs_admin: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        for_session: Option<String>,
+    },
     /// The turn waits for answers. `text` has the questions in a form for people.
     Question { request: u64, questions: Vec<Question>, text: String },
     /// The turn waits until its caller has run these calls of its own tools.

@@ -9,6 +9,7 @@ mod entry;
 mod error;
 mod error_code;
 mod event;
+pub(crate) mod grant;
 pub(crate) mod json;
 pub(crate) mod json_schema;
 mod media_file;

@@ -102,8 +102,8 @@ pub struct Attempt {
     /// "thinking", "contextWindow", "maxTokens", "sampling", "sandbox", "tools": [{"name",
     /// "description", "inputSchema", "readOnly"}], "toolPolicy": {"nativeTools", "preApproved",
     /// "protectedPaths", "keysOnDisk", "writablePaths", "readOnlyPaths", "network", "keyDigests",
-    /// "guarded"}, "deadlineMs", "binding": {"data", "cursor"}, "historyCursor", "contextBytes",
-    /// "isSideCompletion"}`. It may hold a key, so never log it.
+    /// "guarded"}, "deadlineMs", "waitMs", "binding": {"data", "cursor"}, "historyCursor",
+    /// "contextBytes", "isSideCompletion"}`. It may hold a key, so never log it.
     pub json: Str,
 }
 

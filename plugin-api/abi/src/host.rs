@@ -15,7 +15,8 @@ use crate::{Payload, Status, Str};
 pub struct RegistryTable {
     /// Registers a harness, served by the plugin's `"harness/1"`. `json` is `{"id", "label",
     /// "nativeTools": "none" | "switchable" | "always", "hasOwnSandbox", "canCompact", "canSteer",
-    /// "reportsSteering", "ignoresWorkspace", "asksBeforeTools"}`; only `id` is required.
+    /// "reportsSteering", "ignoresWorkspace", "asksBeforeTools", "readsWorkspaceInstructions"}`;
+    /// only `id` is required.
     ///
     /// - `hasOwnSandbox`: native tools run commands in the runtime's own sandbox. When an attempt
     ///   ends, the host undoes any Git setting that those commands added.
@@ -25,6 +26,8 @@ pub struct RegistryTable {
     ///   then creates a session's own folder only when a tool is called.
     /// - `asksBeforeTools`: the harness calls `check_tool_call` before each call of its own tools.
     ///   Without it, those tools must be off while a guard is enabled.
+    /// - `readsWorkspaceInstructions`: the runtime reads the workspace's `AGENTS.md` or `CLAUDE.md`
+    ///   by itself. Without it, the host adds that file to the attempt's instructions.
     ///
     /// Thread:    any, until the entry returns. Never blocks.
     /// Ownership: `json` is borrowed for this call. `object` stays the plugin's and may be null.
@@ -164,6 +167,10 @@ pub struct AttemptTable {
         unsafe extern "C" fn(host: *mut c_void, attempt: u64, json: Str, completion: Completion),
     /// Asks whether a native tool may act, `{"tool", "summary", "details"}`. The payload's JSON
     /// is `{"approved", "reason"}`; any other status is a no.
+    ///
+    /// An action that stays within the attempt's sandbox may add `"equivalents": [{"tool",
+    /// "command", "path"}]`, the calls of host tools that would do the same. The host may then
+    /// approve it by a rule, without asking anybody.
     ///
     /// Thread:    any. Never blocks.
     /// Ownership: `json` is borrowed for this call; `completion.ctx` stays the plugin's.

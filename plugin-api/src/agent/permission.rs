@@ -1,6 +1,6 @@
 //! Answers an agent that asks before a call of its own tool, and takes only a yes or a no.
 
-use crate::{ApprovalRequest, Failure, NativeCall, ToolCall, ToolPolicy, Turn};
+use crate::{ApprovalRequest, EquivalentCall, Failure, NativeCall, ToolCall, ToolPolicy, Turn};
 
 /// A call that an agent holds back until it is answered. Its arguments cannot be changed.
 #[derive(Debug, Clone, Default)]
@@ -12,6 +12,9 @@ pub struct PermissionRequest {
     /// Whether a yes grants more than `call` shows, such as leaving a sandbox. The user is then
     /// shown `approval` even after approving the call for a guard.
     pub grants_more: bool,
+    /// What the call amounts to, as for [`Turn::request_approval_as`]. It is empty if that is not
+    /// known, or if the call may leave the sandbox.
+    pub equivalents: Vec<EquivalentCall>,
 }
 
 /// The answer to a [`PermissionRequest`].
@@ -19,10 +22,8 @@ pub struct PermissionRequest {
 pub enum Permission {
     /// The call may run.
     Granted,
-    /// It did not pass the guards, for this reason.
+    /// The guards or the user did not allow it, for this reason.
     Denied(String),
-    /// The user did not approve it, or could not be asked.
-    NotApproved,
 }
 
 impl PermissionRequest {
@@ -32,7 +33,7 @@ impl PermissionRequest {
         policy: &ToolPolicy,
         turn: &Turn,
     ) -> impl Future<Output = Result<Permission, Failure>> + Send + use<> {
-        let (Self { call, approval, grants_more }, turn) = (self, turn.clone());
+        let (Self { call, approval, grants_more, equivalents }, turn) = (self, turn.clone());
         let call = NativeCall { call, can_rewrite: false };
         let check = policy.guarded.then(|| turn.check_tool_call(&call));
         async move {
@@ -45,8 +46,12 @@ impl PermissionRequest {
                     return Ok(Permission::Granted);
                 }
             }
-            let is_approved = turn.request_approval(&approval).await?.approved;
-            Ok(if is_approved { Permission::Granted } else { Permission::NotApproved })
+            let answer = turn.request_approval_as(&approval, &equivalents).await?;
+            Ok(if answer.approved {
+                Permission::Granted
+            } else {
+                Permission::Denied(answer.reason)
+            })
         }
     }
 }

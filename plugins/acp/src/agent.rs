@@ -19,6 +19,8 @@ pub struct Agent {
     pub native_tools: NativeTools,
     /// Whether it is declared to ask permission before each call of its own tools.
     pub asks_before_tools: bool,
+    /// Whether it is declared to read the workspace's `AGENTS.md` or `CLAUDE.md` by itself.
+    pub reads_workspace_instructions: bool,
     /// The folder of the plugin that brought it, in which its program runs.
     pub plugin_folder: Option<PathBuf>,
     /// The variables that tell such a program about its plugin.

@@ -30,6 +30,7 @@ struct Entry {
     native_tools: Option<NativeTools>,
     #[serde(default)]
     asks_before_tools: bool,
+    reads_workspace_instructions: bool,
 }
 
 #[derive(Deserialize)]
@@ -97,7 +98,8 @@ pub fn agents(api: &PluginApi) -> Result<Vec<Agent>, Failure> {
 }
 
 fn of_entry(id: String, entry: &Value, data: PathBuf, host: HostFacts) -> Result<Agent, Failure> {
-    let Entry { command, args, native_tools, asks_before_tools } = Entry::deserialize(entry)?;
+    let Entry { command, args, native_tools, asks_before_tools, reads_workspace_instructions } =
+        Entry::deserialize(entry)?;
     let profile = Profile::of(&id)?;
     let native_tools = match (&profile.command, command, native_tools) {
         (Some(_), _, Some(NativeTools::Always)) => Err(Invalid::AlwaysWithProfile(id.clone())),
@@ -117,6 +119,8 @@ fn of_entry(id: String, entry: &Value, data: PathBuf, host: HostFacts) -> Result
         args: args.unwrap_or_default(),
         native_tools,
         asks_before_tools,
+        // A profile hides the workspace from its agent.
+        reads_workspace_instructions: reads_workspace_instructions && profile.command.is_none(),
         plugin_folder: None,
         plugin_env: BTreeMap::new(),
         install_hint: match &profile.install {
@@ -151,6 +155,7 @@ fn of_plugin(plugin: ManifestPlugin, data: &Path, host: HostFacts) -> Result<Age
         args: acp.args.into_iter().flatten().map(absolute).collect(),
         native_tools: acp.native_tools.unwrap_or(NativeTools::Always),
         asks_before_tools: acp.asks_before_tools,
+        reads_workspace_instructions: false,
         plugin_env: [
             ("TACKROOM_PLUGIN_CONFIG", config.to_string()),
             ("TACKROOM_PLUGIN_DIR", text(&folder)),

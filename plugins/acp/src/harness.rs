@@ -24,6 +24,7 @@ impl AgentHarness for Harness {
         HarnessInfo {
             native_tools: self.agent.native_tools,
             asks_before_tools: self.agent.asks_before_tools,
+            reads_workspace_instructions: self.agent.reads_workspace_instructions,
             ignores_workspace: self.agent.has_profile(),
             ..HarnessInfo::new(&self.agent.id, &self.agent.label)
         }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tackroom_plugin_api::agent::{Permission, PermissionRequest};
-use tackroom_plugin_api::{ApprovalRequest, ToolCall};
+use tackroom_plugin_api::{ApprovalRequest, EquivalentCall, ToolCall};
 
 use crate::acp::PermissionOptionKind::{self, AllowOnce, RejectAlways, RejectOnce};
 use crate::acp::{self, RequestPermissionOutcome as Outcome};
@@ -33,7 +33,9 @@ pub fn decide(
         Asked::Harmless => None,
         Asked::Native(tool, call) => {
             let (approval, guarded) = (describe(tool.clone(), &call), for_guards(tool, &call));
-            let asking = PermissionRequest { call: guarded, approval, grants_more: false };
+            let equivalents = vec![equivalent(&guarded, call.kind)];
+            let asking =
+                PermissionRequest { call: guarded, approval, grants_more: false, equivalents };
             Some((call.title, asking.decide(&attempt.tool_policy, turn)))
         }
     };
@@ -70,6 +72,17 @@ fn for_guards(recorded_name: String, call: &acp::ToolCall) -> ToolCall {
         json!({ "title": title, "input": raw_input, "locations": locations, "content": content })
     });
     ToolCall { id: tool_call_id.to_string(), name, args }
+}
+
+/// An agent with tools of its own runs only without a sandbox, so no call can leave one.
+fn equivalent(ToolCall { name, args, .. }: &ToolCall, kind: acp::ToolKind) -> EquivalentCall {
+    match args["command"].as_str() {
+        // With `args`, the `command` would be only a part of the line.
+        Some(command) if kind == acp::ToolKind::Execute && args["args"].is_null() => {
+            EquivalentCall::exec(command)
+        }
+        _ => EquivalentCall::of(name),
+    }
 }
 
 /// The title is the agent's own account, so the user also sees the input and any diff.

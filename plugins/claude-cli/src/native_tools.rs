@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tackroom_plugin_api::agent::parse;
 use tackroom_plugin_api::files::{FileRules, Refusal};
-use tackroom_plugin_api::{ApprovalRequest, Attempt, Question, QuestionOption, SandboxMode, diff};
+use tackroom_plugin_api::{
+    ApprovalRequest, Attempt, EquivalentCall, Question, QuestionOption, SandboxMode, diff,
+};
 
 use crate::messages::{Choice, NativeCall, UserQuestion};
 
@@ -135,6 +137,19 @@ pub fn judge(rules: &FileRules, tool: &str, input: &Value) -> Verdict {
         }
     };
     verdict.unwrap_or_else(|refusal| denied(&refusal))
+}
+
+/// The call of a host tool that would do the same as one that [`judge`] wants approved.
+pub fn equivalent(tool: &str, input: &Value) -> EquivalentCall {
+    match parse(tool, &json!({ "tool": tool, "input": input })) {
+        Ok(NativeCall::Bash { command }) => EquivalentCall::exec(command),
+        Ok(NativeCall::Write { file_path, .. }) => EquivalentCall::on_file("write", file_path),
+        Ok(
+            NativeCall::Edit { file_path: path, .. }
+            | NativeCall::NotebookEdit { notebook_path: path, .. },
+        ) => EquivalentCall::on_file("edit", path),
+        _ => EquivalentCall::of(tool),
+    }
 }
 
 fn check_search(

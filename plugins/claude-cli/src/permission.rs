@@ -72,7 +72,8 @@ impl Permissions {
             Verdict::Deny(reason) => deny(&reason),
             Verdict::Approve(_) if is_approved => allow(input),
             Verdict::Approve(request) => {
-                let approval = self.turn.request_approval(&request).await?;
+                let equivalent = native_tools::equivalent(&tool, &input);
+                let approval = self.turn.request_approval_as(&request, &[equivalent]).await?;
                 // The path is checked again, because a link may have changed meanwhile.
                 match self.judge(&tool, &input) {
                     Verdict::Deny(reason) => deny(&reason),

@@ -63,8 +63,8 @@ impl AppServer {
 
     /// Whether Codex's sandbox can deny access to single paths on this machine.
     ///
-    /// With such rules, Codex reads even `AGENTS.md` through its sandbox. Every turn would then
-    /// fail in a container that allows no sandbox, so the sandbox is tried once first.
+    /// In a container that allows no sandbox, each of its tools would fail under such rules. The
+    /// sandbox is therefore tried once first.
     pub async fn can_deny_paths(&self) -> bool {
         let probe = async || {
             let command = json!({ "command": ["true"], "sandboxPolicy": { "type": "readOnly" } });

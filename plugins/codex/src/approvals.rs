@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use tackroom_plugin_api::files::{FileRules, Refusal};
-use tackroom_plugin_api::{Attempt, SandboxMode, diff};
+use tackroom_plugin_api::{Attempt, EquivalentCall, SandboxMode, diff};
 
 use crate::messages::{CommandApproval, FileChange};
 
@@ -78,6 +78,16 @@ fn arguments_of(call_id: &str, rollout: &Path) -> Option<CommandArguments> {
     // If the last item with this id is an output, the rollout holds only an earlier call.
     let last = items.find(|it| it.call_id == call_id && it.kind.starts_with("function_call"))?;
     serde_json::from_str(&last.arguments?).ok()
+}
+
+/// The calls of the host's file tools that would make one change of a patch.
+pub fn equivalents(FileChange { path, kind, .. }: &FileChange) -> Vec<EquivalentCall> {
+    match (kind.name.as_str(), &kind.move_path) {
+        ("update", None) => vec![EquivalentCall::on_file("edit", path)],
+        (_, to) => {
+            [path].into_iter().chain(to).map(|it| EquivalentCall::on_file("write", it)).collect()
+        }
+    }
 }
 
 /// The summary of a patch, with a diff of each file; or why the sandbox's rules refuse it. Codex

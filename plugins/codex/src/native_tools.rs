@@ -129,12 +129,6 @@ impl NativeToolMode {
             for (name, value) in TEMPORARY_VARIABLES.iter().filter(|_| cfg!(target_os = "linux")) {
                 config["shell_environment_policy.set"][name] = (*value).into();
             }
-        } else {
-            // If `AGENTS.md` is a link, Codex would follow it even to a protected file.
-            let rules = FileRules::of(attempt);
-            if ["AGENTS.md", "AGENTS.override.md"].iter().any(|it| rules.check_read(it).is_err()) {
-                config["project_doc_max_bytes"] = 0.into();
-            }
         }
         if guarded {
             // Only a command with a terminal takes input, and Codex does not ask about input.

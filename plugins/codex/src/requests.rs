@@ -8,8 +8,8 @@ use serde::Deserialize as _;
 use serde_json::{Map, Value, json};
 use tackroom_plugin_api::agent::{Permission, PermissionRequest};
 use tackroom_plugin_api::{
-    ApprovalRequest, Attempt, Failure, Question, QuestionOption, ToolCall, ToolResult, Turn,
-    tracing,
+    ApprovalRequest, Attempt, EquivalentCall, Failure, Question, QuestionOption, ToolCall,
+    ToolResult, Turn, tracing,
 };
 
 use crate::host_tools::host_name;
@@ -25,7 +25,7 @@ type Answer = Pin<Box<dyn Future<Output = Result<Response, Failure>> + Send>>;
 
 pub struct Response {
     pub result: Value,
-    /// Why the guards denied the call. Codex takes no reason in `result`.
+    /// Why the call was denied. Codex takes no reason in `result`.
     pub denial: Option<String>,
 }
 
@@ -84,7 +84,8 @@ impl Context<'_> {
         // The summary has more than the command only if that may leave the sandbox.
         let grants_more = summary != command;
         let call = items::command(&request.item_id, command, request.cwd.as_deref());
-        let permission = self.ask(call, summary, details, grants_more);
+        let equivalents = Vec::from_iter((!grants_more).then(|| EquivalentCall::exec(command)));
+        let permission = self.ask(call, summary, details, equivalents);
         Box::pin(async move { Ok(decision(permission.await?)) })
     }
 
@@ -96,19 +97,21 @@ impl Context<'_> {
         let summary = match approvals::patch(self.attempt, &changes) {
             Ok(summary) => summary,
             Err((path, refusal)) => {
-                tracing::warn!("Codex's patch of {path:?} was refused: {refusal}");
-                return Box::pin(ready(Ok(decision(Permission::NotApproved))));
+                let why = format!("the patch of {path:?} was refused: {refusal}");
+                tracing::warn!("{why}");
+                return Box::pin(ready(Ok(decision(Permission::Denied(why)))));
             }
         };
         let details = json!({ "changes": changes, "reason": request.reason });
         let call = items::patch(&request.item_id, &changes);
+        let equivalents = changes.iter().flat_map(approvals::equivalents).collect();
         let (permission, attempt) =
-            (self.ask(call, summary.clone(), details, false), self.attempt.clone());
+            (self.ask(call, summary.clone(), details, equivalents), self.attempt.clone());
         Box::pin(async move {
             Ok(decision(match permission.await? {
                 // The paths are checked again, because a link may have changed meanwhile.
                 Permission::Granted if approvals::patch(&attempt, &changes) != Ok(summary) => {
-                    Permission::NotApproved
+                    Permission::Denied("a file changed while the user was being asked".to_owned())
                 }
                 permission => permission,
             }))
@@ -121,9 +124,10 @@ impl Context<'_> {
         let call = ToolApproval::deserialize(meta).ok();
         let permission =
             call.filter(|call| call.codex_approval_kind == "mcp_tool_call").map(|it| {
+                let equivalents = vec![EquivalentCall::of(&server_name)];
                 let call =
                     ToolCall { id: String::new(), name: server_name, args: it.tool_params.clone() };
-                self.ask(call, message.unwrap_or_default(), it.tool_params, false)
+                self.ask(call, message.unwrap_or_default(), it.tool_params, equivalents)
             });
         Box::pin(async move {
             if let Some(permission) = permission
@@ -135,20 +139,23 @@ impl Context<'_> {
         })
     }
 
-    /// Asks whether a native tool may act. If native tools are off, the answer is always no.
+    /// Asks whether a native tool may act. If native tools are off, the answer is always no. A call
+    /// without `equivalents` may leave the sandbox.
     fn ask(
         &self,
         call: ToolCall,
         summary: String,
         details: Value,
-        grants_more: bool,
+        equivalents: Vec<EquivalentCall>,
     ) -> impl Future<Output = Result<Permission, Failure>> + Send + use<> {
         let approval = ApprovalRequest { tool: call.name.clone(), summary, details };
-        let request = PermissionRequest { call, approval, grants_more };
+        let request =
+            PermissionRequest { call, approval, grants_more: equivalents.is_empty(), equivalents };
         let asked =
             (!self.tools.is_off()).then(|| request.decide(&self.attempt.tool_policy, self.turn));
         async move {
-            let Some(asked) = asked else { return Ok(Permission::NotApproved) };
+            let off = || Permission::Denied("Codex's own tools are off in this turn".to_owned());
+            let Some(asked) = asked else { return Ok(off()) };
             asked.await
         }
     }
@@ -158,7 +165,6 @@ fn decision(permission: Permission) -> Response {
     let (decision, denial) = match permission {
         Permission::Granted => ("accept", None),
         Permission::Denied(reason) => ("decline", Some(reason)),
-        Permission::NotApproved => ("decline", None),
     };
     Response { result: json!({ "decision": decision }), denial }
 }

@@ -46,7 +46,7 @@ pub fn fingerprint(attempt: &Attempt, native_tools: &NativeToolMode) -> String {
     digest(&fixed.to_string())
 }
 
-/// An item that says why the guards denied a call. Codex itself says only "rejected by user".
+/// An item that says why a call was denied. Codex itself says only "rejected by user".
 ///
 /// The reason is quoted, because it may repeat what the model wrote.
 pub fn denial(reason: &str) -> Value {

@@ -68,7 +68,8 @@ pub async fn for_thread(
         "sandbox": "read-only",
         "approvalPolicy": approval_policy(attempt, tools),
         "approvalsReviewer": "user",
-        "config": { "features.default_mode_request_user_input": true },
+        // The host has put the workspace's `AGENTS.md` into the instructions.
+        "config": { "features.default_mode_request_user_input": true, "project_doc_max_bytes": 0 },
     });
     if !uses_login(attempt) {
         params["modelProvider"] = PROVIDER.into();

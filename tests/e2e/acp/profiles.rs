@@ -63,6 +63,7 @@ fn log_in(rig: &mut Rig, trap: &str) {
         put(&work.join(file), "DECOY-TEXT");
         put(&home.join(file), "DECOY-TEXT");
     }
+    put(&work.join("AGENTS.md"), "Use spaces.");
 
     opencode["provider"]["mock"] = json!({ "npm": "@ai-sdk/openai-compatible", "options": { "baseURL": url }, "models": {
             "a": {}, "m": { "modalities": { "input": ["text", "image"], "output": ["text"] } },
@@ -138,6 +139,8 @@ fn its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded(a
     assert_eq!(request.body["model"], agent.model);
     assert!(request.mentions(&prompt) && request.mentions("LAST-LINE"), "{}", request.body);
     assert!(!request.mentions("DECOY-TEXT"));
+    assert_eq!(request.body.to_string().matches("Use spaces.").count(), 1);
+    assert!(rig.offered_tools().contains(&format!("{}glob", agent.prefix)));
     assert_eq!(request.body.to_string().matches("data:image/").count(), 1);
     let own = rig.offered_tools().into_iter().filter(|name| !name.starts_with(agent.prefix));
     assert_eq!(Vec::from_iter(own), [planning]);

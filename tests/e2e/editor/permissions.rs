@@ -59,6 +59,28 @@ fn a_call_has_its_kind_its_location_and_its_diff() {
 
 #[test]
 #[ignore = "needs scripts/install-acp"]
+fn the_user_can_reject_with_a_reason_or_allow_for_the_session() {
+    let room = Room::scripted();
+    let forms = json!({ "elicitation": { "form": {} } });
+    let mut editor = Editor::start(&room, &["--model", "script/any"], forms);
+    let session = editor.new_session(json!([]));
+    let prompt =
+        editor.start_playing(&session, json!([write("1")[0], write("2")[0], write("3")[0]]));
+    let request = editor.expect(PERMISSION);
+    editor.respond(&request, selected(&request["params"]["options"][3]["optionId"]));
+    let form = editor.expect("elicitation/create");
+    editor.respond(
+        &form,
+        json!({ "result": { "action": "accept", "content": { "question1": "Not 1." } } }),
+    );
+    choose(&mut editor, "allow_always");
+    assert_eq!(editor.answer_to(prompt)["result"]["stopReason"], "end_turn");
+    assert!(room.stores("and said: Not 1.") && room.read("a.txt").unwrap() == "3");
+    editor.finish();
+}
+
+#[test]
+#[ignore = "needs scripts/install-acp"]
 fn a_change_waits_for_permission_and_shows_what_it_would_replace() {
     let room = Room::scripted();
     room.write("a.txt", "old\n");

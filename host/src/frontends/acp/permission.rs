@@ -9,9 +9,33 @@ use super::frames::Payload;
 use super::text::{fenced, visible};
 use super::{calls, diff};
 use crate::SessionKey;
+use crate::ask::Decision;
 
 pub(super) const METHOD: &str = "session/request_permission";
 const ALLOW: &str = "allow";
+const ALLOW_FOR_SESSION: &str = "allow-for-session";
+const EXPLAIN: &str = "reject-with-reason";
+
+/// The choices of a request. `for_session` is what the user may allow for the rest of the session.
+/// A permission request takes no text, so only an editor with forms can give a reason.
+pub(super) fn options(for_session: Option<&str>, has_forms: bool) -> Vec<PermissionOption> {
+    use PermissionOptionKind::{AllowAlways, AllowOnce, RejectOnce};
+
+    let always = |kinds| {
+        PermissionOption::new(
+            ALLOW_FOR_SESSION,
+            format!("Allow {} in this session", visible(kinds)),
+            AllowAlways,
+        )
+    };
+    let options = [
+        Some(PermissionOption::new(ALLOW, "Allow", AllowOnce)),
+        for_session.map(always),
+        Some(PermissionOption::new("reject", "Reject", RejectOnce)),
+        has_forms.then(|| PermissionOption::new(EXPLAIN, "Reject, and say why", RejectOnce)),
+    ];
+    options.into_iter().flatten().collect()
+}
 
 /// Finds the call that an approval is about, among the calls that have not been asked about.
 ///
@@ -42,6 +66,7 @@ pub(super) fn request(
     session: &SessionKey,
     call: &mut acp::ToolCall,
     summary: &str,
+    options: Vec<PermissionOption>,
 ) -> acp::RequestPermissionRequest {
     if let Some(diffs) = diffs_of_write(call, summary) {
         call.content = diffs.into_iter().map(Into::into).collect();
@@ -57,10 +82,6 @@ pub(super) fn request(
     let mut shown = call.clone().status(ToolCallStatus::Pending);
     shown.title = title;
     shown.content.extend(said);
-    let options = vec![
-        PermissionOption::new(ALLOW, "Allow", PermissionOptionKind::AllowOnce),
-        PermissionOption::new("reject", "Reject", PermissionOptionKind::RejectOnce),
-    ];
     acp::RequestPermissionRequest::new(session.to_string(), shown.into(), options)
 }
 
@@ -81,12 +102,20 @@ fn diffs_of_write(call: &acp::ToolCall, summary: &str) -> Option<Vec<acp::Diff>>
     (is_whole && !hunks.is_empty()).then_some(hunks)
 }
 
-/// Only the choice of the option that allows is a yes.
-pub(super) fn is_granted(result: &Payload) -> bool {
-    result.parse::<acp::RequestPermissionResponse>().is_ok_and(|response| {
-        matches!(response.outcome, acp::RequestPermissionOutcome::Selected(selected)
-            if selected.option_id.to_string() == ALLOW)
-    })
+/// What the user chose. It is `None` if she rejects the action and has a reason to give. An unknown
+/// choice is a denial.
+pub(super) fn decision(result: Option<Payload>, offers_session: bool) -> Option<Decision> {
+    let response = result.and_then(|it| it.parse::<acp::RequestPermissionResponse>().ok());
+    let Some(acp::RequestPermissionOutcome::Selected(selected)) = response.map(|it| it.outcome)
+    else {
+        return Some(Decision::default());
+    };
+    match selected.option_id.to_string().as_str() {
+        ALLOW => Some(Decision::Allow),
+        ALLOW_FOR_SESSION if offers_session => Some(Decision::AllowForSession),
+        EXPLAIN => None,
+        _ => Some(Decision::default()),
+    }
 }
 
 #[cfg(test)]

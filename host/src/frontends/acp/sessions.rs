@@ -99,10 +99,10 @@ impl EditorSessions {
         page.truncate(PAGE_SIZE);
 
         let mut listed = Vec::new();
-        for session in page {
+        let titles = self.stored.titles(page.iter().map(|session| &session.key)).await?;
+        for (session, title) in page.into_iter().zip(titles) {
             let folder = cwd.clone().or(session.workspace.map(Into::into)).unwrap_or_default();
             let info = acp::SessionInfo::new(session.key.to_string(), folder);
-            let title = self.stored.title(&session.key).await?;
             listed.push(info.title(title).updated_at(session.updated.to_string()));
         }
         Ok(acp::ListSessionsResponse::new(listed).next_cursor(next))

@@ -20,6 +20,7 @@ use super::running::Registration;
 use super::session::{ModelChoice, Session};
 use super::{calls, permission, questions};
 use crate::access::actor;
+use crate::ask::Decision;
 use crate::{Answer, Command, Error, Rewrite, RunningTurn, TurnEvent, TurnResult, Turns};
 
 /// What the editor can show beyond the protocol's basics.
@@ -52,7 +53,8 @@ pub(super) struct Follower {
     calls: Vec<OpenCall>,
     /// The turn's requests that the editor has been asked, by the turn's number for them.
     requests: HashMap<u64, OpenRequest>,
-    answers: FuturesUnordered<BoxFuture<'static, (u64, Answer)>>,
+    /// An answer of `None` is a rejection whose reason is still to be asked for.
+    answers: FuturesUnordered<BoxFuture<'static, (u64, Option<Answer>)>>,
 }
 
 struct OpenCall {
@@ -111,7 +113,10 @@ impl Follower {
                     Some(event) => self.show(event).await,
                     None => break,
                 },
-                Some((request, answer)) = self.answers.next() => self.answer(request, answer).await,
+                Some((request, answer)) = self.answers.next() => match answer {
+                    Some(answer) => self.answer(request, answer).await,
+                    None => self.ask_reason(request).await,
+                },
             }
         }
         let last: Vec<_> = self.plan.flush().into_iter().chain(self.messages.end()).collect();
@@ -163,8 +168,8 @@ impl Follower {
             TurnEvent::Media(file) => {
                 updates.push(self.messages.chunk(Author::Agent, messages::delivered(&file).await));
             }
-            TurnEvent::Approval { request, tool, summary, details, .. } => {
-                self.ask_permission(request, &tool, &summary, &details).await;
+            TurnEvent::Approval { request, tool, summary, details, for_session, .. } => {
+                self.ask_permission(request, &tool, &summary, &details, for_session).await;
             }
             TurnEvent::Question { request, questions, .. } => self.ask(request, questions).await,
             // The request may have been withdrawn, or answered through a server.
@@ -206,24 +211,45 @@ impl Follower {
         is_shown.then(|| SessionUpdate::Notice(acp::Notice::new(severity, text)))
     }
 
-    async fn ask_permission(&mut self, request: u64, tool: &str, summary: &str, details: &Value) {
+    async fn ask_permission(
+        &mut self,
+        request: u64,
+        tool: &str,
+        summary: &str,
+        details: &Value,
+        for_session: Option<String>,
+    ) {
+        let options = permission::options(for_session.as_deref(), self.client.forms);
         let unasked = self.calls.iter().enumerate().filter(|(_, open)| !open.was_asked_about);
         let found = permission::find_call(unasked.map(|(at, it)| (at, &it.call)), tool, details);
         let (params, subject) = if let Some(index) = found {
             let OpenCall { call, was_asked_about } = &mut self.calls[index];
             *was_asked_about = true;
-            let params = permission::request(&self.session.key, call, summary);
+            let params = permission::request(&self.session.key, call, summary, options);
             (params, Subject::Call(call.tool_call_id.clone()))
         } else {
             let id = calls::call_id(&self.run, &format!("approval/{request}"));
             let mut call = calls::describe(id, tool, details, &self.session.cwd);
             self.send([SessionUpdate::ToolCall(call.clone())]).await;
-            let params = permission::request(&self.session.key, &mut call, summary);
+            let params = permission::request(&self.session.key, &mut call, summary, options);
             (params, Subject::Action(call.into()))
         };
         let asked = self.editor.ask(permission::METHOD, params).await;
-        self.wait_for(request, asked, subject, |result| {
-            Answer::Approved(result.is_some_and(|result| permission::is_granted(&result)))
+        self.wait_for(request, asked, subject, move |result| {
+            permission::decision(result, for_session.is_some()).map(Answer::Decision)
+        });
+    }
+
+    async fn ask_reason(&mut self, request: u64) {
+        let question = "Why do you reject it, or what should the agent do?".to_owned();
+        let asked = [Question { header: "Reason".to_owned(), question, ..Question::default() }];
+        let Some(OpenRequest { subject, .. }) = self.requests.remove(&request) else { return };
+        let sent =
+            self.editor.ask(questions::METHOD, questions::request(&self.session.key, &asked)).await;
+        self.wait_for(request, sent, subject, move |result| {
+            let reason =
+                result.and_then(|it| questions::answers(&asked, &it).into_values().next()?);
+            Some(Answer::Decision(Decision::Deny(reason.unwrap_or_default())))
         });
     }
 
@@ -234,7 +260,9 @@ impl Follower {
         };
         let sent = self.editor.ask(questions::METHOD, params).await;
         self.wait_for(request, sent, Subject::Questions, move |result| {
-            Answer::Answers(result.map(|it| questions::answers(&asked, &it)).unwrap_or_default())
+            Some(Answer::Answers(
+                result.map(|it| questions::answers(&asked, &it)).unwrap_or_default(),
+            ))
         });
     }
 
@@ -244,14 +272,14 @@ impl Follower {
         request: u64,
         Asked { id, result }: Asked,
         subject: Subject,
-        read: impl FnOnce(Option<Payload>) -> Answer + Send + 'static,
+        read: impl FnOnce(Option<Payload>) -> Option<Answer> + Send + 'static,
     ) {
         self.requests.insert(request, OpenRequest { id, subject });
         self.answers.push(result.map(move |result| (request, read(result.ok()))).boxed());
     }
 
     async fn answer(&mut self, request: u64, answer: Answer) {
-        let is_approval = answer == Answer::Approved(true);
+        let is_approval = matches!(&answer, Answer::Decision(decision) if decision.allows());
         let command = Command::Answer { request, answer, by: actor::EDITOR.to_owned() };
         // It fails if the turn has stopped waiting meanwhile.
         let was_taken = self.turns.command(&self.run, command).await.is_ok();

@@ -10,10 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::quote::quote;
 use super::{console, terminal};
-use crate::types::ask::{self, Asker, Form};
+use crate::types::ask::{self, Asker, Decision, Form, PendingApproval};
 
 pub(super) enum Request {
-    Approval(ApprovalRequest, oneshot::Sender<bool>),
+    Approval(PendingApproval, oneshot::Sender<Decision>),
     Questions(Vec<Question>, oneshot::Sender<Answers>),
 }
 
@@ -39,7 +39,12 @@ impl Poster {
 #[async_trait]
 impl Asker for Poster {
     async fn approve(&self, request: &ApprovalRequest) -> bool {
-        self.post(|reply| Request::Approval(request.clone(), reply)).await
+        let approval = PendingApproval { request: request.clone(), ..PendingApproval::default() };
+        self.decide(&approval).await.allows()
+    }
+
+    async fn decide(&self, approval: &PendingApproval) -> Decision {
+        self.post(|reply| Request::Approval(approval.clone(), reply)).await
     }
 
     async fn ask(&self, questions: &[Question]) -> Answers {
@@ -78,18 +83,38 @@ async fn settle<T>(
     }
 }
 
-async fn approve(ApprovalRequest { tool, summary, details }: &ApprovalRequest) -> bool {
+async fn approve(PendingApproval { request, for_session, .. }: &PendingApproval) -> Decision {
+    let ApprovalRequest { tool, summary, details } = request;
     let details = (!details.is_null()).then(|| format!("{details:#}"));
     let action = details.as_ref().filter(|_| summary.trim().is_empty()).unwrap_or(summary);
     let title = format!("Approval needed for {}:", terminal::one_line(tool, 60));
     console::show(&(quote(&title, "", console::size().columns) + &describe(action)));
-    let prompt = if details.is_some() { "Allow? (d for details) [y/N] " } else { "Allow? [y/N] " };
+    let always = for_session.iter().map(|kinds| format!("a allows {kinds} in this session. "));
+    let hint = String::from_iter(always) + "Other text tells the agent why not.";
+    console::show(&quote(&hint, "", console::size().columns));
+    let (more, keys) = (
+        details.as_ref().map_or("", |_| "(d for details) "),
+        for_session.as_ref().map_or("", |_| "a/"),
+    );
+    let prompt = format!("Allow? {more}[y/{keys}N] ");
     loop {
-        let line = console::read_line(prompt, false).await.unwrap_or_default();
-        match (line.trim().to_lowercase().as_str(), &details) {
-            ("d", Some(details)) => console::show(&describe(details)),
-            (word, _) => return matches!(word, "y" | "yes"),
-        }
+        let line = console::read_line(&prompt, false).await.unwrap_or_default();
+        return match (line.trim().to_lowercase().as_str(), &details) {
+            ("d", Some(details)) => {
+                console::show(&describe(details));
+                continue;
+            }
+            ("y" | "yes", _) => Decision::Allow,
+            ("a" | "always", _) if for_session.is_some() => Decision::AllowForSession,
+            ("a" | "always", _) => {
+                console::show(
+                    "[allowed this once, because such an action must be approved each time]\n",
+                );
+                Decision::Allow
+            }
+            ("n" | "no", _) => Decision::default(),
+            _ => Decision::Deny(line),
+        };
     }
 }
 

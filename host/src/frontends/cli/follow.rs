@@ -3,13 +3,15 @@
 use std::io;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use indicatif::ProgressBar;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::asker::{self, Request};
 use super::output::{self, Output};
 use super::reply::ReplyPrinter;
-use super::terminal;
+use super::steering::Steering;
+use super::{console, terminal};
 use crate::ErrorCode;
 use crate::{Error, RunningTurn, TurnEvent, TurnRequest, TurnResult};
 
@@ -25,6 +27,7 @@ pub(super) struct Follower<'a> {
     /// What the spinner says; `None` if there is to be no spinner.
     activity: Option<String>,
     spinner: Option<ProgressBar>,
+    steering: Option<Steering<'a>>,
 }
 
 impl<'a> Follower<'a> {
@@ -38,11 +41,14 @@ impl<'a> Follower<'a> {
         let requests;
         (request.asker, requests) = asker::on_terminal(attended);
         let printer = ReplyPrinter::new(output);
-        Self { output, events, printer, requests, activity: None, spinner: None }
+        Self { output, events, printer, requests, activity: None, spinner: None, steering: None }
     }
 
-    pub(super) fn with_spinner(self, wanted: bool) -> Self {
-        Self { activity: wanted.then(|| "working".to_owned()), ..self }
+    /// Also shows the end of each command's output. A person at a terminal gets a spinner too.
+    pub(super) fn in_chat(self, is_interactive: bool, steering: Option<Steering<'a>>) -> Self {
+        let (activity, printer) =
+            (is_interactive.then(|| "working".to_owned()), self.printer.with_commands());
+        Self { activity, printer, steering, ..self }
     }
 
     /// The turn's result, and what went wrong with the output if that matters more.
@@ -54,6 +60,11 @@ impl<'a> Follower<'a> {
             turn.control().cancel();
         }
         let result = turn.result().await;
+        let last_remarks = OptionFuture::from(self.steering.map(Steering::finish)).await;
+        last_remarks
+            .into_iter()
+            .flatten()
+            .for_each(|remark| terminal::note(terminal::flat(remark)));
         let error = match faithful {
             Err(error) => Some(output::unwritable(&error)),
             Ok(false) if result.error.is_none() => Some(Error::new(
@@ -70,6 +81,9 @@ impl<'a> Follower<'a> {
         loop {
             tokio::select! {
                 biased;
+                Some(remarks) = OptionFuture::from(self.steering.as_mut().map(Steering::next)) => {
+                    self.show_typing(&remarks)?;
+                }
                 event = turn.next_event() => match event {
                     Some(event) => self.show(&event)?,
                     None => return Ok(()),
@@ -89,7 +103,9 @@ impl<'a> Follower<'a> {
                 held.push(event);
             }
         };
+        self.steering.iter_mut().for_each(|steering| steering.listen(false));
         request.put(ended).await;
+        self.steering.iter_mut().for_each(|steering| steering.listen(true));
         held.iter().try_for_each(|event| self.show(event))
     }
 
@@ -122,14 +138,37 @@ impl<'a> Follower<'a> {
             return Ok(());
         }
         self.clear_spinner();
-        self.printer.show(event)
+        self.printer.show(event)?;
+        if self.has_draft() {
+            self.spin();
+        }
+        Ok(())
+    }
+
+    fn has_draft(&self) -> bool {
+        self.steering.as_ref().is_some_and(|steering| steering.typed.has_draft())
+    }
+
+    /// The draft stands in the spinner's line, and the reply goes on above it in whole lines.
+    fn show_typing(&mut self, remarks: &[String]) -> io::Result<()> {
+        self.clear_spinner();
+        remarks.iter().try_for_each(|remark| self.printer.remark(remark))?;
+        self.printer.write_whole_lines(self.has_draft())?;
+        self.spin();
+        Ok(())
     }
 
     /// The spinner takes a whole line, so it waits while the reply is in the middle of one.
     fn spin(&mut self) {
         if let Some(activity) = self.activity.as_ref().filter(|_| !self.printer.is_mid_line()) {
             let spinner = self.spinner.get_or_insert_with(ProgressBar::new_spinner);
-            spinner.set_message(terminal::sanitize(activity).into_owned());
+            let draft =
+                self.steering.as_ref().map(|it| it.typed.draft()).filter(|it| !it.is_empty());
+            let text = draft.map_or(activity.clone(), |draft| {
+                let start = draft.char_indices().rev().nth(console::size().columns / 2);
+                format!("> {}", &draft[start.map_or(0, |(at, _)| at)..])
+            });
+            spinner.set_message(terminal::flat(text));
             spinner.tick();
         }
     }

@@ -31,10 +31,12 @@ mod sessions;
 mod signals;
 mod status;
 mod stdin;
+mod steering;
 mod store;
 mod terminal;
 mod tokens;
 mod tools;
+mod typeahead;
 mod usage;
 mod workers;
 

@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use indicatif::HumanCount;
+
 use super::{output, terminal};
 use crate::{Denial, DenialReason, TurnResult};
 
@@ -47,6 +49,16 @@ pub(super) fn warn(result: &TurnResult) {
                       sandbox.readable or sandbox.writable";
         terminal::report("warning", advice);
     }
+}
+
+/// Says on standard error what the turn has used, if its harness has reported that.
+pub(super) fn show_usage(TurnResult { usage, cost, .. }: &TurnResult) {
+    let Some(usage) = usage else { return };
+    let (read, written) = (HumanCount(usage.input_tokens), HumanCount(usage.output_tokens));
+    let cached = Some(usage.cached_input_tokens).filter(|&count| count > 0);
+    let cached = cached.map(|count| format!(" ({} cached)", HumanCount(count))).unwrap_or_default();
+    let cost = cost.map_or("no known price".to_owned(), |dollars| format!("${dollars:.4}"));
+    terminal::note(format_args!("[{read} tokens in{cached}, {written} out, {cost}]"));
 }
 
 /// Says on standard error why the reply is missing or incomplete.

@@ -27,6 +27,19 @@ pub(super) fn quote(text: &str, mark: &str, columns: usize) -> String {
     quoted
 }
 
+/// Quotes the last lines of a text, each cut to about two rows of the terminal.
+pub(super) fn quote_end(text: &str, count: usize) -> String {
+    let (lines, columns) =
+        (Vec::from_iter(text.trim_end().lines()), super::console::size().columns);
+    let (earlier, last) = lines.split_at(lines.len().saturating_sub(count));
+    let cut = |line: &&str| match line.char_indices().nth(2 * columns) {
+        Some((at, _)) => format!("{}…\n", &line[..at]),
+        None => format!("{line}\n"),
+    };
+    let more = (!earlier.is_empty()).then(|| format!("[earlier lines: {}]\n", earlier.len()));
+    more.unwrap_or_default() + &quote(&String::from_iter(last.iter().map(cut)), "| ", columns)
+}
+
 /// The furthest that the cursor can be after `c`. Terminals disagree on which characters are wide.
 fn advance(column: usize, c: char) -> usize {
     match c {

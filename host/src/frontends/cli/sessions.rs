@@ -8,7 +8,7 @@ use serde_json::json;
 use tackroom_plugin_api::{PromptContext, Role};
 
 use super::output::Output;
-use super::terminal::{indented, note, table};
+use super::terminal::{indented, note, one_line, table};
 use super::{backup, moment};
 use crate::sessions::{
     Pruned, SearchHit, SessionInfo, SessionKey, StoredMessage, StoredTurn, Transcript,
@@ -75,7 +75,11 @@ pub(super) async fn sessions(
     match command {
         Command::List { limit } => {
             let sessions = store.list(limit.unwrap_or(u32::MAX) as usize, None).await?;
-            output.result(&sessions, |sessions| list(sessions))
+            let titles = store.titles(sessions.iter().map(|session| &session.key)).await?;
+            let listed = Vec::from_iter(
+                sessions.into_iter().zip(titles).map(|(session, title)| Listed { session, title }),
+            );
+            output.result(&listed, |listed| list(listed))
         }
         Command::Show { key } => {
             let transcript = store.show(&SessionKey::parse(&key)?).await?;
@@ -137,9 +141,16 @@ fn found(hits: &[SearchHit]) -> String {
     table(["SESSION", "WHEN", "ROLE", "TEXT"], rows)
 }
 
-fn list(sessions: &[SessionInfo]) -> String {
-    let rows = sessions.iter().map(|session| {
-        let SessionInfo { key, updated, turns, agent, model, harness, .. } = session;
+#[derive(serde::Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    session: SessionInfo,
+    title: Option<String>,
+}
+
+fn list(sessions: &[Listed]) -> String {
+    let rows = sessions.iter().map(|Listed { session, title }| {
+        let SessionInfo { key, updated, turns, agent, model, harness, workspace, .. } = session;
         [
             key.to_string(),
             format!("{updated:.0}"),
@@ -147,9 +158,14 @@ fn list(sessions: &[SessionInfo]) -> String {
             agent.clone(),
             model.clone(),
             harness.clone(),
+            workspace.clone().unwrap_or_else(|| "-".to_owned()),
+            one_line(title.as_deref().unwrap_or_default(), 48),
         ]
     });
-    table(["SESSION", "UPDATED", "TURNS", "AGENT", "MODEL", "HARNESS"], rows)
+    table(
+        ["SESSION", "UPDATED", "TURNS", "AGENT", "MODEL", "HARNESS", "WORKSPACE", "FIRST WORDS"],
+        rows,
+    )
 }
 
 fn show(transcript: &Transcript) -> String {

@@ -2,9 +2,12 @@
 
 use std::process::ExitCode;
 
+use serde_json::json;
+use tackroom_plugin_api::SandboxMode;
+
 use super::output::Output;
 use super::terminal;
-use crate::admin::Candidate;
+use crate::admin::{ApprovalMode, Candidate};
 use crate::{Error, Host, SessionKey, Status, StatusRequest};
 
 #[derive(clap::Args)]
@@ -60,14 +63,38 @@ pub(super) fn describe(status: &Status) -> String {
         ("reason", selection.reason.clone()),
         ("policy", policy),
         ("auth", status.auth.to_string()),
+        ("sandbox", sandbox(status)),
+        ("approval", approval(status)),
         ("prompt hooks", status.prompt_hooks.join(", ")),
         ("guards", status.guards.join(", ")),
         ("middleware", status.middleware.join(", ")),
         ("native tools", native_tools.unwrap_or_default()),
     ];
     lines.extend(selection.candidates.iter().map(|candidate| ("candidate", answer(candidate))));
-    lines.retain(|(_, value)| !value.is_empty());
-    lines.iter().map(|(label, value)| format!("{label:<14}{}\n", terminal::flat(value))).collect()
+    rows(lines)
+}
+
+/// A line for each label that has a value.
+pub(super) fn rows(rows: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let rows = rows.into_iter().filter(|(_, value)| !value.is_empty());
+    rows.map(|(label, value)| format!("{label:<14}{}\n", terminal::flat(value))).collect()
+}
+
+fn sandbox(status: &Status) -> String {
+    let (mode, network) = (json!(status.sandbox), if status.network { "with" } else { "without" });
+    match status.sandbox_problem() {
+        _ if status.sandbox == SandboxMode::Off => "off".to_owned(),
+        Some(why) => format!("none, because {why}. Each command needs its own approval"),
+        None => format!("{}, {network} the network", mode.as_str().unwrap_or_default()),
+    }
+}
+
+fn approval(Status { approval, rules, .. }: &Status) -> String {
+    let mode = match approval {
+        ApprovalMode::Ask => "ask, so changes need your approval",
+        ApprovalMode::Allow => "allow, so changes run unasked",
+    };
+    if *rules == 0 { mode.to_owned() } else { format!("{mode} (rules: {rules})") }
 }
 
 fn answer(candidate: &Candidate) -> String {

@@ -22,7 +22,7 @@ pub use self::packages::{Available, Outdated, PackageSpec, Packages, SourceFailu
 pub(crate) use self::plugins::{bundled_plugin, is_own_plugin_id};
 pub use self::restrictions::Restriction;
 pub use self::tools::{ListedTool, ToolListing, ToolState, ToolsRequest};
-pub use crate::config::{KeyPath, Location, Problem, PublicKey};
+pub use crate::config::{ApprovalMode, KeyPath, Location, Problem, PublicKey};
 pub use crate::models::{Listing as Catalog, ModelListing, ModelRef, ProviderListing};
 pub use crate::plugins::install::Installed;
 pub use crate::plugins::packages::{

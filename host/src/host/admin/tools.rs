@@ -10,7 +10,7 @@ use crate::config::ToolSearchMode;
 use crate::host::Host;
 use crate::models::plan::Plan;
 use crate::tools::search::{OfferedTools, REPLY_TOOL, SearchSettings, size};
-use crate::tools::{Gateway, GatewaySetup};
+use crate::tools::{ToolSources, Toolbox};
 use crate::types::Error;
 
 /// The turn that [`Host::tools`] is asked about.
@@ -100,33 +100,19 @@ impl Host {
         let route = setup.route(&agent, &chain[0]).await?;
         let harness = route.harness()?.info.id.clone();
         let mcp = setup.mcp_tools(agent.timeout / 2).await;
-        let gateway = Gateway::new(GatewaySetup {
+        let toolbox = Toolbox::new(ToolSources {
             registry: &route.registry,
             mcp: &mcp.tools,
             client: &[],
             config: &agent.tools,
-            runtime: &harness,
-            session: "",
-            run: "",
-            workspace: agent.workspace.clone().unwrap_or_default(),
             sandbox: &agent.sandbox,
-            home: &setup.home,
-            protected: Vec::new(),
-            asker: None,
-            pre_approval: Default::default(),
-            secrets: route.secrets.clone(),
-            context_window: route.model.context_window,
-            agent: &agent.id,
-            limits: &setup.limits,
-            turn: Default::default(),
-            record_rewrite: Box::new(drop),
         });
-        let sources: HashMap<_, _> = (gateway.tools())
+        let sources: HashMap<_, _> = (toolbox.tools())
             .filter_map(|(tool, _)| Some((&tool.spec.name, tool.source.as_deref()?)))
             .collect();
         let search = SearchSettings::new(&agent);
         let (offered, visible) = OfferedTools::new(
-            &gateway,
+            &toolbox,
             &Plan::new(&route.model, &harness),
             search,
             &request.prompt,
@@ -165,14 +151,14 @@ impl Host {
             "experimental.localModelLean"
         };
         let hidden =
-            offered.catalogue.tools().iter().filter(|it| !offered.shown.contains(&it.name));
+            offered.fitted.catalogue.tools().iter().filter(|it| !offered.shown.contains(&it.name));
         tools.extend(
             hidden.map(|spec| row(spec, ToolState::Hidden, Some(&format!("{cause} is set")))),
         );
 
         let left_out: HashMap<_, _> =
-            offered.left_out.iter().map(|it| (&it.tool, &*it.reason)).collect();
-        for (tool, denied) in gateway.tools() {
+            offered.fitted.left_out.iter().map(|it| (&it.tool, &*it.reason)).collect();
+        for (tool, denied) in toolbox.tools() {
             let unfit = left_out.get(&tool.spec.name).map(|reason| (ToolState::Unfit, *reason));
             let missing = denied.map(|reason| (ToolState::Denied, reason)).or(unfit);
             tools.extend(missing.map(|(state, reason)| row(&tool.spec, state, Some(reason))));

@@ -23,7 +23,18 @@ pub struct Plan {
     takes_images: bool,
 }
 
+/// All that decides how a [`Plan`] fits tools.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ToolFit {
+    api: Option<ModelApi>,
+    vendor: Option<&'static str>,
+}
+
 impl Plan {
+    pub fn tool_fit(&self) -> ToolFit {
+        ToolFit { api: self.api, vendor: self.vendor.map(|vendor| vendor.label) }
+    }
+
     /// The policies for `model` on the harness with this id.
     pub fn new(model: &ResolvedModel, harness: &str) -> Self {
         Self {

@@ -197,7 +197,7 @@ impl Life<'_> {
             Step::Approve(yes, via) if let Some((request, word)) = self.approval.take() => {
                 self.model.approved.extend(yes.then(|| word.clone()));
                 self.turns[0].words.extend(yes.then_some(word));
-                let (answer, by) = (Answer::Approved(yes), "test".to_owned());
+                let (answer, by) = (Answer::Decision(yes.into()), "test".to_owned());
                 command(self.via(via), Command::Answer { request, answer, by }).await;
                 attempt.tell(Instruction::AwaitCall).await;
             }

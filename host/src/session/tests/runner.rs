@@ -178,7 +178,8 @@ async fn a_turn_that_has_lost_its_lease_starts_no_tool_and_leaves_no_thread() {
     let (mut turn, attempt) = (host.start(request("#go")), next_attempt(&mut rig).await);
     let request = open_approval(&mut turn, &attempt).await;
     store.update(&key(), SessionUpdate::Delete { by: None }).await.unwrap();
-    let approval = Command::Answer { request, answer: Answer::Approved(true), by: "test".into() };
+    let approval =
+        Command::Answer { request, answer: Answer::Decision(true.into()), by: "test".into() };
     // The turn may have noticed the loss already, and withdrawn the request.
     drop(host.turns().command(turn.id(), approval).await);
     assert_eq!(turn.result().await.error.unwrap().code, "lease_lost");

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tackroom_plugin_api::{ApprovalRequest, Message, Role};
 
+use crate::types::ask::PendingApproval;
 use crate::types::records::{RequestOutcome, TurnUpdate};
 use crate::types::{
     AttemptEnd, AttemptRecord, Entry, MessageEntry, NumberedEntry, Origin, SessionKey, TurnEvent,
@@ -48,6 +49,7 @@ pub fn event(entry: &Entry, session: &SessionKey, run: &str) -> Option<TurnEvent
         | Entry::WorkspaceSeen { .. }
         | Entry::InstructionsKept { .. }
         | Entry::RequestDigests(_)
+        | Entry::Granted(_)
         | Entry::ToolStarted { .. }
         | Entry::ReplySent { .. }
         | Entry::SteeringAccepted { .. }
@@ -73,10 +75,10 @@ fn tool_event(message: &Message, origin: Origin) -> Option<TurnEvent> {
 
 fn request_event(request: u64, asked: UserRequest) -> TurnEvent {
     match asked {
-        UserRequest::Approval {
-            request: ApprovalRequest { tool, summary, details },
-            needs_admin,
-        } => TurnEvent::Approval { request, tool, summary, details, needs_admin },
+        UserRequest::Approval(PendingApproval { request: action, needs_admin, for_session }) => {
+            let ApprovalRequest { tool, summary, details } = action;
+            TurnEvent::Approval { request, tool, summary, details, needs_admin, for_session }
+        }
         UserRequest::ClientCalls(calls) => TurnEvent::ClientCalls { request, calls },
         UserRequest::Questions(questions) => {
             TurnEvent::Question { request, text: ask::render(&questions), questions }

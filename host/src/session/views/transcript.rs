@@ -47,12 +47,9 @@ pub fn transcript(
             (Entry::ToolRewritten(rewrite), Ok(stored)) => stored.rewrites.push(rewrite),
             (Entry::Notice { text }, Ok(stored)) => stored.notices.push(text),
             (Entry::Delivered(file), Ok(stored)) => stored.media.push(file),
-            (
-                Entry::RequestOpened { id, request: UserRequest::Approval { request, .. } },
-                Ok(stored),
-            ) => {
+            (Entry::RequestOpened { id, request: UserRequest::Approval(approval) }, Ok(stored)) => {
                 open_approvals.insert((turn, id), stored.approvals.len());
-                let (tool, summary) = (request.tool, request.summary);
+                let (tool, summary) = (approval.request.tool, approval.request.summary);
                 stored.approvals.push(StoredApproval { tool, summary, outcome: None, by: None });
             }
             (Entry::RequestClosed { id, outcome, by, .. }, Ok(stored)) => {

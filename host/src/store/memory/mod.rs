@@ -15,6 +15,7 @@ use self::team::TeamRecords;
 use super::search_text::{fold, snippet, words};
 use super::*;
 use crate::types::audit::AuditAction;
+use crate::types::grant::Grant;
 use crate::types::records::{StoredTurn, TurnState};
 use crate::types::{Entry, MessageEntry, Origin, PricedUsage, ThreadState};
 
@@ -453,15 +454,33 @@ impl Store for MemoryStore {
         }))
     }
 
-    async fn first_message(&self, key: &SessionKey, max_chars: usize) -> Result<Option<String>> {
-        let journal = self.journal(key, Extent::SinceReset).await?;
-        let mut entries = journal.into_iter().flat_map(|journal| journal.entries);
-        Ok(entries.find_map(|stored| match stored.numbered.entry {
-            Entry::Message(it) if !it.hidden => {
-                Some(it.message.text.chars().take(max_chars).collect())
-            }
-            _ => None,
-        }))
+    async fn first_messages(
+        &self,
+        keys: Vec<SessionKey>,
+        max_chars: usize,
+    ) -> Result<Vec<Option<String>>> {
+        let mut messages = Vec::new();
+        for key in keys {
+            let journal = self.journal(&key, Extent::SinceReset).await?;
+            let mut entries = journal.into_iter().flat_map(|journal| journal.entries);
+            messages.push(entries.find_map(|stored| match stored.numbered.entry {
+                Entry::Message(it) if !it.hidden => {
+                    Some(it.message.text.chars().take(max_chars).collect())
+                }
+                _ => None,
+            }));
+        }
+        Ok(messages)
+    }
+
+    async fn grants(&self, turn: u64) -> Result<Vec<Grant>> {
+        let mut state = self.0.lock();
+        let of_session = |session: &mut Session| {
+            let generation = session.turn(turn)?.turn.generation;
+            let entries = session.entries.iter().filter(|stored| stored.generation == generation);
+            Some(entries.filter_map(|stored| stored.numbered.entry.clone().into_grant()).collect())
+        };
+        Ok(state.sessions.iter_mut().find_map(of_session).unwrap_or_default())
     }
 
     async fn history(&self, request: HistoryRequest) -> Result<History> {

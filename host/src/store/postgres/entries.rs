@@ -8,6 +8,7 @@ use super::database::{Lane, Params};
 use super::rows::{Columns as _, get, signed, without_nul};
 use crate::store::encoding::decode;
 use crate::store::{HistoryRequest, Reader, Result, StoredEntry, columns, history};
+use crate::types::grant::Grant;
 use crate::types::{Entry, SessionKey};
 
 /// The columns of an entry `e`, with or without its images.
@@ -80,6 +81,17 @@ impl PostgresStore {
         );
         let rows = self.database.all(lane, &sql, &[&signed(turn), &signed(after)]).await?;
         rows.first().map_or(Ok(Vec::new()), |first| self.stored_entries(&first.key()?, &rows))
+    }
+
+    pub(super) async fn read_grants(&self, turn: u64) -> Result<Vec<Grant>> {
+        let sql = format!(
+            "SELECT {} FROM turns t JOIN entries e USING (session, generation)
+             WHERE t.id = $1 AND kind = 'grant'",
+            columns(false)
+        );
+        let rows = self.database.all(Lane::Turn, &sql, &[&signed(turn)]).await?;
+        let entries: Vec<_> = rows.iter().map(entry).collect::<Result<_>>()?;
+        Ok(entries.into_iter().flatten().filter_map(Entry::into_grant).collect())
     }
 
     pub(super) async fn read_history(&self, request: HistoryRequest) -> Result<History> {

@@ -37,6 +37,7 @@ use self::rows::signed;
 use super::*;
 use crate::config::DatabaseUrl;
 use crate::system::home::Home;
+use crate::types::grant::Grant;
 
 /// How often a subscriber looks for what has no notification, such as a lease's expiry.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -137,8 +138,16 @@ impl Store for PostgresStore {
         self.read_journal(key, extent).await
     }
 
-    async fn first_message(&self, key: &SessionKey, max_chars: usize) -> Result<Option<String>> {
-        self.read_first_message(key.as_str(), max_chars).await
+    async fn first_messages(
+        &self,
+        keys: Vec<SessionKey>,
+        max_chars: usize,
+    ) -> Result<Vec<Option<String>>> {
+        self.read_first_messages(&keys, max_chars).await
+    }
+
+    async fn grants(&self, turn: u64) -> Result<Vec<Grant>> {
+        self.read_grants(turn).await
     }
 
     async fn history(&self, request: HistoryRequest) -> Result<History> {

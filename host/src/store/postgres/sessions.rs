@@ -161,20 +161,22 @@ impl PostgresStore {
         Ok(Some(SessionJournal { session, turns, entries: self.stored_entries(key, &rows)? }))
     }
 
-    pub(super) async fn read_first_message(
+    pub(super) async fn read_first_messages(
         &self,
-        key: &str,
+        keys: &[SessionKey],
         max_chars: usize,
-    ) -> Result<Option<String>> {
-        let sql = "SELECT substring(text FOR $2) AS text FROM sessions s, LATERAL (
-                       SELECT text FROM entries WHERE session = s.id AND generation = s.generation
-                       AND kind = 'message' ORDER BY id LIMIT 1
-                   ) first WHERE key = $1";
+    ) -> Result<Vec<Option<String>>> {
+        let sql = "SELECT (
+                       SELECT substring(text FOR $2) FROM entries WHERE session = s.id
+                       AND generation = s.generation AND kind = 'message' ORDER BY id LIMIT 1
+                   ) AS text
+                   FROM unnest($1::text[]) WITH ORDINALITY AS wanted (key, place)
+                   LEFT JOIN sessions s USING (key) ORDER BY place";
+        let keys = Vec::from_iter(keys.iter().map(SessionKey::as_str));
         let max_bytes =
             i32::try_from(max_chars.saturating_mul(char::MAX_LEN_UTF8)).unwrap_or(i32::MAX);
-        let row = self.database.first(Lane::Browse, sql, &[&key, &max_bytes]).await?;
-        let start =
-            |row| Ok(String::from_utf8_lossy(get(row, "text")?).chars().take(max_chars).collect());
-        row.as_ref().map(start).transpose()
+        let rows = self.database.all(Lane::Browse, sql, &[&keys, &max_bytes]).await?;
+        let start = |text| String::from_utf8_lossy(text).chars().take(max_chars).collect();
+        rows.iter().map(|row| Ok(get::<Option<&[u8]>>(row, "text")?.map(start))).collect()
     }
 }

@@ -10,6 +10,7 @@ use super::readers::Lane;
 use super::rows::{self, Columns as _, execute, now, signed, to_json};
 use super::writer::Durability;
 use crate::store::{CommandReply, Result, SentCommand, columns};
+use crate::types::ask::Decision;
 use crate::types::{Answer, Command};
 
 const REPLY_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -25,8 +26,11 @@ impl Shared {
             command,
             Command::Cancel
                 | Command::CancelSession
-                | Command::ApproveConfined { .. }
-                | Command::Answer { answer: Answer::Approved(_), .. }
+                | Command::DecideConfined { .. }
+                | Command::Answer {
+                    answer: Answer::Decision(Decision::Allow | Decision::AllowForSession),
+                    ..
+                }
         );
         let expires = now().saturating_add(signed(limit.as_millis()));
         let post = move |db: &Connection| {

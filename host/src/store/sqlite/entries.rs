@@ -7,6 +7,7 @@ use super::rows::{self, Columns as _, execute, signed};
 use crate::store::encoding::{Encoded, decode, encode};
 use crate::store::{HistoryRequest, StoredEntry, columns, history};
 use crate::system::home::Home;
+use crate::types::grant::Grant;
 use crate::types::{Entry, NumberedEntry, SessionKey};
 
 /// Whether messages are read with their images.
@@ -132,6 +133,15 @@ pub(super) fn history(db: &Connection, request: &HistoryRequest) -> Result<Histo
         })?;
         Ok(found.filter_map(Result::transpose))
     })
+}
+
+pub(super) fn grants(db: &Connection, turn: u64) -> Result<Vec<Grant>> {
+    let sql =
+        "SELECT e.id, images, data, text FROM turns t CROSS JOIN entries e INDEXED BY grant_entries
+               ON e.session = t.session AND e.generation = t.generation
+               WHERE t.id = ? AND kind = 'grant'";
+    let entries: Vec<_> = rows::all(db, sql, [signed(turn)], |row| entry(db, row, Images::Skip))?;
+    Ok(entries.into_iter().flatten().filter_map(Entry::into_grant).collect())
 }
 
 /// Reads a row that begins with `id, images, data, text`.

@@ -40,6 +40,7 @@ use self::sessions::LeaseFacts;
 use self::writer::{Durability, Writer};
 use super::*;
 use crate::system::home::Home;
+use crate::types::grant::Grant;
 use crate::types::records::{StoredTurn, TurnState};
 
 /// How often a process looks for other processes' commands and entries, while it needs them.
@@ -232,10 +233,19 @@ impl Store for SqliteStore {
         Ok(journal)
     }
 
-    async fn first_message(&self, key: &SessionKey, max_chars: usize) -> Result<Option<String>> {
-        let key = key.clone();
-        let read = move |db: &_| sessions::first_message(db, &key, max_chars);
+    async fn first_messages(
+        &self,
+        keys: Vec<SessionKey>,
+        max_chars: usize,
+    ) -> Result<Vec<Option<String>>> {
+        let read = move |db: &_| {
+            keys.iter().map(|key| sessions::first_message(db, key, max_chars)).collect()
+        };
         self.0.readers.read(Lane::Browse, read).await
+    }
+
+    async fn grants(&self, turn: u64) -> Result<Vec<Grant>> {
+        self.0.readers.read(Lane::Turn, move |db| entries::grants(db, turn)).await
     }
 
     async fn history(&self, request: HistoryRequest) -> Result<History> {

@@ -1,17 +1,20 @@
-//! The tools `read`, `write` and `edit`.
+//! The tools `read`, `write` and `edit`, and the searches `grep` and `glob`.
 
 mod align;
 mod change;
 mod context;
 mod edit;
 mod error;
+mod instructions;
 mod lock;
 mod masked;
 mod memory;
 mod names;
 mod preview;
 mod read;
+mod search;
 mod target;
+mod walk;
 mod workspace;
 mod write;
 
@@ -25,9 +28,12 @@ pub(super) use self::change::ApprovedChange;
 use self::change::Change;
 pub(super) use self::context::CallContext;
 use self::error::FileError;
+pub(super) use self::instructions::workspace_instructions;
 pub(super) use self::memory::Reservation;
 pub use self::read::image_type;
 pub(super) use self::read::load;
+pub(super) use self::search::{PathFilter, SearchCall, SearchTool};
+pub(super) use self::walk::path_matcher;
 pub use self::workspace::Workspace;
 
 /// One of the file tools.

@@ -94,7 +94,7 @@ async fn total_size(
     context.blocking((), measure).await
 }
 
-fn find(workspace: &Workspace, path: &str) -> Result<Found, FileError> {
+pub(super) fn find(workspace: &Workspace, path: &str) -> Result<Found, FileError> {
     names::find(workspace, path, Intent::Read)?.or_near_match()
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Read as _, Seek as _, SeekFrom, Write as _};
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Dir, File, Metadata, OpenOptions};
+use cap_std::fs::{Dir, File, Metadata, OpenOptions, ReadDir};
 use cap_std::time::SystemTime;
 
 use super::FileError;
@@ -42,6 +42,19 @@ impl Target {
         &self.path
     }
 
+    /// Another place in the same workspace.
+    pub(super) fn at(&self, path: &Path) -> io::Result<Self> {
+        Ok(Self::new(self.workspace.try_clone()?, path))
+    }
+
+    pub(super) fn is_folder(&self) -> io::Result<bool> {
+        Ok(self.workspace.metadata(&self.path)?.is_dir())
+    }
+
+    pub(super) fn entries(&self) -> io::Result<ReadDir> {
+        self.workspace.read_dir(&self.path)
+    }
+
     pub(super) fn exists(&self) -> bool {
         self.workspace.exists(&self.path)
     }
@@ -49,7 +62,7 @@ impl Target {
     /// The folder's entries, one a line, each folder with a slash.
     pub(super) fn list(&self) -> io::Result<String> {
         let mut lines = Vec::new();
-        for entry in self.workspace.read_dir(&self.path)? {
+        for entry in self.entries()? {
             let entry = entry?;
             let slash = if entry.file_type()?.is_dir() { "/" } else { "" };
             lines.push(format!("{}{slash}\n", entry.file_name().display()));
@@ -60,7 +73,7 @@ impl Target {
 
     /// The names in the folder, except those that are not Unicode.
     pub(super) fn names(&self) -> impl Iterator<Item = String> + use<> {
-        let entries = self.workspace.read_dir(&self.path).into_iter().flatten().flatten();
+        let entries = self.entries().into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok())
     }
 

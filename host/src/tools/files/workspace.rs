@@ -8,8 +8,8 @@ use cap_std::fs::Dir;
 use tackroom_plugin_api::files::{Refusal, is_in_git_dir};
 use tackroom_plugin_api::{SandboxMode, ToolPolicy};
 
-use super::FileError;
 use super::target::Target;
+use super::{FileError, names};
 use crate::config::SandboxSettings;
 use crate::system::home::Home;
 use crate::tools::exec::RunningCommands;
@@ -98,6 +98,13 @@ impl Workspace {
         }
     }
 
+    /// The real path that a file tool would use for `path`, whether or not it may.
+    pub(in crate::tools) fn real_path(&self, path: &str) -> PathBuf {
+        let found = names::find(self, path, Intent::Read);
+        let given = self.root().join(found.as_ref().map_or(Path::new(path), |it| it.target.path()));
+        resolve(&given).unwrap_or(given)
+    }
+
     /// Resolves `path`, if the tools may use it. Links are resolved here so that absolute links
     /// work. If a link changes afterwards, the target's folder handle still keeps it inside the
     /// workspace.
@@ -106,7 +113,10 @@ impl Workspace {
         if path.starts_with("~/") {
             return Err(FileError::Outside);
         }
-        let rules = Rules::for_workspace(&self.inputs);
+        let rules = match intent {
+            Intent::Read => Rules::for_reading(&self.inputs),
+            Intent::Write => Rules::for_workspace(&self.inputs),
+        };
         let real = resolve(&rules.workspace.join(path))?;
         let relative = real.strip_prefix(&rules.workspace).map_err(|_| FileError::Outside)?;
         let is_confined = self.inputs.settings.mode != SandboxMode::Off;
@@ -134,7 +144,7 @@ impl Workspace {
 
 /// Whether `file` is another name for a protected file.
 #[cfg(unix)]
-fn is_hard_link<'a>(file: &Path, mut protected: impl Iterator<Item = &'a Path>) -> bool {
+pub(super) fn is_hard_link<'a>(file: &Path, mut protected: impl Iterator<Item = &'a Path>) -> bool {
     use std::fs;
     use std::os::unix::fs::MetadataExt as _;
 
@@ -155,6 +165,6 @@ fn is_hard_link<'a>(file: &Path, mut protected: impl Iterator<Item = &'a Path>) 
 /// Whether `file` is another name for a protected file. Protected folders are not searched, because
 /// without a link count every call would have to search them.
 #[cfg(not(unix))]
-fn is_hard_link<'a>(file: &Path, mut protected: impl Iterator<Item = &'a Path>) -> bool {
+pub(super) fn is_hard_link<'a>(file: &Path, mut protected: impl Iterator<Item = &'a Path>) -> bool {
     protected.any(|path| same_file::is_same_file(file, path).unwrap_or(false))
 }

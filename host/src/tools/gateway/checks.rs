@@ -1,14 +1,11 @@
-//! What a call must pass before it runs: the guards, and then the user's approval.
+//! The guards that a call must pass.
 
-use serde_json::Value;
 use tackroom_plugin_api::bridge::CallFacts;
-use tackroom_plugin_api::{Approval, ApprovalRequest, NativeCall, ToolCall, ToolCheck, ToolSpec};
+use tackroom_plugin_api::{NativeCall, ToolCall, ToolCheck};
 
 use super::Gateway;
-use crate::tools::approval::{NeedsPerson, Reach};
-use crate::tools::files::{ApprovedChange, CallContext};
+use crate::tools::approval::{Need, Reach};
 use crate::tools::guards::{self, Passed};
-use crate::tools::kind::{DryRun, ParsedCall};
 use crate::tools::shorten::excerpt;
 use crate::types::registry::GuardedCall;
 use crate::types::{DenialReason, Rewrite};
@@ -33,16 +30,17 @@ impl Gateway {
     pub async fn check_native(&self, NativeCall { call, can_rewrite }: NativeCall) -> ToolCheck {
         let checked = async {
             if call.name.is_empty() || call.args.is_null() {
-                return Err(
-                    self.deny(&call.name, "its harness gave the guards no `name` or no `args`")
-                );
+                return Err(self.deny(
+                    &call.name,
+                    "its harness gave the guards no `name` or no `args`",
+                    DenialReason::Guard,
+                ));
             }
             let Guarded { call, was_rewritten, demand } =
                 self.guard(call, Runner::Harness { can_rewrite }).await?;
             if let Some(demand) = demand.as_deref() {
                 let request = self.approval_request(&call.name, &call.args, None, Some(demand));
-                self.require_approval(&request, Reach::Unlimited, Some(NeedsPerson::Guard(demand)))
-                    .await?;
+                self.approver.approve(&request, Reach::Unlimited, Need::Demand(demand)).await?;
             }
             let (args, approved) = (was_rewritten.then_some(call.args), demand.is_some());
             Ok(ToolCheck { allowed: true, args, approved, reason: String::new() })
@@ -74,7 +72,7 @@ impl Gateway {
         let reviewed =
             guards::review(&self.guards, described, args, facts, &self.secrets, self.limits.guard);
         let Passed { args, rewritten_by: plugins, demands } =
-            reviewed.await.map_err(|why| self.deny(&name, &why))?;
+            reviewed.await.map_err(|why| self.deny(&name, &why, DenialReason::Guard))?;
         let was_rewritten = !plugins.is_empty();
         if was_rewritten {
             let mut args = args.clone();
@@ -90,63 +88,15 @@ impl Gateway {
     pub(super) fn deny_rewritten(&self, tool: &str, problem: &str) -> String {
         let problem = excerpt(&self.secrets.scrub(problem), 500);
         tracing::warn!(target: "tools", tool, "a guard wrote arguments that do not fit: {problem}");
-        self.deny(tool, "a guard replaced its arguments with ones that do not fit its schema")
+        self.deny(
+            tool,
+            "a guard replaced its arguments with ones that do not fit its schema",
+            DenialReason::Guard,
+        )
     }
 
-    fn deny(&self, tool: &str, why: &str) -> String {
-        self.approver.record_denial(tool, why, DenialReason::Guard);
+    pub(super) fn deny(&self, tool: &str, why: &str, reason: DenialReason) -> String {
+        self.approver.record_denial(tool, why, reason);
         format!("`{tool}` was denied: {why}.")
-    }
-
-    /// Gets the user's yes, and returns what the user was shown to be at stake.
-    pub(super) async fn seek_approval(
-        &self,
-        spec: &ToolSpec,
-        parsed: &ParsedCall,
-        args: &Value,
-        demand: Option<&str>,
-        context: &CallContext<'_>,
-    ) -> Result<Option<ApprovedChange>, String> {
-        // With nobody to ask, a dry run would only let the model probe files unseen.
-        let DryRun { summary, change } = if self.approver.can_ask() {
-            parsed.dry_run(context).await?
-        } else {
-            Default::default()
-        };
-        let request = self.approval_request(&spec.name, args, summary, demand);
-        let unconfined = parsed.unconfined().map(NeedsPerson::Unconfined);
-        let needs_person = unconfined.or(demand.map(NeedsPerson::Guard));
-        self.require_approval(&request, self.reach(parsed), needs_person).await?;
-        Ok(change)
-    }
-
-    /// Without a `summary`, the arguments describe the call. A guard's `demand` goes above that.
-    fn approval_request(
-        &self,
-        tool: &str,
-        args: &Value,
-        summary: Option<String>,
-        demand: Option<&str>,
-    ) -> ApprovalRequest {
-        // Keys go before the summary is cut short, which could leave a part of one.
-        let mut details = args.clone();
-        self.secrets.scrub_json(&mut details);
-        let mut summary =
-            summary.unwrap_or_else(|| format!("{tool} {}", excerpt(&details.to_string(), 2000)));
-        if let Some(demand) = demand {
-            summary.insert_str(0, &format!("[{demand}]\n"));
-        }
-        ApprovalRequest { tool: tool.to_owned(), summary, details }
-    }
-
-    async fn require_approval(
-        &self,
-        request: &ApprovalRequest,
-        reach: Reach,
-        needs_person: Option<NeedsPerson<'_>>,
-    ) -> Result<(), String> {
-        let Approval { approved, reason } =
-            self.approver.approve(request, reach, needs_person).await;
-        if approved { Ok(()) } else { Err(reason) }
     }
 }

@@ -8,11 +8,11 @@ pub(super) const PLUGINS: &str = "group:plugins";
 
 /// The group of all OpenClaw's own tools except the file tools and the shell.
 const OPENCLAW: &str = "group:openclaw";
-const NOT_IN_OPENCLAW: [&str; 8] =
-    ["read", "write", "edit", "apply_patch", "exec", "bash", "process", "canvas"];
+const NOT_IN_OPENCLAW: [&str; 10] =
+    ["read", "write", "edit", "grep", "glob", "apply_patch", "exec", "bash", "process", "canvas"];
 
 const GROUPS: [(&str, &str); 11] = [
-    ("group:fs", "read write edit apply_patch"),
+    ("group:fs", "read write edit grep glob apply_patch"),
     ("group:runtime", "exec bash process code_execution"),
     ("group:messaging", "message"),
     ("group:web", "web_search web_fetch x_search"),

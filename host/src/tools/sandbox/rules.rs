@@ -108,15 +108,27 @@ impl Rules {
 
     /// The same rules, but valid only for paths in the workspace. They are quicker to make.
     pub fn for_workspace(inputs: &RuleInputs) -> Self {
-        let mut rules = Self::new(inputs);
+        let mut rules = Self::without_git(inputs);
         if inputs.settings.mode != SandboxMode::Off {
-            if rules.holds_a_home(&rules.workspace) {
-                rules.close_homes(inputs);
-                rules.open_exceptions(inputs);
-            }
             rules.add_git(inputs);
         }
         rules.protect(inputs);
+        rules
+    }
+
+    /// Quicker still, and valid only for reading in the workspace. Git's settings may be read.
+    pub fn for_reading(inputs: &RuleInputs) -> Self {
+        let mut rules = Self::without_git(inputs);
+        rules.protect(inputs);
+        rules
+    }
+
+    fn without_git(inputs: &RuleInputs) -> Self {
+        let mut rules = Self::new(inputs);
+        if inputs.settings.mode != SandboxMode::Off && rules.holds_a_home(&rules.workspace) {
+            rules.close_homes(inputs);
+            rules.open_exceptions(inputs);
+        }
         rules
     }
 

@@ -14,21 +14,24 @@ use std::sync::Arc;
 
 use futures_util::FutureExt as _;
 use futures_util::future::{BoxFuture, ready};
+use parking_lot::Mutex;
 use serde_json::json;
-use tackroom_plugin_api::{Message, ToolCall, ToolDiagnostic, ToolResult, ToolSpec};
+use tackroom_plugin_api::{
+    Message, NormalizedTools, ToolCall, ToolDiagnostic, ToolResult, ToolSpec,
+};
 
 pub use catalogue::Catalogue;
 use meta_tools::MetaTool;
 
 use crate::config::{Agent, ToolSearch, ToolSearchMode};
-use crate::models::plan::Plan;
-use crate::tools::Gateway;
+use crate::models::plan::{Plan, ToolFit};
+use crate::tools::Toolbox;
 
 /// The tool that replies to the user, which a model must never have to look for.
 pub(crate) const REPLY_TOOL: &str = "message";
 
 /// An agent's settings for tool search.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct SearchSettings {
     /// `None` shows every tool.
     pub(crate) mode: Option<ToolSearchMode>,
@@ -72,97 +75,125 @@ pub(crate) enum Action {
     Script(String),
 }
 
-/// The tools that one attempt offers its model, both visible and hidden.
-pub(crate) struct OfferedTools {
-    search: SearchSettings,
+/// A toolbox as one kind of model takes it. Attempts share it.
+pub(crate) struct Fitted {
+    /// The tools that every attempt shows first: all of them, or else the meta-tools.
+    listed: Vec<ToolSpec>,
     /// Maps the model's name for a tool to the host's name, where the two differ.
     renamed: BTreeMap<String, String>,
     /// Empty when every tool is shown.
     pub(crate) catalogue: Arc<Catalogue>,
-    /// The host's names for those tools in the catalogue that are also visible.
-    pub(crate) shown: HashSet<String>,
+    /// The host's names for the tools in the catalogue that are always visible too.
+    always_shown: Vec<String>,
+    directory: String,
     /// The tools that the policy denies. Their calls go to the gateway, which explains the denial.
     denied: HashSet<String>,
     pub(crate) left_out: Vec<ToolDiagnostic>,
+}
+
+/// The ways in which one toolbox has been fitted. There is at most one for each API, vendor and
+/// mode of search.
+#[derive(Default)]
+pub(super) struct FittedCache(Mutex<Vec<(ToolFit, SearchSettings, Arc<Fitted>)>>);
+
+impl Fitted {
+    fn of(toolbox: &Toolbox, plan: &Plan, search: SearchSettings) -> Arc<Self> {
+        let (fit, mut known) = (plan.tool_fit(), toolbox.fitted.0.lock());
+        if let Some((.., fitted)) = known.iter().find(|it| it.0 == fit && it.1 == search) {
+            return Arc::clone(fitted);
+        }
+        let fitted = Arc::new(Self::new(toolbox, plan, search));
+        known.push((fit, search, Arc::clone(&fitted)));
+        fitted
+    }
+
+    fn new(toolbox: &Toolbox, plan: &Plan, search: SearchSettings) -> Self {
+        let meta_tools = search.mode.map(MetaTool::of).unwrap_or_default();
+        // The meta-tools go first, so that no other tool can take one of their names.
+        let specs = meta_tools.iter().map(|it| it.spec()).chain(toolbox.allowed().cloned());
+        let mut tools = plan.fit_tools(specs.collect());
+        if search.mode.is_none() {
+            plan.cap_tools(&mut tools);
+        }
+        let (catalogue, always_shown, directory, denied) = Default::default();
+        let NormalizedTools { tools: listed, renamed, diagnostics: left_out } = tools;
+        let mut fitted =
+            Self { listed, renamed, catalogue, always_shown, directory, denied, left_out };
+        if search.mode.is_some() {
+            fitted.hide(meta_tools.len(), toolbox, search);
+        }
+        fitted
+    }
+
+    /// Moves every tool after the first `meta_tools` into the catalogue.
+    fn hide(&mut self, meta_tools: usize, toolbox: &Toolbox, search: SearchSettings) {
+        let mut hidden = self.listed.split_off(meta_tools);
+        for spec in &mut hidden {
+            self.renamed.get(&spec.name).inspect(|own| spec.name.clone_from(own));
+        }
+        let catalogue = Catalogue::new(hidden);
+        let of_client = toolbox.tools().filter(|(tool, _)| tool.is_clients());
+        let names = of_client.map(|(tool, _)| tool.spec.name.as_str());
+        let names = names.filter(|name| *name != REPLY_TOOL).chain([REPLY_TOOL]);
+        self.always_shown =
+            names.filter(|name| catalogue.get(name).is_some()).map(str::to_owned).collect();
+        if self.always_shown.len() == catalogue.tools().len() {
+            // There is nothing to find.
+            self.listed.clear();
+        } else if search.mode == Some(ToolSearchMode::Directory) {
+            self.directory = directory::names(catalogue.tools(), search.directory_bytes);
+        }
+        let denied = toolbox.tools().filter(|(_, why)| why.is_some());
+        self.denied = denied.map(|(tool, _)| tool.spec.name.clone()).collect();
+        self.catalogue = Arc::new(catalogue);
+    }
+}
+
+/// The tools that one attempt offers its model, both visible and hidden.
+pub(crate) struct OfferedTools {
+    search: SearchSettings,
+    pub(crate) fitted: Arc<Fitted>,
+    /// The host's names for those tools in the catalogue that are also visible.
+    pub(crate) shown: HashSet<String>,
     /// The `tackroom` program, which runs the model's scripts.
     pub(crate) worker: Option<PathBuf>,
 }
 
 impl OfferedTools {
-    /// Fits the gateway's tools to the model. `prompt` decides which are likely, and `worker` runs
-    /// its scripts.
+    /// Fits the tools to the model. `prompt` decides which are likely, and `worker` runs its scripts.
     pub(crate) fn new(
-        gateway: &Gateway,
+        toolbox: &Toolbox,
         plan: &Plan,
         search: SearchSettings,
         prompt: &str,
         worker: Option<&Path>,
     ) -> (Self, VisibleTools) {
-        let meta_tools = search.mode.map(MetaTool::of).unwrap_or_default();
-        // The meta-tools go first, so that no other tool can take one of their names.
-        let specs = meta_tools.iter().map(|meta_tool| meta_tool.spec()).chain(gateway.specs());
-        let mut fitted = plan.fit_tools(specs.collect());
-        if search.mode.is_none() {
-            plan.cap_tools(&mut fitted);
+        let (fitted, worker) = (Fitted::of(toolbox, plan, search), worker.map(Path::to_owned));
+        let Fitted { listed, catalogue, always_shown, directory, .. } = &*fitted;
+        let mut visible = VisibleTools { tools: listed.clone(), directory: directory.clone() };
+        let mut shown = Vec::from_iter(always_shown.iter().filter_map(|name| catalogue.get(name)));
+        if !directory.is_empty() {
+            shown.extend(directory::likely(catalogue, prompt, search.likely));
         }
-        let mut visible = VisibleTools { tools: fitted.tools, directory: String::new() };
-        let mut offered = Self {
-            search,
-            renamed: fitted.renamed,
-            catalogue: Arc::default(),
-            shown: HashSet::new(),
-            denied: HashSet::new(),
-            left_out: fitted.diagnostics,
-            worker: worker.map(Path::to_owned),
-        };
-        if search.mode.is_some() {
-            let denied = gateway.tools().filter(|(_, why)| why.is_some());
-            offered.denied = denied.map(|(tool, _)| tool.spec.name.clone()).collect();
-            offered.hide(&mut visible, meta_tools.len(), prompt, gateway);
+        let mut offered =
+            Self { search, fitted: Arc::clone(&fitted), shown: HashSet::new(), worker };
+        for spec in shown {
+            let name = offered.wire_name(&spec.name).unwrap_or_else(|| spec.name.clone());
+            if offered.shown.insert(spec.name.clone()) {
+                visible.tools.push(ToolSpec { name, ..spec.clone() });
+            }
         }
         (offered, visible)
     }
 
-    /// Moves every tool after the first `meta_tools` into the catalogue. The reply tool, the
-    /// caller's tools and the likely tools stay visible too.
-    fn hide(
-        &mut self,
-        visible: &mut VisibleTools,
-        meta_tools: usize,
-        prompt: &str,
-        gateway: &Gateway,
-    ) {
-        let mut hidden = visible.tools.split_off(meta_tools);
-        hidden.iter_mut().for_each(|spec| self.restore_name(&mut spec.name));
-        let catalogue = Catalogue::new(hidden);
-        let of_client = gateway.tools().filter(|(tool, _)| tool.is_clients());
-        let names = of_client.map(|(tool, _)| tool.spec.name.as_str());
-        let names = names.filter(|name| *name != REPLY_TOOL).chain([REPLY_TOOL]);
-        let mut shown = Vec::from_iter(names.filter_map(|name| catalogue.get(name)));
-        if shown.len() == catalogue.tools().len() {
-            // There is nothing to find.
-            visible.tools.clear();
-        } else if self.search.mode == Some(ToolSearchMode::Directory) {
-            visible.directory = directory::names(catalogue.tools(), self.search.directory_bytes);
-            shown.extend(directory::likely(&catalogue, prompt, self.search.likely));
-        }
-        for spec in shown {
-            let name = self.wire_name(&spec.name).unwrap_or_else(|| spec.name.clone());
-            if self.shown.insert(spec.name.clone()) {
-                visible.tools.push(ToolSpec { name, ..spec.clone() });
-            }
-        }
-        self.catalogue = Arc::new(catalogue);
-    }
-
     /// Turns the name in a model's call into the tool's own.
     pub(crate) fn restore_name(&self, name: &mut String) {
-        self.renamed.get(name).inspect(|own| name.clone_from(own));
+        self.fitted.renamed.get(name).inspect(|own| name.clone_from(own));
     }
 
     /// The model's name for a tool, if that is not the tool's own.
     pub(crate) fn wire_name(&self, own: &str) -> Option<String> {
-        self.renamed.iter().find(|(_, name)| *name == own).map(|(wire, _)| wire.clone())
+        self.fitted.renamed.iter().find(|(_, name)| *name == own).map(|(wire, _)| wire.clone())
     }
 
     /// How many tools a search finds by default.
@@ -180,7 +211,7 @@ impl OfferedTools {
         let Some(meta_tool) = self.meta_tools().iter().find(|it| it.name() == call.name) else {
             return self.route_to_tool(call);
         };
-        let catalogue = Arc::clone(&self.catalogue);
+        let catalogue = Arc::clone(&self.fitted.catalogue);
         match meta_tool.parse(&call.args) {
             Err(problem) => refuse(problem),
             Ok(meta_tools::Request::Search { query, limit }) => {
@@ -210,19 +241,20 @@ impl OfferedTools {
     pub(crate) fn route_to_tool(&self, call: &mut ToolCall) -> Action {
         self.restore_name(&mut call.name);
         let name = call.name.clone();
-        if let Some(ToolDiagnostic { reason, .. }) = self.left_out.iter().find(|it| it.tool == name)
+        if let Some(ToolDiagnostic { reason, .. }) =
+            self.fitted.left_out.iter().find(|it| it.tool == name)
         {
             refuse(format!("`{name}` is not available: {reason}."))
         } else if self.search.mode.is_none() || self.knows(&name) {
             Action::Run
         } else {
-            let catalogue = Arc::clone(&self.catalogue);
+            let catalogue = Arc::clone(&self.fitted.catalogue);
             look_up(move || ToolResult::error(catalogue.unknown(&name)))
         }
     }
 
     fn knows(&self, name: &str) -> bool {
-        self.catalogue.get(name).is_some() || self.denied.contains(name)
+        self.fitted.catalogue.get(name).is_some() || self.fitted.denied.contains(name)
     }
 
     /// Puts earlier calls of hidden tools back into `tool_call`. A model imitates its history, and

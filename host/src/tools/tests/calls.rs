@@ -3,7 +3,6 @@
 use std::future::pending;
 
 use super::*;
-use crate::tools::approval::{Approver, NeedsPerson, PreApproval, Reach, Unconfined};
 
 /// Gives one answer to everything, or never answers.
 struct User {
@@ -32,7 +31,7 @@ fn asking(answer: Option<bool>) -> (Rig, Arc<User>) {
 }
 
 fn names(rig: &Rig) -> Vec<String> {
-    rig.gateway().specs().into_iter().map(|spec| spec.name).collect()
+    rig.gateway().toolbox().allowed().map(|spec| spec.name.clone()).collect()
 }
 
 fn is_waiting(call: &mut (impl Future + Unpin)) -> bool {
@@ -125,7 +124,7 @@ async fn the_user_is_not_asked_about_what_would_be_refused() {
 async fn one_approval_is_shown_at_a_time() {
     let (rig, user) = asking(None);
     let (gateway, request) = (rig.gateway(), ApprovalRequest::default());
-    let [mut first, mut second] = [(); 2].map(|()| gateway.approve(&request).boxed());
+    let [mut first, mut second] = [(); 2].map(|()| gateway.approve_native(&request, Vec::new()).boxed());
     assert!(is_waiting(&mut first) && is_waiting(&mut second));
     assert_eq!(user.asked.lock().len(), 1);
     drop(first);
@@ -177,19 +176,6 @@ async fn the_user_sees_the_whole_command() {
     let command = format!("{start}echo {KEY}");
     assert_error(&rig.call("exec", json!({"command": command})).await, "did not approve");
     assert_eq!(*user.asked.lock(), [format!("exec {start}echo [REDACTED]")]);
-}
-
-#[tokio::test]
-async fn outside_the_sandbox_the_user_is_asked_despite_a_yes_in_advance() {
-    for answer in [true, false] {
-        let (rig, user) = asking(Some(answer));
-        let approver = Approver::new(rig.asker, PreApproval::Everything, Secrets::default());
-        let needs_person = NeedsPerson::Unconfined(Unconfined::NoSandbox("none here"));
-        let approval = approver
-            .approve(&ApprovalRequest::default(), Reach::Unlimited, Some(needs_person))
-            .await;
-        assert_eq!((approval.approved, user.asked.lock().len()), (answer, 1));
-    }
 }
 
 #[tokio::test]

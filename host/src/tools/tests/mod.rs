@@ -7,6 +7,8 @@ mod files;
 mod masks;
 mod names;
 mod results;
+mod rules;
+mod searches;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,11 +21,12 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use tackroom_plugin_api::*;
 
-use super::{Gateway, GatewaySetup};
+use super::{Gateway, GatewaySetup, SessionGrants, ToolSources, Toolbox};
 use crate::config::{SandboxSettings, ToolsConfig};
 use crate::secrets::Secrets;
 use crate::system::home::Home;
 use crate::types::ask::Asker;
+use crate::types::grant::Grant;
 use crate::types::registry::{Registry, ToolEntry};
 
 const KEY: &str = "made-up-key-0001";
@@ -39,6 +42,21 @@ struct Rig {
     sandbox: SandboxMode,
     asker: Option<Arc<dyn Asker>>,
     pre_approved: bool,
+    grants: Arc<Grants>,
+}
+
+#[derive(Default)]
+struct Grants(Mutex<Vec<Grant>>);
+
+#[async_trait]
+impl SessionGrants for Grants {
+    async fn all(&self) -> Vec<Grant> {
+        self.0.lock().clone()
+    }
+
+    fn add(&self, grant: Grant) {
+        self.0.lock().push(grant);
+    }
 }
 
 impl Rig {
@@ -56,6 +74,7 @@ impl Rig {
             sandbox: SandboxMode::default(),
             asker: None,
             pre_approved: true,
+            grants: Arc::default(),
         }
     }
 
@@ -64,16 +83,17 @@ impl Rig {
     }
 
     fn gateway(&self) -> Arc<Gateway> {
+        let Self { registry, config, .. } = self;
+        let sandbox = &SandboxSettings { mode: self.sandbox, ..SandboxSettings::default() };
         Gateway::new(GatewaySetup {
-            mcp: &[],
-            client: &[],
-            registry: &self.registry,
-            config: &self.config,
+            registry,
+            toolbox: Toolbox::new(ToolSources { registry, mcp: &[], client: &[], config, sandbox }),
+            grants: Arc::clone(&self.grants) as _,
             runtime: "script",
             session: "session-1",
             run: "run-1",
             workspace: self.workspace.clone(),
-            sandbox: &SandboxSettings { mode: self.sandbox, ..SandboxSettings::default() },
+            sandbox,
             home: &Home::new(&self.home).unwrap(),
             protected: self.protected.clone(),
             asker: self.asker.clone(),

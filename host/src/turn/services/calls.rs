@@ -142,7 +142,7 @@ async fn run_script(code: String, open: OpenCall) -> ToolResult {
     let _one_at_a_time = services.script.lock().await;
     services.record(|recorder| recorder.start_script(&open.id));
     let offered = &services.inputs.offered;
-    let (catalogue, hits) = (Arc::clone(&offered.catalogue), offered.hits());
+    let (catalogue, hits) = (Arc::clone(&offered.fitted.catalogue), offered.hits());
     let images = Arc::new(parking_lot::Mutex::new(ScriptImages::default()));
     let received = Arc::default();
     let call = |mut call: ToolCall| {

@@ -4,10 +4,19 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use serde::Deserialize;
 use tackroom_plugin_api::bridge::Reply;
-use tackroom_plugin_api::{ApprovalRequest, NativeCall, ToolResult};
+use tackroom_plugin_api::{ApprovalRequest, EquivalentCall, NativeCall, ToolResult};
 
 use super::Services;
+
+#[derive(Deserialize)]
+pub(super) struct NativeApproval {
+    #[serde(flatten)]
+    request: ApprovalRequest,
+    #[serde(default)]
+    equivalents: Vec<EquivalentCall>,
+}
 
 impl Services {
     pub(super) fn check_tool_call(self: Arc<Self>, call: NativeCall) -> BoxFuture<'static, Reply> {
@@ -26,7 +35,7 @@ impl Services {
 
     pub(super) fn request_approval(
         self: Arc<Self>,
-        request: ApprovalRequest,
+        NativeApproval { request, equivalents }: NativeApproval,
     ) -> BoxFuture<'static, Reply> {
         self.record(|recorder| {
             recorder.recorded.side_effects = true;
@@ -34,7 +43,7 @@ impl Services {
         });
         let services = Arc::clone(&self);
         self.while_running(async move {
-            let approval = services.inputs.gateway.approve(&request).await;
+            let approval = services.inputs.gateway.approve_native(&request, equivalents).await;
             services.record(|recorder| recorder.hold_native_call(&request, !approval.approved));
             Reply::json(&approval)
         })

@@ -37,7 +37,7 @@ impl Services {
 
     pub(super) fn log_tool_diagnostics(self: Arc<Self>, arguments: Arguments) -> Answer {
         for left_out in &arguments.diagnostics {
-            let source = self.inputs.gateway.source(&left_out.tool);
+            let source = self.inputs.gateway.toolbox().source(&left_out.tool);
             log_left_out(left_out, source.or(Some(&self.inputs.harness.info.id)));
         }
         ready(Reply::default()).boxed()

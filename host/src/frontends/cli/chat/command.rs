@@ -5,7 +5,7 @@ use crate::{Error, nearest};
 const NAMES: [&str; 8] = ["status", "model", "models", "new", "reset", "compact", "help", "exit"];
 
 pub(super) const HELP: &str = "\
-/status            Show the session, the model, the harness and why it was chosen
+/status            Show the session, the workspace, the model, the sandbox and the approval mode
 /model [MODEL]     Show the model, or switch to provider/model; `default` undoes the choice
 /models [TEXT]     List the models that can run, or those with TEXT in their id
 /new               Start another session
@@ -13,7 +13,8 @@ pub(super) const HELP: &str = "\
 /compact [ADVICE]  Have the harness shorten the context, keeping what ADVICE says
 /help              Show this
 /exit              End the chat, as Ctrl-D does
-Ctrl-C cancels a running turn. Begin with // to send a message that begins with /.
+Text that you type during a turn steers it, and Ctrl-C cancels it.
+Begin with // to send a message that begins with /.
 ";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -27,6 +28,16 @@ pub(super) enum Command<'a> {
     Compact(&'a str),
     Help,
     Exit,
+}
+
+/// Whether a line is anything but a message.
+pub(in crate::frontends::cli) fn is_command(line: &str) -> bool {
+    !matches!(parse(line), Ok(Command::Say(_)))
+}
+
+/// The text that a line sends, if it is a message.
+pub(in crate::frontends::cli) fn message(line: &str) -> &str {
+    if let Ok(Command::Say(text)) = parse(line) { text } else { line }
 }
 
 pub(super) fn parse(line: &str) -> Result<Command<'_>, Error> {

@@ -36,10 +36,10 @@ impl Input {
         Ok(Self::Editor(Box::new(Editor::open(host).map_err(unreadable)?)))
     }
 
-    /// Blocks until there is a line.
-    pub(super) fn read(&mut self) -> Result<Line, Error> {
+    /// Blocks until there is a line. An editor begins that line with `draft`.
+    pub(super) fn read(&mut self, draft: &str) -> Result<Line, Error> {
         match self {
-            Self::Editor(editor) => editor.read().map_err(unreadable),
+            Self::Editor(editor) => editor.read(draft).map_err(unreadable),
             Self::Pipe => read_piped().map_err(unreadable),
         }
     }
@@ -98,8 +98,8 @@ impl Editor {
         Ok(editor)
     }
 
-    fn read(&mut self) -> rustyline::Result<Line> {
-        let text = match self.editor.readline("> ") {
+    fn read(&mut self, draft: &str) -> rustyline::Result<Line> {
+        let text = match self.editor.readline_with_initial("> ", (draft, "")) {
             Ok(text) => text,
             Err(ReadlineError::Eof) => return Ok(Line::End),
             Err(ReadlineError::Interrupted) => {

@@ -3,22 +3,27 @@
 mod command;
 mod input;
 
-use std::io::{IsTerminal as _, Write as _};
+use std::io::IsTerminal as _;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tackroom_plugin_api::TurnStatus;
+use tackroom_plugin_api::{Role, TurnStatus};
 
 use self::command::Command;
+pub(super) use self::command::{is_command, message};
 use self::input::{Input, Line};
 use super::console::{self, SavedMode};
 use super::follow::Follower;
 use super::output::{self, Output};
+use super::quote::quote_end;
 use super::run::TurnOptions;
 use super::signals::{EXIT_LIMIT, ForcedExit, Interrupt, Interrupts};
+use super::steering::Steering;
+use super::typeahead::Typeahead;
 use super::{outcome, terminal};
 use crate::ErrorCode;
+use crate::admin::ApprovalMode;
 use crate::sessions::{SessionInfo, SessionKey};
 use crate::{Error, Host, RunningTurn, SessionChoice, Status, StatusRequest, TurnRequest};
 
@@ -45,6 +50,7 @@ struct Chat<'a> {
     unsaved_choice: Option<String>,
     /// Whether an action was denied because nobody could be asked.
     lacked_approval: bool,
+    typed: Typeahead,
     /// Set when the chat is to end.
     exit: Option<ExitCode>,
 }
@@ -76,11 +82,18 @@ pub(super) async fn chat(
         key,
         unsaved_choice: None,
         lacked_approval: false,
+        typed: Typeahead::default(),
         exit: None,
     };
     chat.greet().await?;
+    chat.recall().await?;
     loop {
-        let mut reading = tokio::task::spawn_blocking(move || (input.read(), input));
+        let queued = chat.typed.queued.pop_front();
+        let draft = if queued.is_none() { chat.typed.take_draft() } else { String::new() };
+        queued.iter().for_each(|line| terminal::note(format_args!("> {line}")));
+        let mut reading = tokio::task::spawn_blocking(move || {
+            (queued.map_or_else(|| input.read(&draft), |line| Ok(Line::Text(line))), input)
+        });
         let read = loop {
             tokio::select! {
                 read = &mut reading => break read,
@@ -112,7 +125,8 @@ pub(super) async fn chat(
 /// Turns off the bracketed paste that the editor turned on.
 fn leave_editor(interactive: bool) {
     if interactive && std::io::stderr().is_terminal() {
-        let _ = writeln!(std::io::stderr(), "\x1b[?2004l");
+        console::mark_pastes(false);
+        terminal::print("");
     }
 }
 
@@ -142,18 +156,57 @@ impl Chat<'_> {
         Ok(())
     }
 
+    /// Shows a person the last exchange of a session that she resumes.
+    async fn recall(&self) -> Result<(), Error> {
+        let Some(session) = self.session().await?.filter(|it| self.interactive && it.turns > 0)
+        else {
+            return Ok(());
+        };
+        // The very last turn may have been a `/compact`.
+        let last =
+            self.host.sessions()?.page(&self.key, session.turns.min(2) as usize, None).await?;
+        let mut said = last
+            .messages
+            .iter()
+            .rev()
+            .filter(|it| !it.partial && !it.message.text.trim().is_empty());
+        let reply = said
+            .clone()
+            .take_while(|it| it.message.role != Role::User)
+            .find(|it| it.message.role == Role::Assistant);
+        let prompt = said.find(|it| it.message.role == Role::User);
+        for (speaker, stored, lines) in
+            [("You last said:", prompt, 5), ("The agent answered:", reply, 20)]
+        {
+            if let Some(stored) = stored {
+                terminal::print(&format!(
+                    "{speaker}\n{}",
+                    quote_end(&stored.message.text, lines).trim_end()
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn show_status(&self) -> Result<(), Error> {
+        let (mut status, key) = (self.status(self.model()).await?, &self.key);
+        if self.template.pre_approved {
+            status.approval = ApprovalMode::Allow;
+        }
+        let named =
+            self.template.workspace.clone().or(self.host.agent(Some(&status.agent))?.workspace);
+        let named = named.unwrap_or_else(|| ".".into());
+        let workspace = dunce::canonicalize(&named).unwrap_or(named).display().to_string();
+        let mut report = json!(status);
+        (report["session"], report["workspace"]) = (json!(key), json!(workspace));
+        let own = [("session", key.to_string()), ("workspace", workspace)];
+        self.say(report, super::status::rows(own) + &super::status::describe(&status))
+    }
+
     async fn obey(&mut self, line: &str) -> Result<(), Error> {
         match command::parse(line)? {
             Command::Say(text) => self.turn(text, Host::start).await.map(drop),
-            Command::Status => {
-                let (status, key) = (self.status(self.model()).await?, &self.key);
-                let mut report = json!(status);
-                report["session"] = json!(key);
-                self.say(
-                    report,
-                    format!("{:<14}{key}\n{}", "session", super::status::describe(&status)),
-                )
-            }
+            Command::Status => self.show_status().await,
             Command::Model(model) => self.choose_model(model).await,
             Command::Models(filter) => {
                 let mut listed = self.host.models(self.template.agent.as_deref()).await?;
@@ -202,11 +255,11 @@ impl Chat<'_> {
         (request.prompt, request.model) = (prompt.to_owned(), self.model());
         // A pipe may be a program's, which expects one answer for each line and no prompts.
         let attended = self.interactive && console::is_attended();
-        let follower = Follower::new(&mut request, attended, self.output, false)
-            .with_spinner(self.interactive);
+        let follower = Follower::new(&mut request, attended, self.output, false);
         let turn = start(self.host, request);
         let control = turn.control();
-        let mut following = std::pin::pin!(follower.follow(turn));
+        let steering = attended.then(|| Steering::new(&mut self.typed, control.clone()));
+        let mut following = Box::pin(follower.in_chat(self.interactive, steering).follow(turn));
         let (result, broken) = loop {
             tokio::select! {
                 ended = &mut following => break ended,
@@ -220,6 +273,10 @@ impl Chat<'_> {
                 }
             }
         };
+        drop(following);
+        if result.status == TurnStatus::Cancelled {
+            self.typed = Typeahead::default();
+        }
         self.lacked_approval |= outcome::lacked_approval(&result);
         outcome::warn(&result);
         if self.output.json {
@@ -228,6 +285,9 @@ impl Chat<'_> {
             terminal::note("[cancelled]");
         } else {
             outcome::explain(&result);
+        }
+        if !self.output.json {
+            outcome::show_usage(&result);
         }
         if let Some(choice) = self.unsaved_choice.clone() {
             self.save_choice(Some(choice)).await?;

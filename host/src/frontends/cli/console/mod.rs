@@ -8,13 +8,13 @@ use std::io::{self, IsTerminal as _, Write as _};
 use std::task::Poll;
 use std::time::Duration;
 
-pub(super) use platform::{MAX_LINE_BYTES, SavedMode, discard_typed, is_attended};
+pub(super) use platform::{Keys, MAX_LINE_BYTES, SavedMode, discard_typed, is_attended};
 
 use super::terminal;
 
 /// The keyboard is polled, because a thread blocked in a read cannot be cancelled and would take
 /// the user's next line.
-const POLL: Duration = Duration::from_millis(20);
+pub(super) const POLL: Duration = Duration::from_millis(20);
 
 /// How much the terminal shows at once.
 pub(super) struct Size {
@@ -35,6 +35,13 @@ pub(super) fn show(text: &str) {
     if !io::stderr().is_terminal() {
         let screen = std::fs::File::options().write(true).open(platform::SCREEN);
         let _ = screen.and_then(|mut screen| screen.write_all(text.as_bytes()));
+    }
+}
+
+/// Turns the terminal's bracketed paste on or off.
+pub(super) fn mark_pastes(is_on: bool) {
+    if io::stderr().is_terminal() {
+        let _ = write!(io::stderr(), "\x1b[?2004{}", if is_on { 'h' } else { 'l' });
     }
 }
 

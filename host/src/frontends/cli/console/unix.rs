@@ -9,7 +9,9 @@ use std::task::Poll;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionbio};
-use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, Termios};
+use rustix::termios::{
+    self, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Termios,
+};
 
 use super::Size;
 
@@ -62,6 +64,57 @@ impl Drop for SavedMode {
     }
 }
 
+/// What the terminal has ready; `None` at the end of input.
+fn read_typed() -> Poll<Option<Vec<u8>>> {
+    let mut input = [PollFd::from_borrowed_fd(keyboard(), PollFlags::IN)];
+    if !matches!(poll(&mut input, Some(&Timespec::default())), Ok(1..)) {
+        return Poll::Pending;
+    }
+    // Ctrl-C can discard the line between the poll and the read, so the read must not block. The
+    // shell and standard output share the non-blocking flag, so it is set only for this call.
+    let mut buffer = [0; 4096];
+    let read =
+        ioctl_fionbio(keyboard(), true).and_then(|()| rustix::io::read(keyboard(), &mut buffer));
+    let _ = ioctl_fionbio(keyboard(), false);
+    match read {
+        Err(Errno::AGAIN | Errno::INTR) => Poll::Pending,
+        Ok(0) | Err(_) => Poll::Ready(None),
+        Ok(length) => Poll::Ready(Some(buffer[..length].to_vec())),
+    }
+}
+
+/// Takes keys as they are pressed, without echo. The terminal marks the two ends of a paste.
+pub struct Keys {
+    _saved: SavedMode,
+}
+
+impl Keys {
+    pub fn new() -> io::Result<Self> {
+        let saved = SavedMode::new()?;
+        let mut mode = saved.0.clone();
+        mode.local_modes -= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ECHONL;
+        (mode.special_codes[SpecialCodeIndex::VMIN], mode.special_codes[SpecialCodeIndex::VTIME]) =
+            (1, 0);
+        termios::tcsetattr(keyboard(), OptionalActions::Now, &mode)?;
+        super::mark_pastes(true);
+        Ok(Self { _saved: saved })
+    }
+
+    /// The keys since the last call, as UTF-8 that may end within a character.
+    pub fn take(&mut self) -> Vec<u8> {
+        match is_attended().then(read_typed) {
+            Some(Poll::Ready(Some(keys))) => keys,
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Drop for Keys {
+    fn drop(&mut self) {
+        super::mark_pastes(false);
+    }
+}
+
 pub struct Reader {
     line: Vec<u8>,
     /// Whether a part of a secret may be waiting in the terminal.
@@ -82,21 +135,9 @@ impl Reader {
     }
 
     pub fn poll(&mut self) -> Poll<Option<String>> {
-        let mut input = [PollFd::from_borrowed_fd(keyboard(), PollFlags::IN)];
-        if !matches!(poll(&mut input, Some(&Timespec::default())), Ok(1..)) {
-            return Poll::Pending;
-        }
-        // Ctrl-C can discard the line between the poll and the read, so the read must not block.
-        // The shell and standard output share the non-blocking flag, so it is set only for this
-        // call.
-        let mut buffer = [0; 4096];
-        let read = ioctl_fionbio(keyboard(), true)
-            .and_then(|()| rustix::io::read(keyboard(), &mut buffer));
-        let _ = ioctl_fionbio(keyboard(), false);
-        match read {
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Ok(0) | Err(_) => return Poll::Ready(None),
-            Ok(length) => self.line.extend(&buffer[..length]),
+        match std::task::ready!(read_typed()) {
+            Some(typed) => self.line.extend(typed),
+            None => return Poll::Ready(None),
         }
         let Some(line) = self.line.strip_suffix(b"\n") else { return Poll::Pending };
         self.mid_secret = false;

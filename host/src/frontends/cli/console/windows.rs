@@ -57,6 +57,25 @@ impl SavedMode {
     }
 }
 
+/// Takes keys as they are pressed, without echo.
+pub struct Keys;
+
+impl Keys {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    /// The keys since the last call, as UTF-8.
+    pub fn take(&mut self) -> Vec<u8> {
+        let mut units = Vec::new();
+        while let Some(key) = next_key() {
+            // A function key comes as two codes.
+            if key == 0 { drop(_getwch()) } else { units.push(key) }
+        }
+        String::from_utf16_lossy(&units).into_bytes()
+    }
+}
+
 pub struct Reader {
     line: Vec<u16>,
     secret: bool,

@@ -47,10 +47,8 @@ pub(in crate::frontends::http) async fn list(
     let mut sessions = caller.sessions(size + 1, page.before).await?;
     let next = (sessions.len() > size).then(|| sessions[size - 1].position);
     sessions.truncate(size);
-    let mut listed = Vec::new();
-    for session in sessions {
-        listed.push(ListedSession { title: caller.title(&session.key).await?, session });
-    }
+    let titled = caller.titles(&sessions).await?.into_iter().zip(sessions);
+    let listed = titled.map(|(title, session)| ListedSession { session, title }).collect();
     Ok(Json(SessionList { sessions: listed, next }))
 }
 

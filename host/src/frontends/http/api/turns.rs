@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tackroom_plugin_api::{Answers, Sampling, ThinkingLevel};
 
+use crate::ask::Decision;
 use crate::frontends::http::auth::Caller;
 use crate::frontends::http::error::ApiError;
 use crate::frontends::http::idempotency::{KeyedBody, REPLAYED};
@@ -227,13 +228,17 @@ pub(in crate::frontends::http) struct RequestPath {
     request: u64,
 }
 
-/// An answer has exactly one of these fields.
+/// An answer has exactly one of `approved`, `answers` and `text`.
 #[derive(Deserialize, JsonSchema)]
-#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
-#[serde(deny_unknown_fields)]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 2))]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(in crate::frontends::http) struct AnswerBody {
     /// Whether the action may run.
     approved: Option<bool>,
+    /// With `approved: true`, whether to allow all that the event's `forSession` names.
+    for_session: Option<bool>,
+    /// With `approved: false`, what to tell the model.
+    reason: Option<String>,
     /// The answers by question id.
     answers: Option<Answers>,
     /// All the answers as a user typed them.
@@ -243,10 +248,24 @@ pub(in crate::frontends::http) struct AnswerBody {
 pub(in crate::frontends::http) async fn answer(
     Caller(caller): Caller,
     Path(RequestPath { id, request }): Path<RequestPath>,
-    Body(AnswerBody { approved, answers, text }, _body): Body<AnswerBody>,
+    Body(AnswerBody { approved, for_session, reason, answers, text }, _body): Body<AnswerBody>,
 ) -> Result<NoContent, ApiError> {
-    let (field, answer) = match (approved, answers, text) {
-        (Some(approved), None, None) => ("approved", Answer::Approved(approved)),
+    let decision = match (approved, for_session.unwrap_or(false), reason) {
+        (Some(true), true, None) => Some(("forSession", Decision::AllowForSession)),
+        (Some(true), false, None) => Some(("approved", Decision::Allow)),
+        (Some(false), false, reason) => {
+            Some(("approved", Decision::Deny(reason.unwrap_or_default())))
+        }
+        (None, false, None) => None,
+        (Some(false) | None, true, _) => {
+            return Err(ApiError::invalid("forSession", "needs `approved: true`"));
+        }
+        (Some(true) | None, _, Some(_)) => {
+            return Err(ApiError::invalid("reason", "needs `approved: false`"));
+        }
+    };
+    let (field, answer) = match (decision, answers, text) {
+        (Some((field, decision)), None, None) => (field, Answer::Decision(decision)),
         (None, Some(answers), None) => ("answers", Answer::Answers(answers)),
         (None, None, Some(text)) => ("text", Answer::Text(text)),
         _ => {

@@ -26,6 +26,7 @@ declare namespace Api {
     summary: string;
     details: unknown;
     needsAdmin: boolean;
+    forSession?: string;
   }
 
   interface Questions {

@@ -95,8 +95,8 @@ CREATE TABLE entries (
     PRIMARY KEY (turn, id)
 );
 CREATE INDEX entries_by_session ON entries (session, generation, id);
-CREATE INDEX summaries_and_repairs ON entries (session, generation, kind, id)
-    WHERE kind IN ('summary', 'repair');
+CREATE INDEX rare_entries ON entries (session, generation, kind, id)
+    WHERE kind IN ('summary', 'repair', 'grant');
 
 -- The files that tools delivered.
 CREATE TABLE files (

@@ -57,6 +57,7 @@ CREATE TABLE entries (
 CREATE INDEX entries_by_session ON entries (session, generation);
 CREATE INDEX summary_entries ON entries (session, generation) WHERE kind = 'summary';
 CREATE INDEX repair_entries ON entries (session, generation) WHERE kind = 'repair';
+CREATE INDEX grant_entries ON entries (session, generation) WHERE kind = 'grant';
 
 CREATE TABLE images (
     entry INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE,

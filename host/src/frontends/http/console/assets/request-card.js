@@ -47,9 +47,20 @@ export function requestCard(me, turn, request) {
   function approvalParts(approval) {
     const mayApprove = isAdmin || !approval.needsAdmin;
     const approve = button("Approve", () => answer({ approved: true }, "Approved"), "primary");
-    const deny = button("Deny", () => answer({ approved: false }, "Denied"));
+    const always = button("Approve for the session", () => {
+      return answer({ approved: true, forSession: true }, "Approved for the session");
+    });
+    const offer = mayApprove && approval.forSession !== undefined && reveal(approval.forSession);
+    const reason = element("input", { type: "text", autocomplete: "off" });
+    const sendDenial = () => answer({ approved: false, reason: reason.value }, "Denied");
+    const deny = button("Deny", sendDenial);
     const hint = "Only an admin can approve this. You can deny it, or wait.";
-    controls.append(element("div", { class: "actions" }, mayApprove && approve, deny, outcome));
+    const choices = [mayApprove && approve, offer && always, deny];
+    controls.append(
+      form(sendDenial, element("label", { class: "hint" }, "If you deny it, tell the agent why", reason)),
+      element("div", { class: "actions" }, ...choices, outcome),
+    );
+    if (offer) controls.append(element("p", { class: "hint" }, "For the session: ", offer, "."));
     const label = element("summary", {}, "All arguments");
     const hasSummary = approval.summary.trim() !== "";
     const open = !hasSummary || CUT_SHORT.test(approval.summary);
