@@ -195,7 +195,7 @@ fn all_mistakes_come_at_once_with_place_and_remedy() {
             r#"c.json:2:67: agents.list[1].sandbox.mode: expected "workspace-write" or "read-only" or "off", found a string that does not fit. Change it, perhaps to "read-only"."#,
             r#"c.json:2:91: agents.list[2].id: "A" is listed twice. Merge the two, or rename one."#,
             "c.json:3:29: tools.approval: this key is written twice. Merge the two, or remove one.",
-            "c.json:3:50: tools.zzz: unknown key. The keys here are: allow, deny, approval, toolSearch. Remove it once those set any limit that it was meant to.",
+            "c.json:3:50: tools.zzz: unknown key. The keys here are: allow, deny, approval, rules, toolSearch. Remove it once those set any limit that it was meant to.",
             "c.json:4:43: plugins.entries.x.enabled: the plugin is enabled, but `plugins.deny` lists it. Take it off `plugins.deny`, or remove `enabled: true`.",
         ]
     );

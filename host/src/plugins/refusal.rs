@@ -89,8 +89,8 @@ pub enum Refusal {
     )]
     PinWithoutFile,
     #[error(
-        "plugins.requireSignature is on, and {0}; install it with `tackroom plugins install \
-         SOURCE/ID` from a source in plugins.sources"
+        "plugins.requireSignature is on, and {0}; run `tackroom plugins sync` if it came from a \
+         source, or else `tackroom plugins install SOURCE/ID`"
     )]
     SignatureRequired(&'static str),
     #[error("its configuration does not fit its schema: {0}")]

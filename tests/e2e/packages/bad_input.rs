@@ -43,6 +43,8 @@ fn a_download_that_is_cut_changed_or_swapped_is_refused() {
             .contains("plain HTTP")
     );
     refuses(&operator, &["install", &url("to"), "--key", &Author::new().key], "wrong_key");
+    refuses(&operator, &["install", &url("to"), "--sha256", "sha256:0123"], "invalid_request");
+    assert!(refuses(&operator, &["install", "tool@2"], "path_missing").contains("`acme/tool@2`"));
 
     let (archive, whole) =
         (author.dist("tool-2.0.0.tar.gz"), fs::read(author.dist("tool-2.0.0.tar.gz")).unwrap());

@@ -110,7 +110,15 @@ pub(super) async fn rollback(host: &Host, id: &str, output: &Output) -> Result<E
     let package = host.packages().with_progress(download_meter()).fetch_earlier(id).await?;
     let installation =
         put_in_place(host, &PluginSnapshot::take(package.path())?, Some(&package)).await?;
-    output.result(&installation, |it| as_text(&describe(std::slice::from_ref(it))))
+    let mut lines = describe(std::slice::from_ref(&installation));
+    let range = package
+        .locked
+        .range
+        .as_ref()
+        .map_or("any newer version".to_owned(), |it| format!("the newest of {it}"));
+    lines
+        .extend(package.locked.source.is_some().then(|| format!("The next update takes {range}.")));
+    output.result(&installation, |_| as_text(&lines))
 }
 
 /// Everything is fetched and checked before anything is changed.

@@ -133,7 +133,16 @@ impl Packages {
         let is_name = |it: &str| it.starts_with(char::is_alphanumeric) && !it.contains(['/', '\\']);
         let Some((source, rest)) = text.split_once('/').filter(|(a, b)| is_name(a) && is_name(b))
         else {
-            return Ok(PackageSpec::Path(path.into()));
+            let sources = &self.setup.config().plugins.package_sources;
+            return match sources.keys().next().filter(|_| is_name(&text) && !path.exists()) {
+                Some(source) => Err(Error::new(
+                    ErrorCode::PathMissing,
+                    format_args!(
+                        "there is no file {text}; to install from a source, write `{source}/{text}`"
+                    ),
+                )),
+                None => Ok(PackageSpec::Path(path.into())),
+            };
         };
         let (id, range) =
             rest.split_once('@').map_or((rest, None), |(id, range)| (id, Some(range)));
@@ -164,7 +173,8 @@ impl Packages {
     }
 
     /// The archive at a path or a URL. It must be signed with `key`, have the hash `sha256`, or both.
-    /// Without either, one of the configured sources must have signed it.
+    /// Without a key, one of the configured sources must have signed it, unless it has a hash and
+    /// the configuration requires no signature.
     pub async fn fetch_archive(
         &self,
         place: &str,
@@ -174,14 +184,20 @@ impl Packages {
         let url = PackageUrl::parse(place, Path::new(".")).map_err(|problem| {
             Error::usage(format_args!("cannot use the archive's address: {problem}"))
         })?;
-        let sha256 = sha256.map(|hash| hash.trim().to_lowercase());
+        let sha256 = sha256.map(|hash| hash.trim().to_lowercase().replacen("sha256:", "", 1));
+        if sha256.as_ref().is_some_and(|hash| hex::decode_to_slice(hash, &mut [0; 32]).is_err()) {
+            return Err(Error::usage("--sha256 takes 64 hexadecimal digits"));
+        }
+        let plugins = &self.setup.config().plugins;
+        let is_hash_enough =
+            sha256.is_some() && (!plugins.require_signature || plugins.package_sources.is_empty());
         let mut proof = Proof { keys: Vec::from_iter(key), sha256 };
-        if !proof.keys.is_empty() || proof.sha256.is_some() {
+        if !proof.keys.is_empty() || is_hash_enough {
             let mut package = self.fetcher().fetch_archive(&url, proof, None).await?;
             package.is_key_given = true;
             return Ok(package);
         }
-        let sources = &self.setup.config().plugins.package_sources;
+        let sources = &plugins.package_sources;
         proof.keys.extend(sources.values().map(|source| source.key.clone()));
         if proof.keys.is_empty() {
             return Err(Error::usage(
@@ -199,7 +215,7 @@ impl Packages {
 
     /// The package that was installed on this machine before the current one.
     pub async fn fetch_earlier(&self, id: &str) -> Result<Package, Error> {
-        let (id, lock) = (fold_id(id), Lock::read(&self.setup.home)?);
+        let (id, lock) = (without_source(id), Lock::read(&self.setup.home)?);
         let current = lock.plugins.get(&id).ok_or_else(|| not_locked(&id))?;
         let earlier = Shelf::of(&self.setup.home, &id).before(current);
         let earlier = earlier.ok_or_else(|| PackageError::NoEarlierVersion(id.clone()))?;
@@ -263,7 +279,7 @@ impl Packages {
     ) -> Result<(Vec<Outdated>, Vec<SourceFailure>), Error> {
         let (mut plugins, ids) = (
             Lock::read(&self.setup.home)?.plugins,
-            Vec::from_iter(ids.iter().map(|id| fold_id(id))),
+            Vec::from_iter(ids.iter().map(|id| without_source(id))),
         );
         for id in &ids {
             let Locked { source, from, .. } = plugins.get(id).ok_or_else(|| not_locked(id))?;
@@ -330,7 +346,11 @@ impl Packages {
                 None => None,
             };
             self.setup.plugins.check_may_install(package.as_ref()).map_err(|error| {
-                Error::new(error.code(), format_args!("cannot install {id:?}: {error}"))
+                let source = locked.source.as_ref().map(|it| format!(" from the source {it:?}"));
+                Error::new(
+                    error.code(),
+                    format_args!("cannot install {id:?}{}: {error}", source.unwrap_or_default()),
+                )
             })?;
             steps.push(if here == [Some(pin)] && package.as_ref().is_none_or(|it| it.is_kept) {
                 SyncStep::Keep(id)
@@ -368,6 +388,11 @@ fn parse_range(text: &str) -> Result<Option<VersionReq>, Error> {
             "{text:?} is no range of versions ({error}); write one such as `1.2.3`, `^1.2` or `>=1, <3`"
         ))),
     }
+}
+
+/// The id in `ID` or `SOURCE/ID`.
+fn without_source(name: &str) -> String {
+    fold_id(name.rsplit('/').next().unwrap_or(name))
 }
 
 fn not_locked(id: &str) -> Error {

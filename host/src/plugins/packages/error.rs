@@ -28,15 +28,22 @@ pub enum PackageError {
     #[error("the download of {file} was cut short after {got} bytes ({cause}); try again")]
     DownloadCut { file: String, got: u64, cause: String },
     #[error(
-        "{file} is signed with the key {found}, but the expected key is {expected}; get the \
-         author's public key again from a place that you trust"
+        "{file} is signed with another key than {expected}. That other key has the id {found}; get \
+         the author's public key again from a place that you trust"
     )]
     WrongKey { file: String, expected: String, found: String },
     #[error(
-        "{file} does not match its signature ({cause}); it was changed after it was signed, so do not use it"
+        "{file} does not match its signature ({cause}); it is incomplete or was changed after it was \
+         signed, so fetch it again"
     )]
     BadSignature { file: String, cause: String },
-    #[error("{file} has the SHA-256 {found}, but {expected} was expected; do not use it")]
+    #[error(
+        "{0} is signed with another key; pack with that key, or sign the index and its archives again"
+    )]
+    IndexOfOtherKey(String),
+    #[error(
+        "{file} has the SHA-256 {found}, but {expected} was expected; it is incomplete or another file"
+    )]
     HashMismatch { file: String, expected: String, found: String },
     #[error(
         "{file} is not the package that was asked for: expected {expected}, found {found}; tell whoever publishes it"
@@ -90,7 +97,7 @@ impl PackageError {
             Self::NoFittingVersion { .. } => ErrorCode::NoFittingVersion,
             Self::DownloadFailed { .. } => ErrorCode::DownloadFailed,
             Self::DownloadCut { .. } => ErrorCode::DownloadCut,
-            Self::WrongKey { .. } => ErrorCode::WrongKey,
+            Self::WrongKey { .. } | Self::IndexOfOtherKey(_) => ErrorCode::WrongKey,
             Self::BadSignature { .. } => ErrorCode::BadSignature,
             Self::HashMismatch { .. } => ErrorCode::HashMismatch,
             Self::Mismatch { .. } => ErrorCode::PackageMismatch,

@@ -124,7 +124,7 @@ pub(super) fn verify<'a>(
     let text = String::from_utf8_lossy(signature);
     let signature = SignatureBox::from_string(text.trim_start_matches('\u{feff}')).map_err(bad)?;
     let Some(key) = keys.iter().find(|key| key.0.keynum() == signature.keynum()) else {
-        let expected = Vec::from_iter(keys.iter().map(|key| key_id(key.0.keynum()))).join(" or ");
+        let expected = Vec::from_iter(keys.iter().map(ToString::to_string)).join(" or ");
         return Err(PackageError::WrongKey {
             file: file.to_string(),
             expected,

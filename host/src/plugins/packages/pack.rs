@@ -139,6 +139,10 @@ fn read_index(out: &Path, key: &SigningKey) -> Result<Index> {
     }
     let read = |path: &Path| fs::read(path).map_err(PackageError::io(path));
     let (json, signature) = (read(&path)?, read(&path.with_added_extension("minisig"))?);
-    verify(std::slice::from_ref(&key.public), &signature, Cursor::new(&json), &path.display())?;
+    let keys = std::slice::from_ref(&key.public);
+    verify(keys, &signature, Cursor::new(&json), &path.display()).map_err(|error| match error {
+        PackageError::WrongKey { file, .. } => PackageError::IndexOfOtherKey(file),
+        error => error,
+    })?;
     Index::parse(&json, path.display())
 }

@@ -238,10 +238,14 @@ impl Store for SqliteStore {
         keys: Vec<SessionKey>,
         max_chars: usize,
     ) -> Result<Vec<Option<String>>> {
+        let count = keys.len();
         let read = move |db: &_| {
             keys.iter().map(|key| sessions::first_message(db, key, max_chars)).collect()
         };
-        self.0.readers.read(Lane::Browse, read).await
+        let mut messages: Vec<_> = self.0.readers.read(Lane::Browse, read).await?;
+        // A store that has no file yet gives nothing.
+        messages.resize(count, None);
+        Ok(messages)
     }
 
     async fn grants(&self, turn: u64) -> Result<Vec<Grant>> {

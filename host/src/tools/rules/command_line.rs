@@ -18,10 +18,10 @@ const WITH_SUBCOMMANDS: &str = "apt apt-get aws az brew bun bundle cargo compose
                                 pnpm podman poetry rustup svn systemctl tackroom terraform uv yarn";
 /// The syntax that only arranges commands or spells their words. Any other can do something
 /// without a command: it sets a variable or a function, or evaluates an expression.
-const HARMLESS: &str = "program list pipeline subshell negated_command redirected_statement comment \
+const HARMLESS: &str = "program list pipeline subshell negated_command redirected_statement \
                         command command_name command_substitution process_substitution \
                         if_statement elif_clause else_clause while_statement do_group \
-                        word number raw_string string string_content concatenation \
+                        number raw_string string string_content concatenation \
                         simple_expansion variable_name special_variable_name file_descriptor";
 
 fn is_in(list: &str, word: &str) -> bool {
@@ -87,39 +87,52 @@ impl CommandLine {
             self.is_unclear = true;
             return;
         };
-        // It also takes a continued line for a space, which the shell does only next to one.
-        let joins_words =
-            script.match_indices("\\\n").any(|(at, _)| !script[..at].ends_with([' ', '\t']));
-        self.is_unclear |= tree.root_node().has_error() || script.contains(is_odd) || joins_words;
-        let mut pending = vec![(tree.root_node(), None)];
+        self.is_unclear |= tree.root_node().has_error() || script.contains(is_odd);
+        let (mut pending, mut read_to) = (vec![(tree.root_node(), None)], 0);
         while let Some((node, parent)) = pending.pop() {
             if self.commands.len() >= MAX_COMMANDS {
                 self.is_unclear = true;
                 return;
             }
             self.add_node(node, parent, script, nesting);
-            let children = Vec::from_iter(node.named_children(&mut node.walk()));
+            if node.child_count() == 0 || node.kind() == "heredoc_body" {
+                self.is_unclear |= !is_blank(&script[read_to..node.start_byte().max(read_to)]);
+                read_to = read_to.max(node.end_byte());
+            }
+            let children = Vec::from_iter(node.children(&mut node.walk()));
             pending.extend(children.into_iter().rev().map(|child| (child, Some(node))));
         }
+        self.is_unclear |= !is_blank(&script[read_to..]);
     }
 
     fn add_node(&mut self, node: Node<'_>, parent: Option<Node<'_>>, script: &str, nesting: usize) {
         let (text, parent_kind) = (&script[node.byte_range()], parent.map_or("", |it| it.kind()));
         match node.kind() {
+            _ if !node.is_named() => self.is_unclear |= matches!(text, "``" | "$`"),
             "command" => self.add_command(Command::of(node, parent, script), nesting),
             "file_redirect" => self.has_other_effects |= !is_harmless_redirect(node, script),
-            "variable_assignment" => self.has_other_effects |= parent_kind != "command",
+            "variable_assignment" => {
+                self.has_other_effects |= parent_kind != "command";
+                self.is_unclear |=
+                    !text.split(['=', '+', '[']).next().is_some_and(is_variable_name);
+            }
             "compound_statement" => self.has_other_effects |= !text.starts_with('{'),
             "expansion" => {
                 let name = text.trim_start_matches("${").trim_end_matches('}');
-                self.has_other_effects |=
-                    !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+                self.has_other_effects |= !is_variable_name(name);
                 // The grammar leaves backquotes in here unread.
                 self.is_unclear |= text.contains('`');
             }
             // Within backquotes, a backslash changes what the inner commands are.
             "command_substitution" => {
                 self.is_unclear |= text.starts_with('`') && text.contains('\\')
+            }
+            // The grammar sometimes runs a word on into the next line.
+            "word" => self.is_unclear |= text.contains('\n'),
+            "comment" => {
+                let before = &script[..node.start_byte()];
+                self.is_unclear |= !before.is_empty() && !before.ends_with([' ', '\t', '\n', ';'])
+                    || parent_kind == "command_substitution";
             }
             "heredoc_body" => {
                 self.is_unclear |= text.contains('`') && !is_quoted_heredoc(parent, script)
@@ -134,7 +147,7 @@ impl CommandLine {
             return;
         };
         // A name with a space in it would read as a program and its argument.
-        self.is_unclear |= !name.is_literal || name.text.contains(' ');
+        self.is_unclear |= !name.is_literal || name.text.contains(' ') || name.text == "!";
         let (mut is_only_a_shell, mut scripts) = (false, Vec::new());
         for words in command.inner() {
             let is_literal = words.iter().all(|word| word.is_literal);
@@ -170,8 +183,8 @@ impl CommandLine {
 
 impl Command {
     fn of(node: Node<'_>, parent: Option<Node<'_>>, script: &str) -> Self {
-        let mut command = Self { assignments: Vec::new(), words: Vec::new() };
-        let mut parts = Vec::from_iter(node.named_children(&mut node.walk()));
+        let mut assignments = Vec::new();
+        let mut parts = Vec::from_iter(node.children(&mut node.walk()));
         // The grammar puts the words that follow a redirection into that redirection.
         if let Some(statement) = parent.filter(|it| it.kind() == "redirected_statement") {
             parts.extend(
@@ -180,19 +193,17 @@ impl Command {
                     .filter(|it| it.kind() == "file_redirect"),
             );
         }
+        let mut words = Vec::new();
         for part in parts {
             match part.kind() {
-                "variable_assignment" => {
-                    command.assignments.push(script[part.byte_range()].to_owned())
-                }
-                "file_redirect" => command
-                    .words
-                    .extend(targets(part).into_iter().skip(1).map(|it| Word::of(it, script))),
+                "variable_assignment" => assignments.push(script[part.byte_range()].to_owned()),
+                "file_redirect" => words.extend(targets(part).into_iter().skip(1)),
                 "herestring_redirect" | "comment" => {}
-                _ => command.words.push(Word::of(part, script)),
+                _ => words.push(part),
             }
         }
-        command
+        let words = words.chunk_by(|one, next| one.end_byte() == next.start_byte());
+        Self { assignments, words: words.map(|nodes| Word::of(nodes, script)).collect() }
     }
 
     /// The command with one space between its words, and without their quotes.
@@ -246,17 +257,20 @@ impl Command {
 }
 
 impl Word {
-    fn of(node: Node<'_>, script: &str) -> Self {
-        let written = &script[node.byte_range()];
-        let (mut is_literal, mut parts) = (true, vec![node]);
+    /// `nodes` follow each other without a gap. The grammar sometimes splits one word into several.
+    fn of(nodes: &[Node<'_>], script: &str) -> Self {
+        let written = &script[nodes[0].start_byte()..nodes[nodes.len() - 1].end_byte()];
+        let (mut is_literal, mut parts) = (true, nodes.to_vec());
         while let Some(part) = parts.pop() {
             let text = &script[part.byte_range()];
             match part.kind() {
                 "command_name" | "concatenation" | "string" => {
-                    parts.extend(part.named_children(&mut part.walk()))
+                    parts.extend(part.children(&mut part.walk()))
                 }
-                "word" => is_literal &= !text.contains(['*', '?', '[', '{', '$', '`']),
-                kind => is_literal &= matches!(kind, "number" | "raw_string" | "string_content"),
+                "word" => is_literal &= !text.contains(['*', '?', '[', '{', '$', '`', '~']),
+                kind => {
+                    is_literal &= matches!(kind, "\"" | "number" | "raw_string" | "string_content")
+                }
             }
         }
         match shlex::split(written).filter(|_| is_literal && !written.contains("$\"")).as_deref() {
@@ -264,6 +278,20 @@ impl Word {
             _ => Self { text: written.to_owned(), is_literal: false },
         }
     }
+}
+
+/// Whether the shell, like the grammar, takes the text between two tokens for white space. The two
+/// agree on a continued line only if it follows a space and no other line ends in the gap.
+fn is_blank(gap: &str) -> bool {
+    let joined = gap.replace("\\\n", "");
+    let continues_plainly = gap.starts_with([' ', '\t']) && !joined.contains('\n');
+    joined.trim().is_empty() && (joined.len() == gap.len() || continues_plainly)
+}
+
+/// The grammar also takes `1=a` for an assignment, which the shell would run.
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// A program's name without its folder.
@@ -286,7 +314,7 @@ fn is_harmless_redirect(redirect: Node<'_>, script: &str) -> bool {
         .find(|it| !it.is_named())
         .map_or("", |it| it.kind());
     let [target] = targets(redirect)[..] else { return false };
-    let Word { text, is_literal: true } = Word::of(target, script) else { return false };
+    let Word { text, is_literal: true } = Word::of(&[target], script) else { return false };
     match operator {
         ">&" | "<&" => text.parse::<u8>().is_ok(),
         // For bash, a path under `/dev/tcp` is a connection.

@@ -71,10 +71,10 @@ const PIECES: [&str; 62] = [
     "$'",
 ];
 
-/// The programs that bash tries to run for a line, and whether it has left a file behind.
+/// The commands that bash tries to run for a line, and whether it has left a file behind.
 fn run_in_bash(line: &str) -> (Vec<String>, bool) {
     let (folder, log) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
-    let script = r#"PATH=/nowhere; command_not_found_handle() { printf '%s\0' "$1" >>"$LOG"; }; eval "$1"; wait"#;
+    let script = r#"PATH=/nowhere; command_not_found_handle() { printf '%s\0' "$*" >>"$LOG"; }; eval "$1"; wait"#;
     let mut bash = Process::new("/bin/bash");
     bash.args(["-c", script, "bash", line]).env_clear().env("LOG", log.path());
     bash.current_dir(&folder).stdin(Stdio::null()).output().unwrap();
@@ -88,14 +88,17 @@ proptest! {
 
     #[test]
     fn bash_does_nothing_with_a_plain_line_but_run_the_commands_that_were_found(
-        pieces in proptest::collection::vec(proptest::sample::select(&PIECES[..]), 1..9),
+        pieces in proptest::collection::vec(proptest::sample::select(&PIECES[..]), 1..12),
     ) {
         let line = format!("p {}", pieces.concat());
         let parsed = CommandLine::parse(&line);
         if parsed.is_plain() {
             let (ran, left_a_file) = run_in_bash(&line);
-            let found = Vec::from_iter(parsed.commands.iter().flat_map(|it| it.readings()).map(|it| it.text + " "));
-            let was_found = |name: &String| found.iter().any(|it| it.starts_with(&format!("{name} ")));
+            let found = Vec::from_iter(parsed.commands.iter().flat_map(|it| it.readings().skip(1)));
+            let found = Vec::from_iter(found.into_iter().map(|it| (it.text, it.certain)));
+            let was_found = |ran: &String| {
+                found.iter().any(|(text, certain)| certain.as_ref().map_or(ran == text, |it| ran.starts_with(it)))
+            };
             prop_assert!(!left_a_file && ran.iter().all(was_found), "{line:?} ran {ran:?}, not {found:?}");
         }
     }

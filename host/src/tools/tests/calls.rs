@@ -41,7 +41,7 @@ fn is_waiting(call: &mut (impl Future + Unpin)) -> bool {
 #[tokio::test]
 async fn a_denied_tool_is_neither_listed_nor_run() {
     let mut rig = Rig::new();
-    assert_eq!(names(&rig), ["read", "write", "edit", "exec", "message"]);
+    assert_eq!(names(&rig), ["read", "write", "edit", "grep", "glob", "exec", "message"]);
     assert_eq!(rig.restriction(), None);
     rig.config.allow = Some(vec!["READ".into(), "w*".into()]);
     rig.config.deny = vec!["Wri?e".into()];
@@ -65,7 +65,7 @@ async fn a_plugin_cannot_take_the_name_of_a_host_tool() {
     let mut rig = Rig::new();
     rig.add_tool("read", true, |_| async { Ok(ToolResult::text("plugin")) });
     rig.put("a", "file");
-    assert_eq!(names(&rig), ["read", "write", "edit", "exec", "message"]);
+    assert_eq!(names(&rig), ["read", "write", "edit", "grep", "glob", "exec", "message"]);
     assert_eq!(rig.read("a").await.text, "file");
 }
 
@@ -115,7 +115,7 @@ async fn the_user_is_not_asked_about_what_would_be_refused() {
     rig.sandbox = SandboxMode::ReadOnly;
     assert_error(&rig.write("a", "x").await, "read-only");
     assert_error(&rig.edit("a", "old", "x").await, "read-only");
-    assert_eq!(names(&rig), ["read", "exec", "message"]);
+    assert_eq!(names(&rig), ["read", "grep", "glob", "exec", "message"]);
     assert_eq!(rig.get("a"), "old");
     assert!(user.asked.lock().is_empty());
 }
@@ -124,7 +124,8 @@ async fn the_user_is_not_asked_about_what_would_be_refused() {
 async fn one_approval_is_shown_at_a_time() {
     let (rig, user) = asking(None);
     let (gateway, request) = (rig.gateway(), ApprovalRequest::default());
-    let [mut first, mut second] = [(); 2].map(|()| gateway.approve_native(&request, Vec::new()).boxed());
+    let [mut first, mut second] =
+        [(); 2].map(|()| gateway.approve_native(&request, Vec::new()).boxed());
     assert!(is_waiting(&mut first) && is_waiting(&mut second));
     assert_eq!(user.asked.lock().len(), 1);
     drop(first);

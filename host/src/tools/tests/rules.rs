@@ -98,6 +98,8 @@ async fn a_line_is_allowed_only_if_all_that_it_does_is_allowed() {
         "bash -c 'cargo test; rm x'",
         "bash -c \"cargo test $A\"",
         "# cargo test",
+        "cargo test\n\\\nrm x",
+        "git status\\ x",
     ];
     assert_fates(&rig, &user, "asks", &others).await;
     let outside = json!({ "command": "cargo test", "outsideSandbox": true });
