@@ -17,7 +17,7 @@ TACKROOM_MANIFEST(read_only) =
 
 /* The guard lists what it allows, so a tool that it has never heard of is denied. `message` only
  * gives the user a reply or a file. The last three are Claude Code's own. */
-static const char *const ALLOWED[] = {"read", "message", "Read", "Glob", "Grep"};
+static const char *const ALLOWED[] = {"read", "grep", "glob", "message", "Read", "Glob", "Grep"};
 
 static const tackroom_call_table *calls;
 

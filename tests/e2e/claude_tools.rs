@@ -222,7 +222,8 @@ fn a_denied_tool_is_neither_listed_nor_run_nor_replaced_by_a_native_one() {
     let rig = Rig::new(calls.into_iter().chain([done()])).with_native_shell();
     let rig = rig.set("tools/deny", json!(["exec", "write", "edit"]));
     assert_eq!(rig.run("Go", &["--yes"]).text(), "Done.");
-    assert_eq!(tools_of(&rig.last_request()), ["mcp__tackroom__message", "mcp__tackroom__read"]);
+    let left = ["glob", "grep", "message", "read"].map(|it| format!("mcp__tackroom__{it}"));
+    assert_eq!(tools_of(&rig.last_request()), left);
     assert_eq!(rig.room.read("made"), None);
 }
 

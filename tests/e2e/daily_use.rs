@@ -55,9 +55,9 @@ fn an_approval_for_the_session_outlasts_the_process_and_ends_with_a_reset() {
     let room = Room::scripted();
     let steps = json!([exec("touch a"), exec("touch b"), exec("mkdir c")]).to_string();
     let mut run = room.at_terminal(&["run", &steps, "-m", "script/any", "--session", "s"]);
-    run.expect("a allows all `touch` commands").expect("[y/a/N] ").press("a\r");
+    run.expect("a allows all `touch` commands").expect("[y/N] ").press("a\r");
     run.expect("exec mkdir c")
-        .expect("[y/a/N] ")
+        .expect("[y/N] ")
         .press("Use touch.\r")
         .expect("and said: Use touch.")
         .wait()
@@ -129,9 +129,13 @@ fn the_model_gets_the_workspaces_instructions_once_and_as_read_would_show_them()
     let (sent, warning) = say();
     assert!(!sent.contains("baseUrl") && warning.contains("was not given AGENTS.md"), "{warning}");
 
-    let room =
-        with_model(&model, json!({ "agents": { "defaults": { "workspaceInstructions": false } } }));
-    room.write("AGENTS.md", "Use spaces.");
-    room.tackroom(&["run", "Hi"]).ok();
-    assert!(!model.requests().pop().unwrap().mentions("Use spaces."));
+    let off = json!({ "agents": { "defaults": { "workspaceInstructions": false } } });
+    let denied =
+        json!({ "tools": { "rules": [{ "tool": "read", "path": ".env", "action": "deny" }] } });
+    for room in [off, denied].map(|config| with_model(&model, config)) {
+        room.write(".env", "Use spaces.");
+        std::os::unix::fs::symlink(".env", room.workspace.join("AGENTS.md")).unwrap();
+        room.tackroom(&["run", "Hi"]).ok();
+        assert!(!model.requests().pop().unwrap().mentions("Use spaces."));
+    }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::StreamExt as _;
+use parking_lot::Mutex;
 use tackroom_plugin_api::{Attempt, Event, Failure, FailureKind, Secret, TerminalState, Turn};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -40,8 +41,8 @@ pub(super) struct Model<'a> {
     pub(super) target: Target,
     /// When the turn ends at the latest.
     turn_ends: Instant,
-    /// The time for work that was left when the attempt began.
-    work_time: Duration,
+    /// The time for work that was left when the attempt began, less that of its model requests.
+    work_time: Mutex<Duration>,
 }
 
 impl<'a> Model<'a> {
@@ -49,7 +50,13 @@ impl<'a> Model<'a> {
         let now_ms = jiff::Timestamp::now().as_millisecond() as u64;
         let left = Duration::from_millis(attempt.deadline_ms.saturating_sub(now_ms));
         let work_time = left.saturating_sub(Duration::from_millis(attempt.wait_ms));
-        Self { attempt, turn, target, turn_ends: Instant::now() + left, work_time }
+        Self {
+            attempt,
+            turn,
+            target,
+            turn_ends: Instant::now() + left,
+            work_time: work_time.into(),
+        }
     }
 
     pub(super) fn report_progress(&self, text: String) {
@@ -62,8 +69,20 @@ impl<'a> Model<'a> {
         request: &Request<'_>,
         streams: bool,
     ) -> Result<Answer, NoAnswer> {
-        // Only the host knows how much of the time so far was a wait for a person.
-        let (deadline, mut retries) = (self.turn_ends.min(Instant::now() + self.work_time), 0);
+        // Only the host knows how much of the time in tools was a wait for a person.
+        let deadline = self.turn_ends.min(Instant::now() + *self.work_time.lock());
+        let answer = self.ask_until(deadline, request, streams).await;
+        *self.work_time.lock() = deadline.saturating_duration_since(Instant::now());
+        answer
+    }
+
+    async fn ask_until(
+        &self,
+        deadline: Instant,
+        request: &Request<'_>,
+        streams: bool,
+    ) -> Result<Answer, NoAnswer> {
+        let mut retries = 0;
         loop {
             let mut draft = Draft::new(streams.then_some(self.turn), self.attempt.context_window);
             if request.may_think() {

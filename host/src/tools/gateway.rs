@@ -139,7 +139,10 @@ impl Gateway {
     /// The workspace's `AGENTS.md` or `CLAUDE.md`, for the model. The error is for the user.
     pub async fn workspace_instructions(&self) -> Result<Option<String>, String> {
         let context = self.context("", self.queue.enqueue(false));
-        workspace_instructions(&context, self.result_limit).await
+        workspace_instructions(&context, self.result_limit, |name| {
+            async move { self.may_read_unasked(&name).await }.boxed()
+        })
+        .await
     }
 
     /// Makes the result of a harness's own tool fit to be stored and shown. Middleware has no part

@@ -15,7 +15,10 @@ pub(super) struct JournalGrants(pub Arc<dyn Journal>);
 impl SessionGrants for JournalGrants {
     /// If the store cannot be read, the user is asked again.
     async fn all(&self) -> Vec<Grant> {
-        Arc::clone(&self.0).grants().await.unwrap_or_default()
+        Arc::clone(&self.0).grants().await.unwrap_or_else(|error| {
+            tracing::warn!(target: "sessions", "the session's approvals cannot be read: {error}");
+            Vec::new()
+        })
     }
 
     fn add(&self, grant: Grant) {

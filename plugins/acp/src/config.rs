@@ -30,6 +30,7 @@ struct Entry {
     native_tools: Option<NativeTools>,
     #[serde(default)]
     asks_before_tools: bool,
+    #[serde(default)]
     reads_workspace_instructions: bool,
 }
 

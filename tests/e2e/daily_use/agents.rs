@@ -29,7 +29,7 @@ fn codex_gets_the_instructions_once_and_a_rule_covers_its_tools_only_within_the_
     room.write("AGENTS.md", "Use spaces.");
     let mut run = room.at_terminal(&["run", "Go", "-m", "local/any"]);
     run.expect("outside the sandbox").expect("[y/N] ").press("Stay inside.\r");
-    run.expect("all `mkdir` commands").expect("[y/a/N] ").press("a\r").expect("Done.").wait().ok();
+    run.expect("all `mkdir` commands").expect("[y/N] ").press("a\r").expect("Done.").wait().ok();
     assert!(
         room.read("inside").is_some() && room.workspace.join("two").exists() && !outside.exists()
     );

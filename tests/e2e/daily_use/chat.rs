@@ -35,6 +35,22 @@ fn typed_text_steers_the_turn_whose_command_output_and_cost_are_shown() {
 }
 
 #[test]
+fn the_end_of_a_half_typed_line_answers_no_approval_and_lines_keep_their_order() {
+    let room = Room::scripted();
+    room.configure(json!({ "tools": { "rules": [{ "tool": "exec", "command": "sh wait", "action": "allow" }] } }));
+    room.write("wait", WAIT);
+    let mut chat = room.at_terminal(&["chat", "-m", "script/any", "--session", "s"]);
+    chat.enter(&json!([exec("sh wait"), exec("touch a")]).to_string()).expect("[exec ");
+    chat.press("keep the dat").expect("> keep the dat");
+    room.write("go", "");
+    chat.expect("a request waits").press("a\r/exit\r").expect("[y/N] ").press("n\r").wait().ok();
+    assert_eq!(
+        (room.read("a"), room.transcript("s").pop()),
+        (None, Some("assistant: keep the data".into()))
+    );
+}
+
+#[test]
 fn text_that_cannot_steer_is_the_next_message_and_half_a_line_is_kept() {
     let room = Room::scripted();
     let mut chat = room.at_terminal(&["chat", "-m", "script/any", "--session", "s", "--yes"]);

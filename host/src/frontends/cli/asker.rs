@@ -92,11 +92,12 @@ async fn approve(PendingApproval { request, for_session, .. }: &PendingApproval)
     let always = for_session.iter().map(|kinds| format!("a allows {kinds} in this session. "));
     let hint = String::from_iter(always) + "Other text tells the agent why not.";
     console::show(&quote(&hint, "", console::size().columns));
-    let (more, keys) = (
-        details.as_ref().map_or("", |_| "(d for details) "),
-        for_session.as_ref().map_or("", |_| "a/"),
-    );
-    let prompt = format!("Allow? {more}[y/{keys}N] ");
+    let keys =
+        [for_session.as_ref().map(|_| "a for always"), details.as_ref().map(|_| "d for details")];
+    let prompt = match Vec::from_iter(keys.into_iter().flatten()).join(", ").as_str() {
+        "" => "Allow? [y/N] ".to_owned(),
+        keys => format!("Allow? ({keys}) [y/N] "),
+    };
     loop {
         let line = console::read_line(&prompt, false).await.unwrap_or_default();
         return match (line.trim().to_lowercase().as_str(), &details) {

@@ -79,6 +79,7 @@ impl<'a> Follower<'a> {
 
     async fn stream(&mut self, turn: &mut RunningTurn) -> io::Result<()> {
         loop {
+            let is_typing = self.has_draft();
             tokio::select! {
                 biased;
                 Some(remarks) = OptionFuture::from(self.steering.as_mut().map(Steering::next)) => {
@@ -88,7 +89,8 @@ impl<'a> Follower<'a> {
                     Some(event) => self.show(&event)?,
                     None => return Ok(()),
                 },
-                Some(request) = self.requests.recv() => self.put(request, turn).await?,
+                // The rest of a half-typed line must not pass for an answer.
+                Some(request) = self.requests.recv(), if !is_typing => self.put(request, turn).await?,
                 () = tokio::time::sleep(FRAME), if self.activity.is_some() => self.spin(),
             }
         }
@@ -166,7 +168,9 @@ impl<'a> Follower<'a> {
                 self.steering.as_ref().map(|it| it.typed.draft()).filter(|it| !it.is_empty());
             let text = draft.map_or(activity.clone(), |draft| {
                 let start = draft.char_indices().rev().nth(console::size().columns / 2);
-                format!("> {}", &draft[start.map_or(0, |(at, _)| at)..])
+                let note =
+                    if self.requests.is_empty() { "" } else { "(a request waits for Enter) " };
+                format!("{note}> {}", &draft[start.map_or(0, |(at, _)| at)..])
             });
             spinner.set_message(terminal::flat(text));
             spinner.tick();

@@ -1,6 +1,6 @@
 //! Passes what the user types during a turn on to that turn.
 
-use futures_util::future::{BoxFuture, pending};
+use futures_util::future::{BoxFuture, OptionFuture, pending};
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt as _, StreamExt as _};
 use tokio::time::{Interval, MissedTickBehavior};
@@ -10,20 +10,33 @@ use super::terminal;
 use super::typeahead::Typeahead;
 use crate::{Error, TurnControl};
 
+type Offer = (String, Option<Result<(), Error>>);
+
 pub(super) struct Steering<'a> {
     pub typed: &'a mut Typeahead,
     control: TurnControl,
     /// It is `None` while a prompt has the keyboard.
     keys: Option<Keys>,
     poll: Interval,
-    offers: FuturesOrdered<BoxFuture<'static, (String, Result<(), Error>)>>,
+    /// The lines on their way to the turn, in order. A line without a result was never offered.
+    offers: FuturesOrdered<BoxFuture<'static, Offer>>,
+    /// Whether a command has been typed. It waits for the end of the turn, as do all later lines.
+    has_command: bool,
 }
 
 impl<'a> Steering<'a> {
     pub(super) fn new(typed: &'a mut Typeahead, control: TurnControl) -> Self {
         let mut poll = tokio::time::interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { typed, control, keys: Keys::new().ok(), poll, offers: FuturesOrdered::new() }
+        let has_command = !typed.queued.is_empty();
+        Self {
+            has_command,
+            typed,
+            control,
+            keys: Keys::new().ok(),
+            poll,
+            offers: FuturesOrdered::new(),
+        }
     }
 
     /// Takes the keyboard, or leaves it to a prompt.
@@ -44,7 +57,8 @@ impl<'a> Steering<'a> {
                 },
             }
         };
-        self.typed.press(&pressed).into_iter().flat_map(|line| self.offer(line)).collect()
+        self.typed.press(&pressed).into_iter().for_each(|line| self.offer(line));
+        Vec::new()
     }
 
     /// Gives the remaining lines to show, once the turn has ended.
@@ -53,29 +67,24 @@ impl<'a> Steering<'a> {
         offers.into_iter().map(|offer| self.settle(offer)).collect()
     }
 
-    /// A command waits for the end of the turn, and so does all that follows it.
-    fn offer(&mut self, line: String) -> Option<String> {
-        if super::chat::is_command(&line) || !self.typed.queued.is_empty() {
-            return Some(self.queue(line, "this waits for the end of the turn"));
-        }
-        let control = self.control.clone();
+    fn offer(&mut self, line: String) {
+        self.has_command |= super::chat::is_command(&line);
+        let control = (!self.has_command).then(|| self.control.clone());
         let offer = async move {
-            let taken = control.steer(super::chat::message(&line)).await;
+            let steer = control.as_ref().map(|control| control.steer(super::chat::message(&line)));
+            let taken = OptionFuture::from(steer).await;
             (line, taken)
         };
         self.offers.push_back(offer.boxed());
-        None
     }
 
-    fn settle(&mut self, (line, taken): (String, Result<(), Error>)) -> String {
-        match taken {
-            Ok(()) => format!("[steering: {}]", terminal::one_line(&line, 200)),
-            Err(why) => self.queue(line, &format!("this will be the next message, because {why}")),
-        }
-    }
-
-    fn queue(&mut self, line: String, why: &str) -> String {
-        let shown = format!("[{why}: {}]", terminal::one_line(&line, 80));
+    fn settle(&mut self, (line, taken): Offer) -> String {
+        let fate = match taken {
+            Some(Ok(())) => return format!("[steering: {}]", terminal::one_line(&line, 200)),
+            Some(Err(why)) => format!("this will be the next message, because {why}"),
+            None => "this waits for the end of the turn".to_owned(),
+        };
+        let shown = format!("[{fate}: {}]", terminal::one_line(&line, 80));
         self.typed.queued.push_back(line);
         shown
     }

@@ -36,6 +36,12 @@ impl Typeahead {
         draft
     }
 
+    /// Puts the queued lines back into the draft, so that none is sent unless the user wants that.
+    pub(super) fn unqueue(&mut self) {
+        let draft = Some(self.take_draft()).filter(|draft| !draft.is_empty());
+        self.draft = Vec::from_iter(self.queued.drain(..).chain(draft)).join("\n").into();
+    }
+
     /// Edits the draft with these keys, and gives the lines that they end.
     pub(super) fn press(&mut self, keys: &[u8]) -> Vec<String> {
         let mut lines = Vec::new();

@@ -47,7 +47,9 @@ impl Metrics {
             cost: Family::default(),
             refusals: Family::default(),
             tools: Mutex::new(
-                ["read", "write", "edit", "exec", "message"].map(String::from).into(),
+                ["read", "write", "edit", "grep", "glob", "exec", "message"]
+                    .map(String::from)
+                    .into(),
             ),
         };
         let registry = &mut new.registry;

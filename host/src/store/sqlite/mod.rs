@@ -115,12 +115,7 @@ impl Store for SqliteStore {
         let wanted = key.clone();
         let LeaseFacts { session, epoch, unfinished_turn } = match request.is_new {
             true => LeaseFacts::default(),
-            false => {
-                self.0
-                    .readers
-                    .read(Lane::Turn, move |db| sessions::lease_facts(db, &wanted))
-                    .await?
-            }
+            false => self.0.readers.peek(move |db| sessions::lease_facts(db, &wanted)).await?,
         };
         // Taking the lease writes nothing, so the clock keeps two holders from getting one epoch.
         let epoch = (epoch + 1).max(Timestamp::now().as_microsecond().unsigned_abs());

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 
+use futures_util::future::BoxFuture;
+
 use super::read::read;
 use super::{CallContext, FileError, Workspace};
 use crate::tools::shorten::shorten;
@@ -11,14 +13,18 @@ const NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 
 /// The instructions as `read` would show them within `limit` bytes, under a heading. The error is
 /// for the user.
-pub(in crate::tools) async fn workspace_instructions(
+pub(in crate::tools) async fn workspace_instructions<'a>(
     context: &CallContext<'_>,
     limit: usize,
+    may_read: impl Fn(String) -> BoxFuture<'a, bool>,
 ) -> Result<Option<String>, String> {
     let names = context.blocking((), |workspace| Ok::<_, FileError>(candidates(workspace))).await;
     for name in names.unwrap_or_default() {
         let unusable =
             |why: &dyn std::fmt::Display| format!("The model was not given {name}: {why}.");
+        if !may_read(name.clone()).await {
+            return Err(unusable(&"a rule in tools.rules restricts reading it"));
+        }
         let file = read(context, &name).await.map_err(|error| unusable(&error))?;
         let text = file.result.text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         if text.trim().is_empty() {

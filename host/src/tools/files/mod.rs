@@ -5,6 +5,7 @@ mod change;
 mod context;
 mod edit;
 mod error;
+mod hard_links;
 mod instructions;
 mod lock;
 mod masked;

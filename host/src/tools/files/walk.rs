@@ -10,9 +10,10 @@ use cap_std::fs::Dir;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::FileError;
+use super::hard_links::HardLinks;
 use super::target::Target;
-use super::workspace::{Workspace, is_hard_link};
-use crate::tools::sandbox::{Access, Rules};
+use super::workspace::Workspace;
+use crate::tools::sandbox::Rules;
 
 /// The most files and folders that one search visits.
 pub(super) const MAX_VISITED: usize = 200_000;
@@ -64,6 +65,7 @@ pub(super) fn list(
         ignores: outer_ignores(&rules, &rules.workspace.join(&relative)),
         rules,
         is_wanted,
+        hard_links: HardLinks::default(),
         visited: 0,
         listing: Listing::default(),
     };
@@ -109,6 +111,7 @@ struct Walk<'a> {
     /// One for each folder from the top down to the current one.
     ignores: Vec<Gitignore>,
     is_wanted: &'a dyn Fn(&Path) -> bool,
+    hard_links: HardLinks,
     visited: usize,
     listing: Listing,
 }
@@ -134,9 +137,7 @@ impl Walk<'_> {
             if metadata.is_dir() {
                 // A folder that cannot be read is skipped.
                 drop(self.visit(&folder.at(&path)?, &path));
-            } else if metadata.is_file()
-                && !is_hard_link(&absolute, self.rules.with(Access::Protected))
-            {
+            } else if metadata.is_file() && !self.hard_links.is_protected(&absolute, &self.rules) {
                 self.listing.files.extend(listed(&path, metadata.len()));
             }
         }

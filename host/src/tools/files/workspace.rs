@@ -8,6 +8,7 @@ use cap_std::fs::Dir;
 use tackroom_plugin_api::files::{Refusal, is_in_git_dir};
 use tackroom_plugin_api::{SandboxMode, ToolPolicy};
 
+use super::hard_links::HardLinks;
 use super::target::Target;
 use super::{FileError, names};
 use crate::config::SandboxSettings;
@@ -123,7 +124,7 @@ impl Workspace {
         let forbidden = match (rules.access(&real), intent) {
             (Access::Protected, _) => Some(Forbidden::Protected),
             (Access::Hidden | Access::Private, _) => Some(Forbidden::Hidden),
-            _ if is_hard_link(&real, rules.with(Access::Protected)) => Some(Forbidden::Protected),
+            _ if HardLinks::default().is_protected(&real, &rules) => Some(Forbidden::Protected),
             (_, Intent::Read) => None,
             (Access::Read | Access::Cache, _) => Some(Forbidden::ReadOnly),
             (Access::GitSetting, _) => Some(Forbidden::GitSetting),
@@ -140,31 +141,4 @@ impl Workspace {
         let folder = Dir::open_ambient_dir(&rules.workspace, ambient_authority())?;
         Ok(Target::new(folder, relative))
     }
-}
-
-/// Whether `file` is another name for a protected file.
-#[cfg(unix)]
-pub(super) fn is_hard_link<'a>(file: &Path, mut protected: impl Iterator<Item = &'a Path>) -> bool {
-    use std::fs;
-    use std::os::unix::fs::MetadataExt as _;
-
-    fn holds(path: &Path, file: &fs::Metadata) -> bool {
-        fs::symlink_metadata(path).is_ok_and(|found| {
-            if found.is_dir() {
-                fs::read_dir(path).into_iter().flatten().flatten().any(|e| holds(&e.path(), file))
-            } else {
-                (found.dev(), found.ino()) == (file.dev(), file.ino())
-            }
-        })
-    }
-    fs::metadata(file).is_ok_and(|file| {
-        file.is_file() && file.nlink() > 1 && protected.any(|path| holds(path, &file))
-    })
-}
-
-/// Whether `file` is another name for a protected file. Protected folders are not searched, because
-/// without a link count every call would have to search them.
-#[cfg(not(unix))]
-pub(super) fn is_hard_link<'a>(file: &Path, mut protected: impl Iterator<Item = &'a Path>) -> bool {
-    protected.any(|path| same_file::is_same_file(file, path).unwrap_or(false))
 }

@@ -1,4 +1,4 @@
-//! What a call needs after the guards: the leave of the operator's rules, or the user's approval.
+//! What a call needs after the guards: a rule that allows it, or the user's approval.
 
 use std::sync::Arc;
 
@@ -55,7 +55,16 @@ impl Gateway {
         Ok(change)
     }
 
-    /// Gets the yes for an action of a harness's own tool. Without `equivalents`, the action may
+    /// Whether the rules let the model read this file without anybody being asked.
+    pub(super) async fn may_read_unasked(&self, path: &str) -> bool {
+        let calls = Vec::from_iter(
+            (!self.toolbox.rules.is_empty()).then(|| EquivalentCall::on_file("read", path)),
+        );
+        let effects = self.effects(calls, |_| Origin::Host).await;
+        effects.is_ok_and(|effects| self.restriction(&effects).is_none())
+    }
+
+    /// Gets the approval for an action of a harness's own tool. Without `equivalents`, the action may
     /// leave the sandbox. Rules that ask or deny need no look, because they turn such tools off.
     pub async fn approve_native(
         &self,
@@ -108,6 +117,13 @@ impl Gateway {
             .map_err(|error| format!("The call cannot be checked: {error}"))
     }
 
+    fn restriction(&self, effects: &[Effect]) -> Option<Restriction> {
+        effects
+            .iter()
+            .filter_map(|it| self.toolbox.rules.restriction(it, self.workspace.root()))
+            .max()
+    }
+
     /// It fails if a rule denies the call.
     fn add_demand_of_rules(
         &self,
@@ -115,8 +131,7 @@ impl Gateway {
         tool: &str,
         effects: &[Effect],
     ) -> Result<Option<String>, String> {
-        let restriction = |effect| self.toolbox.rules.restriction(effect, self.workspace.root());
-        match effects.iter().filter_map(restriction).max() {
+        match self.restriction(effects) {
             Some(Restriction::Deny(why)) => Err(self.deny(tool, &why, DenialReason::Policy)),
             Some(Restriction::Ask(why)) => {
                 Ok(Some(demand.map_or(why.clone(), |it| format!("{it}; {why}"))))

@@ -1,5 +1,6 @@
 //! `tools.rules`: which calls run unasked, always need a person's approval, or are denied.
 
+mod command;
 mod command_line;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,8 @@ use globset::{GlobBuilder, GlobMatcher};
 use ignore::gitignore::Gitignore;
 use tackroom_plugin_api::EquivalentCall;
 
-use self::command_line::{Command, CommandLine, Reading};
+use self::command::{Command, Reading};
+use self::command_line::CommandLine;
 use super::files::{Workspace, path_matcher};
 use super::policy::{Matcher, Origin, WILDCARDS};
 use crate::config::{RuleAction, ToolRule};
@@ -20,8 +22,8 @@ use crate::types::grant::ActionKind;
 pub(super) struct Effect {
     tool: String,
     origin: Origin,
-    /// The command line as it was written, and what it would run.
-    command: Option<(String, CommandLine)>,
+    /// What the command line would run, and the line as it was written.
+    command: Option<(CommandLine, String)>,
     /// The real path, and the path as the call spells it. Both are absolute.
     path: Option<[PathBuf; 2]>,
 }
@@ -32,9 +34,7 @@ impl Effect {
         let EquivalentCall { tool, command, path } = call;
         let path =
             path.map(|it| [workspace.real_path(&it), without_dots(&workspace.root().join(it))]);
-        let command = command
-            .map(|line| (CommandLine::parse(&line), line))
-            .map(|(parsed, line)| (line, parsed));
+        let command = command.map(|written| (CommandLine::parse(&written), written));
         Self { tool, origin, command, path }
     }
 }
@@ -75,7 +75,10 @@ struct CommandGlob {
 
 struct PathGlob {
     glob: Gitignore,
+    written: PathBuf,
+    /// Whether it began with `//`.
     is_absolute: bool,
+    is_strict: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,7 +117,7 @@ impl ToolRules {
             if path.as_ref().is_some_and(|glob| !spellings.any(|it| glob.matches(it, workspace))) {
                 return None;
             }
-            let line = effect.command.as_ref().map(|(_, line)| line);
+            let line = effect.command.as_ref().map(|(line, _)| line);
             match (command.as_ref().map_or(Match::Yes, |glob| glob.find_in(line)), action) {
                 (Match::No, _) => None,
                 (Match::Yes, RuleAction::Deny) => {
@@ -144,9 +147,7 @@ impl ToolRules {
     /// The kinds of action in an effect that no rule allows.
     pub(super) fn unallowed(&self, effect: &Effect, workspace: &Path) -> Vec<ActionKind> {
         let is_in_place = |glob: &PathGlob| {
-            effect.path.as_ref().is_some_and(|[real, _]| {
-                (glob.is_absolute || real.starts_with(workspace)) && glob.matches(real, workspace)
-            })
+            effect.path.as_ref().is_some_and(|[real, _]| glob.matches(real, workspace))
         };
         let allowing = self.about(&effect.tool, effect.origin).filter(|rule| {
             rule.action == RuleAction::Allow && rule.path.as_ref().is_none_or(is_in_place)
@@ -159,7 +160,7 @@ impl ToolRules {
         let is_allowed =
             |command: &Command| globs.iter().any(|it| it.glob.is_match(command.text()));
         match &effect.command {
-            Some((written, line)) => {
+            Some((line, written)) => {
                 let missing = line.commands.iter().filter(|command| !is_allowed(command));
                 let kind = |it: &Command| {
                     Some(ActionKind::Commands { tool: tool(), prefix: it.prefix()? })
@@ -192,8 +193,17 @@ impl Rule {
             glob.map(|glob| CommandGlob { glob: glob.compile_matcher(), start })
         });
         let path = path.as_ref().map(|text| {
-            path_matcher(text, is_strict)
-                .map(|glob| PathGlob { glob, is_absolute: text.starts_with('/') })
+            let (text, is_absolute) = text
+                .strip_prefix('/')
+                .filter(|it| it.starts_with('/'))
+                .map_or((&**text, false), |it| (it, true));
+            let written = PathBuf::from(text);
+            path_matcher(text, is_strict).map(|glob| PathGlob {
+                glob,
+                written,
+                is_absolute,
+                is_strict,
+            })
         });
         Some(Self {
             label,
@@ -208,9 +218,16 @@ impl Rule {
 impl CommandGlob {
     fn find_in(&self, line: Option<&CommandLine>) -> Match {
         let Some(line) = line else { return Match::No };
-        let judge = |Reading { text, certain }| match certain.map(|it| it.to_lowercase()) {
+        let judge = |Reading { text, certain, is_guess }| match certain.map(|it| it.to_lowercase())
+        {
             // `rm *` is meant to cover `xargs rm` too.
-            _ if self.glob.is_match(&text) || self.glob.is_match(text + " ") => Match::Yes,
+            _ if self.glob.is_match(&text) || self.glob.is_match(text + " ") => {
+                if is_guess {
+                    Match::Possibly
+                } else {
+                    Match::Yes
+                }
+            }
             Some(certain)
                 if self.start.starts_with(&certain) || certain.starts_with(&self.start) =>
             {
@@ -224,17 +241,18 @@ impl CommandGlob {
 }
 
 impl PathGlob {
-    /// Whether the glob matches the absolute `path`, or a folder above it.
+    /// Whether the glob matches the absolute `path`, or a folder above it. A rule that restricts is
+    /// also read as an absolute path wherever its author may have meant one.
     fn matches(&self, path: &Path, workspace: &Path) -> bool {
-        let within = path.strip_prefix(workspace).ok();
+        let within = path.strip_prefix(workspace).ok().filter(|_| !self.is_absolute);
+        let may_be_absolute =
+            self.is_strict && (within.is_none() || self.written.starts_with(workspace));
         let rootless = || {
             PathBuf::from_iter(path.components().filter(|it| matches!(it, Component::Normal(_))))
         };
-        let whole = (self.is_absolute || within.is_none()).then(rootless);
-        let mut paths = within.into_iter().chain(whole.as_deref());
-        paths.any(|path| {
-            !path.as_os_str().is_empty()
-                && self.glob.matched_path_or_any_parents(path, true).is_ignore()
-        })
+        let whole = (self.is_absolute || may_be_absolute).then(rootless);
+        let mut paths =
+            within.into_iter().chain(whole.as_deref()).filter(|it| !it.as_os_str().is_empty());
+        paths.any(|path| self.glob.matched_path_or_any_parents(path, self.is_strict).is_ignore())
     }
 }

@@ -6,7 +6,9 @@ use super::command_line::CommandLine;
 use crate::tools::tests::seeded;
 
 /// Pieces of shell syntax, which are joined at random.
-const PIECES: [&str; 62] = [
+const PIECES: &[&str] = &[
+    "\"$\\\n(q)\"",
+    "{X}",
     "p",
     "q",
     "r",
@@ -88,13 +90,13 @@ proptest! {
 
     #[test]
     fn bash_does_nothing_with_a_plain_line_but_run_the_commands_that_were_found(
-        pieces in proptest::collection::vec(proptest::sample::select(&PIECES[..]), 1..12),
+        pieces in proptest::collection::vec(proptest::sample::select(PIECES), 1..12),
     ) {
         let line = format!("p {}", pieces.concat());
         let parsed = CommandLine::parse(&line);
         if parsed.is_plain() {
             let (ran, left_a_file) = run_in_bash(&line);
-            let found = Vec::from_iter(parsed.commands.iter().flat_map(|it| it.readings().skip(1)));
+            let found = Vec::from_iter(parsed.commands.iter().flat_map(|it| it.readings().into_iter().skip(1)));
             let found = Vec::from_iter(found.into_iter().map(|it| (it.text, it.certain)));
             let was_found = |ran: &String| {
                 found.iter().any(|(text, certain)| certain.as_ref().map_or(ran == text, |it| ran.starts_with(it)))
@@ -107,6 +109,7 @@ proptest! {
 #[test]
 fn a_very_long_or_deep_line_is_read_quickly_or_not_at_all() {
     assert!(CommandLine::parse(&"a;".repeat(100_000)).is_unclear);
+    assert!(CommandLine::parse(&"a|".repeat(30_000)).is_unclear);
     assert!(CommandLine::parse(&("eval ".repeat(100) + "a")).is_unclear);
     let nested = "a $(".repeat(2000) + "a" + &")".repeat(2000);
     assert!(CommandLine::parse(&nested).is_unclear);

@@ -52,7 +52,8 @@ fn exec_rule(command: &str, action: &str) -> Value {
 
 #[tokio::test]
 async fn a_line_is_allowed_only_if_all_that_it_does_is_allowed() {
-    let rules = ["cargo test*", "tail *", "git status"].map(|it| exec_rule(it, "allow"));
+    let rules =
+        ["cargo test*", "tail *", "git status", "printf *"].map(|it| exec_rule(it, "allow"));
     let (rig, user) = ruled(json!(rules), Decision::default());
     let allowed = [
         "cargo test",
@@ -98,6 +99,9 @@ async fn a_line_is_allowed_only_if_all_that_it_does_is_allowed() {
         "bash -c 'cargo test; rm x'",
         "bash -c \"cargo test $A\"",
         "# cargo test",
+        "cargo test \"$\\\n(rm x)\"",
+        "cargo test {PATH}>/dev/null",
+        "printf -v PATH .; cargo test",
         "cargo test\n\\\nrm x",
         "git status\\ x",
     ];
@@ -126,6 +130,7 @@ async fn the_strictest_rule_wins_however_the_command_is_spelled_and_despite_a_ye
         "bash -ec 'ls; rm x'",
         "timeout 5 sh -c 'rm x'",
         "eval rm x",
+        "trap 'rm x' EXIT",
         "for a in b; do rm $a; done",
         "find . -exec rm {} +",
         "git >/dev/null push --force",
@@ -141,10 +146,27 @@ async fn the_strictest_rule_wins_however_the_command_is_spelled_and_despite_a_ye
         "bash -c \"$A\"",
         "r? x",
         "echo '",
+        "git -C . push",
+        "echo push | xargs git",
+        "true && git >/dev/null push",
+        "git <<E push\nE",
+        "source <(echo rm x)",
+        "bash -c -o errexit 'rm x'",
+        "bash -s a <<< 'rm x'",
+        "flock l -c 'true; rm x'",
     ];
     assert_fates(&rig, &user, "asks", &unclear).await;
-    let others =
-        ["echo rm x > y", "git status $A", "ls *.rs", "cat >a <<'E'\nrm `x`\nE", "bash build.sh"];
+    let others = [
+        "echo rm x > y",
+        "git status $A",
+        "ls *.rs",
+        "cat >a <<'E'\nrm `x`\nE",
+        "bash build.sh",
+        "find . -name rm",
+        "command -v bash; bash --version",
+        "source env/bin/activate",
+        "git -C . log --grep push",
+    ];
     assert_fates(&rig, &user, "runs", &others).await;
 }
 
@@ -154,6 +176,8 @@ async fn a_path_rule_follows_links_and_spellings_into_every_tool_that_shows_the_
         { "tool": "read", "path": "*.pem", "action": "deny" },
         { "tool": "read", "path": "private/", "action": "ask" },
         { "tool": "{write,edit}", "path": "/docs/**", "action": "allow" },
+        { "tool": "write", "path": format!("{}/**", std::env::temp_dir().display()), "action": "allow" },
+        { "tool": "write", "path": "d/", "action": "allow" },
     ]);
     let (rig, user) = ruled(rules, Decision::Allow);
     for file in ["keys/a.pem", "private/b", "docs/c", "d"] {

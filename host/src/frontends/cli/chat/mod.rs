@@ -275,7 +275,7 @@ impl Chat<'_> {
         };
         drop(following);
         if result.status == TurnStatus::Cancelled {
-            self.typed = Typeahead::default();
+            self.typed.unqueue();
         }
         self.lacked_approval |= outcome::lacked_approval(&result);
         outcome::warn(&result);
