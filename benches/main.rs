@@ -1,5 +1,5 @@
 //! What the host costs. `cargo bench --workspace --bench overhead` runs everything, and names after
-//! `--` pick groups. `docs/performance.md` has the method and the figures.
+//! `--` pick groups. `docs/project/performance.md` has the method and the figures.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 

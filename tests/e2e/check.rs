@@ -116,7 +116,7 @@ fn a_plugin_with_one_of_everything_passes_and_each_check_has_a_fault() {
     let all: BTreeSet<_> = ids(&report, "pass").into_iter().chain(ids(&report, "skip")).collect();
     let others = AGENT_FAULTS.iter().chain(HOOK_FAULTS).map(|(_, id, _)| *id);
     assert_eq!(all, own.chain(others).chain(["layout"]).map(str::to_owned).collect());
-    let manual = fs::read_to_string(checkout().join("docs/checking.md")).unwrap();
+    let manual = fs::read_to_string(checkout().join("docs/reference/checking.md")).unwrap();
     assert_eq!(all.iter().find(|id| !manual.contains(&format!("`{id}`"))), None);
 }
 

@@ -39,7 +39,7 @@ fn it_claims_another_providers_model_only_when_named_and_starts_no_program_to_sa
 
 #[test]
 fn every_configuration_in_the_manual_selects_it() {
-    let page = fs::read_to_string(checkout().join("docs/claude-cli.md")).unwrap();
+    let page = fs::read_to_string(checkout().join("docs/reference/claude-cli.md")).unwrap();
     let examples: Vec<_> =
         page.split("```json5").skip(1).flat_map(|it| it.split("```").next()).collect();
     assert_eq!(examples.len(), 4);

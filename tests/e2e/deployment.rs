@@ -12,7 +12,7 @@ use crate::support::{Room, Value, checkout, json, nginx};
 /// The guide's one block of code in this language that has `text`.
 #[track_caller]
 fn block(language: &str, text: &str) -> String {
-    let guide = fs::read_to_string(checkout().join("docs/deployment.md")).unwrap();
+    let guide = fs::read_to_string(checkout().join("docs/reference/deployment.md")).unwrap();
     let blocks = guide.split("```").filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n'));
     let found: Vec<_> = blocks.filter(|block| block.contains(text)).collect();
     assert_eq!(found.len(), 1, "{found:#?}");

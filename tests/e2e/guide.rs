@@ -18,7 +18,7 @@ fn code(page: &str, language: &str) -> String {
 
 #[test]
 fn the_tutorial_builds_passes_its_tests_and_does_what_it_says() {
-    let (room, page) = (Room::new(), read("docs/authoring.md"));
+    let (room, page) = (Room::new(), read("docs/reference/authoring.md"));
     let project = room.new_project("notes", "rust");
     fs::write(project.join("src/lib.rs"), code(&page, "rust")).unwrap();
     let log = succeed(room.builder(&project, "cargo").args(["test", "--release"]));
@@ -38,7 +38,7 @@ fn the_tutorial_builds_passes_its_tests_and_does_what_it_says() {
 
 #[test]
 fn the_abi_reference_has_every_table_and_json_field_that_the_header_names() {
-    let (header, page) = (read("plugin-api/include/tackroom.h"), read("docs/abi.md"));
+    let (header, page) = (read("plugin-api/include/tackroom.h"), read("docs/reference/abi.md"));
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_./".contains(c);
     let known: Vec<_> = page.split(|c| !is_name(c)).collect();
     // The comment at the top is about the manifest, which another page describes.

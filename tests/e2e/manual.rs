@@ -59,7 +59,7 @@ fn every_configuration_example_loads() {
 
 #[test]
 fn the_reference_lists_the_codes_that_errors_have() {
-    let reference = fs::read_to_string(checkout().join("docs/reference.md")).unwrap();
+    let reference = fs::read_to_string(checkout().join("docs/reference/limits.md")).unwrap();
     let mut codes = tackroom::ErrorCode::ALL.to_vec();
     codes.retain(|code| !reference.contains(&format!("`{code}`")));
     assert_eq!(codes, [""; 0]);

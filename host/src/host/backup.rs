@@ -75,7 +75,7 @@ impl Host {
         self.setup().config().store.database.as_ref().map_or(Ok(()), |url| {
             Err(Error::usage(format_args!(
                 "`backup` and `restore` work on a SQLite store, and `store.url` keeps the sessions \
-                 in the PostgreSQL database {}; {remedy}, as docs/deployment.md describes",
+                 in the PostgreSQL database {}; {remedy}, as docs/reference/deployment.md describes",
                 url.place()
             )))
         })

@@ -182,7 +182,7 @@ fn a_pin_of_a_folders_library_alone_is_refused_with_the_value_that_the_manual_co
     for name in ["lib.py", "lib-2", "Zebra", "two\nlines", ".hidden", ".git/HEAD"] {
         fs::write(folder.join(name), name).unwrap();
     }
-    let manual = fs::read_to_string(checkout().join("docs/plugins.md")).unwrap();
+    let manual = fs::read_to_string(checkout().join("docs/reference/plugins.md")).unwrap();
     let recipe = manual.lines().find(|line| line.starts_with("find -L")).unwrap();
     let printed = Command::new("sh").args(["-c", recipe]).current_dir(&folder).output().unwrap();
     let pin = String::from_utf8(printed.stdout[..64].to_vec()).unwrap();

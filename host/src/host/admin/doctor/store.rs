@@ -58,7 +58,7 @@ fn waiting_cleanups(machines: &[(String, u64)]) -> Option<Finding> {
         listed.join(", ")
     );
     let remedy = "Run `tackroom serve` on each of them, with the same home. If a machine is gone \
-                  for good, forget it as docs/postgres.md shows under \"Deleting\"";
+                  for good, forget it as docs/reference/postgres.md shows under \"Deleting\"";
     (!listed.is_empty()).then(|| Finding::new(Severity::Info, "cleanups_waiting", message, remedy))
 }
 
