@@ -502,7 +502,7 @@ typedef struct tackroom_attempt {
    */
   struct tackroom_str prompt;
   /**
-   * The agent's instructions; empty if it has none.
+   * The instructions for the model, with the workspace's `AGENTS.md`; empty if there are none.
    */
   struct tackroom_str instructions;
   /**

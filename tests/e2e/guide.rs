@@ -21,10 +21,10 @@ fn the_tutorial_builds_passes_its_tests_and_does_what_it_says() {
     let (room, page) = (Room::new(), read("docs/reference/authoring.md"));
     let project = room.new_project("notes", "rust");
     fs::write(project.join("src/lib.rs"), code(&page, "rust")).unwrap();
-    let log = succeed(room.builder(&project, "cargo").args(["test", "--release"]));
+    let log = succeed(room.builder(&project, "cargo").arg("test"));
     assert!(log.contains("3 passed"), "{log}");
-    succeed(room.builder(&project, "cargo").args(["build", "--release"]));
-    let built = cache("projects").join(format!("release/{DLL_PREFIX}notes{DLL_SUFFIX}"));
+    succeed(room.builder(&project, "cargo").arg("build"));
+    let built = cache("projects").join(format!("debug/{DLL_PREFIX}notes{DLL_SUFFIX}"));
     room.assert_conforms(&built);
 
     room.install(&built);

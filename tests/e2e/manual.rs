@@ -1,5 +1,8 @@
 //! The manual against the product.
 
+mod generated;
+mod guides;
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -14,7 +17,7 @@ fn read_all(pattern: &str) -> Vec<(PathBuf, String)> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    [read_all("docs/*.md"), read_all("README.md")].concat()
+    [read_all("docs/**/*.md"), read_all("README.md"), read_all("CHANGELOG.md")].concat()
 }
 
 /// The first group of each match.
@@ -58,9 +61,24 @@ fn every_configuration_example_loads() {
 }
 
 #[test]
-fn the_reference_lists_the_codes_that_errors_have() {
-    let reference = fs::read_to_string(checkout().join("docs/reference/limits.md")).unwrap();
-    let mut codes = tackroom::ErrorCode::ALL.to_vec();
-    codes.retain(|code| !reference.contains(&format!("`{code}`")));
-    assert_eq!(codes, [""; 0]);
+fn the_index_lists_every_page() {
+    let (index, docs) = (read_all("docs/README.md").remove(0).1, checkout().join("docs"));
+    let mut pages = read_all("docs/*/*.md").into_iter().map(|(page, _)| page);
+    assert_eq!(
+        pages.find(|it| !index.contains(it.strip_prefix(&docs).unwrap().to_str().unwrap())),
+        None
+    );
+}
+
+#[test]
+fn the_reference_names_every_key_of_the_configuration() {
+    let schema = json!(schemars::schema_for!(tackroom::internals::Config));
+    let pages = ["configuration", "mcp"]
+        .map(|it| read_all(&format!("docs/reference/{it}.md")).remove(0).1)
+        .concat();
+    let named =
+        Vec::from_iter(found("`([^`]+)`", &pages).into_iter().flat_map(|it| found(r"(\w+)", it)));
+    let sections = schema["$defs"].as_object().unwrap().values();
+    let mut keys = sections.filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys());
+    assert_eq!(keys.find(|key| !named.contains(&key.as_str())), None);
 }

@@ -81,7 +81,7 @@ pub struct ModelQuery {
 pub struct Attempt {
     /// What the user said, after any context that prompt hooks have added.
     pub prompt: Str,
-    /// The agent's instructions; empty if it has none.
+    /// The instructions for the model, with the workspace's `AGENTS.md`; empty if there are none.
     pub instructions: Str,
     /// The provider id, in lower case.
     pub provider: Str,

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::types::json;
 
-/// A host for agent harnesses that ship as native libraries.
+/// Runs any AI agent with one set of tools, rules and sessions.
 #[derive(Parser)]
 #[command(name = "tackroom", version, after_help = ENVIRONMENT)]
 pub(super) struct Arguments {
@@ -62,7 +62,7 @@ pub(super) enum Command {
     /// Be an editor's agent, over the Agent Client Protocol on standard input and output
     #[command(display_order = 3)]
     Acp(acp::Options),
-    /// Look at plugins
+    /// Install, update, check, create or publish plugins
     #[command(subcommand, display_order = 7)]
     Plugins(plugins::Command),
     /// Move the store to PostgreSQL

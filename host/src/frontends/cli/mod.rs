@@ -46,6 +46,12 @@ use crate::{Error, ErrorCode, Host, HostBuilder, script, worker};
 use args::{Arguments, Command, Globals, HostCommand};
 use output::Output;
 
+/// The command line's definition, from which the manual's page on commands is made.
+#[doc(hidden)]
+pub fn definition() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
+}
+
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
     crate::system::platform::tune();

@@ -31,7 +31,7 @@ pub(super) fn new(options: &Options, output: &Output) -> Result<ExitCode, Error>
 
     let library = |built| Some(format!("{built}/{DLL_PREFIX}{}{DLL_SUFFIX}", name.library()));
     let (build, built, library) = match options.lang {
-        Language::Rust => ("cargo build --release", "target/release", library("target/release")),
+        Language::Rust => ("cargo build", "target/debug", library("target/debug")),
         Language::C => ("make", ".", library(".")),
         Language::Python => {
             ("python3 -m pip install --target vendor -r requirements.txt", ".", None)

@@ -44,7 +44,7 @@ pub(super) fn warn(result: &TurnResult) {
     }
     if lacked_approval(result) {
         let advice = "actions that need approval did not run. Use a terminal to be asked. --yes \
-                      approves all but what a guard asks about, and commands outside the sandbox. \
+                      approves all but what a guard or a rule asks about, and commands outside the sandbox. \
                       For those commands, open what they need with sandbox.network, \
                       sandbox.readable or sandbox.writable";
         terminal::report("warning", advice);

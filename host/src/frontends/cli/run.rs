@@ -62,10 +62,10 @@ pub(super) struct AgentOptions {
     /// How much the model should think
     #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = thinking_level())]
     thinking: Option<ThinkingLevel>,
-    /// End the turn after this long [default: the agent's, or 600]
+    /// End the turn after this long, not counting waits for you [default: the agent's, or 600]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     timeout: Option<Duration>,
-    /// Say yes to every action that needs approval, except commands outside the sandbox
+    /// Approve every action, except commands outside the sandbox and what a guard or a rule asks about
     #[arg(long, short)]
     yes: bool,
 }

@@ -9,6 +9,6 @@ case $(uname -s) in
   *) library=lib@LIBRARY@.so ;;
 esac
 
-cargo test --release
+cargo test
 cargo build --release
 tackroom plugins check "${CARGO_TARGET_DIR:-target}/release/$library" --strict --junit check.xml
