@@ -29,7 +29,7 @@ fn an_agents_rules_add_to_the_others_and_a_mistake_in_one_is_named() {
         "agents": { "defaults": { "tools": { "rules": [rule("touch b*", "deny")] } } },
     }));
     let ran =
-        room.play(json!([exec("touch a"), exec("touch b"), exec("touch c; mkdir d")]), &["--json"]);
+        room.play(json!([exec("touch a"), exec("touch b"), exec("touch c; mkdir d")]), &[]);
     let reasons = Vec::from_iter(
         ran.exits(3).json()["denied"].as_array().unwrap().iter().map(|it| it["reason"].clone()),
     );
@@ -43,7 +43,7 @@ fn an_agents_rules_add_to_the_others_and_a_mistake_in_one_is_named() {
         (json!({ "tool": "exec", "comand": "a", "action": "allow" }), "comand"),
     ] {
         room.configure(json!({ "tools": { "rules": [rule] } }));
-        let message = room.play(json!([]), &["--json"]).fails_with("invalid_config");
+        let message = room.play(json!([]), &[]).fails_with("invalid_config");
         assert!(message.contains(said), "{message}");
     }
     room.configure(json!({ "tools": { "rules": [{ "tool": "exce", "action": "deny" }] } }));
@@ -82,7 +82,7 @@ fn the_api_takes_an_approval_for_the_session_or_a_reason_and_a_user_gets_neither
         json!({ "tool": "exec", "args": { "command": "touch c", "outsideSandbox": true } });
     let turn = ann.start("script", "s", json!([exec("touch a"), exec("touch b"), outside]));
     let (mut events, path) =
-        (ann.follow(&turn), |id: u64| format!("/api/turns/{turn}/requests/{id}"));
+        (ann.follow(&turn), |id: u64| format!("{turn}/requests/{id}"));
     assert_eq!(events.until("approval")["forSession"], "all `touch` commands");
     ann.post(&path(1), json!({ "approved": false, "forSession": true }))
         .fails(400, "invalid_request");

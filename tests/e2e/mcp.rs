@@ -96,7 +96,7 @@ fn the_model_gets_every_page_of_tools_but_those_with_a_bad_schema() {
     let ran = room.tackroom(&["run", "Go", "--model", "acme/m"]).ok();
 
     let requests = model.requests();
-    assert_eq!(requests[0].body["tools"].as_array().unwrap().len(), 5 + 250);
+    assert_eq!(requests[0].body["tools"].as_array().unwrap().len(), 7 + 250);
     assert!(requests[1].conversation().contains(&r#"result: list_issue_0 {"id": "7"}"#.into()));
     for bad in ["type", "root", "reference", "keyword", "size"] {
         assert!(ran.stderr.contains(&format!("a__bad_{bad}")), "{bad}: {}", ran.stderr);

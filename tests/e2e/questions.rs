@@ -68,7 +68,7 @@ fn a_summary_cannot_forge_the_prompt_nor_push_its_start_out_of_sight() {
     terminal.expect("␍<U+202E>").expect("end").expect("They begin:\r\n| create ").expect("[y/N] ");
     let screen = terminal.screen();
     let unmarked: Vec<_> = screen.lines().filter(|row| !row.starts_with(['|', ':'])).collect();
-    assert!(unmarked.len() == 3 && unmarked[0] == "Approval needed for write:", "{screen}");
+    assert!(unmarked.len() == 4 && unmarked[0] == "Approval needed for write:", "{screen}");
     assert!(screen.lines().all(|row| row.chars().count() <= 200), "{screen}");
     assert_eq!(terminal.press("n\r").wait().ok().json()["denied"][0]["reason"], "user");
 }
@@ -107,7 +107,8 @@ fn ctrl_c_or_the_time_limit_closes_a_request_once_and_restores_the_terminal() {
         closed_once(ran.exits(130), "cancelled");
     }
     assert_eq!(room.read("a"), None);
-    closed_once(play(&room, secret, &["--timeout", "6"]).wait(), "timeout");
+    room.configure(json!({ "agents": { "defaults": { "waitTimeoutSeconds": 1 } } }));
+    closed_once(play(&room, secret, &[]).wait(), "timeout");
 }
 
 #[test]

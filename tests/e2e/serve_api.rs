@@ -127,7 +127,9 @@ fn a_client_chooses_the_workspace_or_lifts_approvals_only_where_the_operator_all
     strict.result(&strict.start_with(turn(json!({ "unattended": true }))));
     assert!(strict.say("script", json!([write("a")])).text().contains("denied"));
     assert_eq!(room.read("a"), None);
-    let long = strict.start_with(turn(json!({ "agent": "quick", "timeoutSeconds": 9999 })));
+    let sleep = json!([{ "sleepMs": 600_000 }]).to_string();
+    let long = json!({ "agent": "quick", "timeoutSeconds": 9999, "message": sleep });
+    let long = strict.start_with(turn(long));
     assert_eq!(strict.result(&long)["error"]["code"], "timeout");
 
     let open = room.serve(&["--allow-yes", "--allow-workspace", offered.to_str().unwrap()]);

@@ -136,7 +136,8 @@ fn a_notice_is_shown_in_full_and_stored_whoever_gives_it() {
     let chat = room.spawn(&[&["chat"][..], &run].concat()).feed(prompt + "\n").wait().ok();
     let shown = address.replace('\n', "\n    ");
     let shown = format!("notice: from the hook\nnotice: {shown}\nnotice: from the guard␛[2J\n");
-    assert!(ran.stderr.contains(&shown) && chat.stderr.contains(&shown), "{ran:?} {chat:?}");
+    assert_eq!(ran.stderr, shown);
+    assert!(chat.stderr.replace("[shell {}]\n", "").contains(&shown), "{chat:?}");
     assert_eq!(ran.stdout.trim_end(), "ran {}");
     let stored = json!(["from the hook", address, "from the guard\x1b[2J"]);
     assert_eq!(room.session("s")["turns"][1]["notices"], stored);

@@ -26,7 +26,11 @@ fn copying_a_file_into_the_folder_is_no_way_round() {
     plugins(&operator, &["install", text(&forged)]).fails_with("signature_required");
     let by_hash =
         ["install", &author.web.url("tool-1.0.0.tar.gz"), "--sha256", hash.as_str().unwrap()];
-    plugins(&operator, &by_hash).fails_with("signature_required");
+    let stranger = Room::new();
+    stranger.configure(json!({ "plugins": { "requireSignature": true } }));
+    plugins(&stranger, &by_hash).fails_with("signature_required");
+    require(&stranger, Author::new().source());
+    plugins(&stranger, &by_hash).fails_with("wrong_key");
 
     plugins(&operator, &["install", "acme/tool"]).ok();
     assert_eq!([running(&operator), running(&operator)], ["tool 1.0.0"; 2]);

@@ -18,8 +18,8 @@ fn one_agent_acts_unattended_while_another_only_reads_and_a_shared_deny_holds_fo
     }));
     let server = room.serve(&[]);
     for (agent, offered, denied) in [
-        ("main", "read, write", &["unattended"][..]),
-        ("worker", "read, write, message, fake__list_issue_0", &[]),
+        ("main", "read, write, grep, glob", &["unattended"][..]),
+        ("worker", "read, write, grep, glob, message, fake__list_issue_0", &[]),
         ("reader", "read", &["policy"]),
     ] {
         let steps = json!([write(agent, "x"), { "tool": "nothing", "args": {} }]);
