@@ -25,6 +25,8 @@ mod middleware;
 #[path = "../tests/e2e/support/model/mod.rs"]
 mod model;
 mod one_shot;
+#[cfg(target_os = "linux")]
+mod openclaw;
 mod postgres;
 mod processes;
 mod room;
@@ -40,6 +42,8 @@ mod wire;
 mod workers;
 
 const GROUPS: &[(&str, fn())] = &[
+    #[cfg(target_os = "linux")]
+    ("openclaw", openclaw::run),
     ("one-shot", one_shot::run),
     ("signature", one_shot::signature),
     ("middleware", middleware::run),

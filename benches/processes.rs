@@ -20,6 +20,11 @@ pub fn memory(process: u32) -> Memory {
     Memory { resident: sum("Rss:"), proportional: sum("Pss:"), private: sum("Private_") }
 }
 
+/// A process and all its descendants.
+pub fn family(process: u32) -> Vec<u32> {
+    std::iter::once(process).chain(children(process).into_iter().flat_map(family)).collect()
+}
+
 pub fn children(process: u32) -> Vec<u32> {
     let is_child = |id: &u32| {
         let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::http::{Connection, TOKEN};
 use crate::measure::{Samples, mebibytes, report};
-use crate::processes::{children, memory};
+use crate::processes::{family, memory};
 use crate::room::Room;
 
 pub const COMPLETIONS: &str = "POST /v1/chat/completions";
@@ -60,7 +60,7 @@ impl Server {
 
     /// The host and its workers.
     pub fn processes(&self) -> Vec<u32> {
-        [vec![self.child.id()], children(self.child.id())].concat()
+        family(self.child.id())
     }
 
     /// The sum of their resident sets, in which the pages that they share count twice, and the sum

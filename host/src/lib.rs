@@ -89,5 +89,7 @@ pub mod internals {
     pub use crate::plugins::{Placement, Plugins, Scope};
     pub use crate::system::home::Home;
     pub use crate::tools::search::Catalogue;
+    #[cfg(feature = "fuzzing")]
+    pub use crate::types::fuzzing::FuzzTarget;
     pub use crate::types::registry::{GuardedCall, Registry, ToolOutput};
 }

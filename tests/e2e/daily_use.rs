@@ -28,8 +28,7 @@ fn an_agents_rules_add_to_the_others_and_a_mistake_in_one_is_named() {
         "tools": { "rules": [rule("touch *", "allow")] },
         "agents": { "defaults": { "tools": { "rules": [rule("touch b*", "deny")] } } },
     }));
-    let ran =
-        room.play(json!([exec("touch a"), exec("touch b"), exec("touch c; mkdir d")]), &[]);
+    let ran = room.play(json!([exec("touch a"), exec("touch b"), exec("touch c; mkdir d")]), &[]);
     let reasons = Vec::from_iter(
         ran.exits(3).json()["denied"].as_array().unwrap().iter().map(|it| it["reason"].clone()),
     );
@@ -81,8 +80,7 @@ fn the_api_takes_an_approval_for_the_session_or_a_reason_and_a_user_gets_neither
     let outside =
         json!({ "tool": "exec", "args": { "command": "touch c", "outsideSandbox": true } });
     let turn = ann.start("script", "s", json!([exec("touch a"), exec("touch b"), outside]));
-    let (mut events, path) =
-        (ann.follow(&turn), |id: u64| format!("{turn}/requests/{id}"));
+    let (mut events, path) = (ann.follow(&turn), |id: u64| format!("{turn}/requests/{id}"));
     assert_eq!(events.until("approval")["forSession"], "all `touch` commands");
     ann.post(&path(1), json!({ "approved": false, "forSession": true }))
         .fails(400, "invalid_request");

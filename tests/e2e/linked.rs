@@ -71,7 +71,8 @@ fn shutdown_work_runs_even_if_other_shutdown_work_panics() {
 
 #[test]
 fn a_plugin_with_a_function_that_never_returns_is_not_shut_down_and_the_log_says_so() {
-    let room = Room::new().with_probe();
+    let mut room = Room::new().with_probe();
+    room.set_env("TACKROOM_TIME_LIMITS", "supports=2");
     let ran = room.tackroom(&["run", "hi", "--model", "probe/block"]).exits(1);
     assert!(ran.stderr.contains("was not shut down"), "{ran:#?}");
     assert!(!room.journal().contains(&json!("shut down")));

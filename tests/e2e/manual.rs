@@ -76,8 +76,9 @@ fn the_reference_names_every_key_of_the_configuration() {
     let pages = ["configuration", "mcp"]
         .map(|it| read_all(&format!("docs/reference/{it}.md")).remove(0).1)
         .concat();
-    let named =
-        Vec::from_iter(found(r"`([^`\n]+)`", &pages).into_iter().flat_map(|it| found(r"(\w+)", it)));
+    let named = Vec::from_iter(
+        found(r"`([^`\n]+)`", &pages).into_iter().flat_map(|it| found(r"(\w+)", it)),
+    );
     let sections = schema["$defs"].as_object().unwrap().values();
     let mut keys = sections.filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys());
     assert_eq!(keys.find(|key| !named.contains(&key.as_str())), None);

@@ -24,7 +24,8 @@ fn assert_withheld(room: &Room, plugin: &str, faults: &[&str]) {
 
 #[test]
 fn middleware_that_fails_panics_or_hangs_gives_an_error_and_never_the_output() {
-    let room = Room::scripted().with_probe();
+    let mut room = Room::scripted().with_probe();
+    room.set_env("TACKROOM_TIME_LIMITS", "middleware=2");
     let faults = ["fail", "panic", "panic-later", "panic-quoting", "hang", "block"];
     assert_withheld(&room, "probe", &faults);
 }

@@ -4,6 +4,8 @@
 mod api;
 mod context;
 mod fault;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod http;
 mod images;
 mod loops;

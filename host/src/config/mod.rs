@@ -12,6 +12,8 @@ mod database_url;
 pub mod edit;
 mod escapes;
 mod expand;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod location;
 mod outline;
 mod package_source;

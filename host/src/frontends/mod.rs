@@ -2,6 +2,8 @@
 
 mod acp;
 pub mod cli;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 #[cfg(feature = "server")]
 mod http;
 mod invisible;

@@ -13,6 +13,8 @@ mod copies;
 mod dependencies;
 mod discover;
 mod files;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 pub mod install;
 mod library;
 mod linkage;

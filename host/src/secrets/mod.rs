@@ -5,6 +5,8 @@
 
 mod classify;
 mod credentials;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod position;
 mod stream;
 #[cfg(test)]

@@ -146,6 +146,17 @@ pub(crate) fn tune() {
     }
 }
 
+/// Lets all threads allocate from one heap. In a short run, making a heap for each thread costs
+/// more than sharing one.
+#[allow(unsafe_code)]
+pub(crate) fn share_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes two numbers.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Ends the process as a success without running any destructor of a library, which could wait
 /// for ever on a plugin that is stuck.
 pub(crate) fn exit_now() -> ! {

@@ -9,6 +9,8 @@ mod entry;
 mod error;
 mod error_code;
 mod event;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 pub(crate) mod grant;
 pub(crate) mod json;
 pub(crate) mod json_schema;

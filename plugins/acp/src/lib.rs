@@ -11,6 +11,8 @@ mod diagnose;
 mod error;
 mod exchange;
 mod folder;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod harness;
 mod launch;
 mod log;

@@ -3,6 +3,8 @@
 mod assignments;
 mod contexts;
 mod detect;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod hints;
 mod kubernetes;
 mod literals;

@@ -82,7 +82,10 @@ pub(super) fn start_reading(
 }
 
 /// Reads to the end of the input, or until `deliver` gives false.
-fn read_all(mut input: impl BufRead, mut deliver: impl FnMut(Incoming) -> bool) -> io::Result<()> {
+pub(super) fn read_all(
+    mut input: impl BufRead,
+    mut deliver: impl FnMut(Incoming) -> bool,
+) -> io::Result<()> {
     loop {
         let mut line = Vec::new();
         if input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line)? == 0 {

@@ -9,6 +9,8 @@ mod diff;
 mod editor;
 mod error;
 mod frames;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod messages;
 mod models;
 mod order;

@@ -82,6 +82,7 @@ pub(super) enum Command {
 // The commands that are given an open host, and simply fail if none can be opened. Clap would show
 // a doc comment here as the help of the whole program.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum HostCommand {
     /// Talk to an agent, turn by turn
     #[command(display_order = 2)]

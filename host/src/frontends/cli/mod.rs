@@ -10,6 +10,8 @@ mod check;
 mod console;
 mod doctor;
 mod follow;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod install;
 mod logging;
 mod manual;
@@ -149,6 +151,7 @@ async fn dispatch_on(
 
 /// Starts the log and a runtime, and runs a command on them.
 fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
+    crate::system::platform::share_one_heap();
     logging::start();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

@@ -10,6 +10,7 @@ use crate::{Error, ErrorCode, Host};
 
 // `display_order` interleaves the commands of the two enums in `--help`.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     #[command(flatten)]
     WithHost(HostCommand),
@@ -38,6 +39,7 @@ pub(super) enum Command {
 
 // The commands that need a host. Clap would show a doc comment here as the help of `plugins`.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum HostCommand {
     /// List every plugin with its state
     #[command(display_order = 1)]

@@ -17,6 +17,7 @@ use crate::types::json::{escape_controls, is_control};
 use crate::{Error, Host, Rewrite};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     /// List sessions, the last used first
     List {

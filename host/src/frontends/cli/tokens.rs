@@ -17,6 +17,7 @@ use crate::{Error, Host};
 const NO_LIMIT: &str = "unlimited";
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     /// Create a token, and print its secret this one time
     Create {

@@ -1,5 +1,7 @@
 //! The runtime plan: the host's policies for one model, which are the same for every harness.
 
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod outcome;
 mod schema;
 #[cfg(test)]

@@ -8,6 +8,8 @@ mod archive;
 mod download;
 mod error;
 mod fetch;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod index;
 mod input;
 mod keys;

@@ -110,7 +110,10 @@ fn durability(entries: &[NumberedEntry]) -> Durability {
 impl Store for SqliteStore {
     async fn acquire(&self, key: &SessionKey, request: LeaseRequest) -> Result<Option<Lease>> {
         let (locks, key) = (&self.0.database.locks, key.clone());
-        self.0.first_lease.call_once(|| locks.remove_abandoned());
+        self.0.first_lease.call_once(|| {
+            locks.remove_abandoned();
+            self.0.writer.connect_early();
+        });
         let Some(lock) = locks.try_take(&key.file_name())? else { return Ok(None) };
         let wanted = key.clone();
         let LeaseFacts { session, epoch, unfinished_turn } = match request.is_new {

@@ -33,8 +33,13 @@ type Report = Box<dyn FnOnce(Result<()>) + Send>;
 type Write = Box<dyn FnOnce(Result<&Connection>) -> (Report, bool) + Send>;
 
 enum Job {
-    Write { durability: Durability, run: Write },
+    Write {
+        durability: Durability,
+        run: Write,
+    },
     EmptyLog(oneshot::Sender<bool>),
+    /// Nothing but what every job needs first.
+    Connect,
 }
 
 /// The queue to the thread, which starts with the first job.
@@ -73,6 +78,14 @@ impl Writer {
         async move {
             queued?;
             replied.await.map_err(|_| StoreError::failure(&database.path, "its writer stopped"))?
+        }
+    }
+
+    /// Connects to a store that exists, while the first turn is still being prepared.
+    pub(super) fn connect_early(&self) {
+        if self.database.path.exists() {
+            // The first write tries again, and reports a failure.
+            let _ = self.queue(Job::Connect);
         }
     }
 
@@ -129,6 +142,7 @@ fn serve(database: &Database, jobs: &mpsc::Receiver<Job>) {
                     writes.push(run);
                 }
                 Job::EmptyLog(reply) => log_waiters.push(reply),
+                Job::Connect => {}
             }
         }
         if !writes.is_empty() {

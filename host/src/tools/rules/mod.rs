@@ -2,6 +2,8 @@
 
 mod command;
 mod command_line;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 #[cfg(test)]
 mod tests;
 

@@ -1,6 +1,8 @@
 //! Decides which part of a model's message is a reply for the user.
 
 mod filter;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod silence;
 #[cfg(test)]
 mod tests;

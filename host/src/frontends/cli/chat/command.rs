@@ -18,7 +18,7 @@ Begin with // to send a message that begins with /.
 ";
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Command<'a> {
+pub(in crate::frontends::cli) enum Command<'a> {
     Say(&'a str),
     Status,
     Model(&'a str),
@@ -40,7 +40,7 @@ pub(in crate::frontends::cli) fn message(line: &str) -> &str {
     if let Ok(Command::Say(text)) = parse(line) { text } else { line }
 }
 
-pub(super) fn parse(line: &str) -> Result<Command<'_>, Error> {
+pub(in crate::frontends::cli) fn parse(line: &str) -> Result<Command<'_>, Error> {
     let Some(rest) = line.trim().strip_prefix('/') else { return Ok(Command::Say(line)) };
     let (name, argument) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
     let (name, argument) = (name.to_lowercase(), argument.trim());

@@ -1,6 +1,6 @@
 //! `tackroom chat`.
 
-mod command;
+pub(super) mod command;
 mod input;
 
 use std::io::IsTerminal as _;

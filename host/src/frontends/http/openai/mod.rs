@@ -7,6 +7,8 @@ mod chat;
 mod exchange;
 mod feed;
 mod fields;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod ids;
 mod models;
 mod output;

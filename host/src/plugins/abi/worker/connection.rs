@@ -41,6 +41,8 @@ pub(super) struct Connection {
     writer: Arc<Mutex<Writer>>,
     /// Frames for the writing thread, from callers that must not block.
     queue: mpsc::Sender<Outgoing>,
+    /// Each call in the queue holds a clone until it is written.
+    queued_calls: Arc<()>,
     state: Mutex<State>,
     ended: Condvar,
     started: Instant,
@@ -48,7 +50,7 @@ pub(super) struct Connection {
 
 enum Outgoing {
     Bare(Head),
-    Call(Head, Box<dyn Arguments>),
+    Call(Head, Box<dyn Arguments>, Arc<()>),
     Answer(Head, Reply),
 }
 
@@ -117,6 +119,7 @@ impl Connection {
             socket,
             writer: Arc::clone(&writer),
             queue,
+            queued_calls: Arc::default(),
             state: Mutex::default(),
             ended: Condvar::new(),
             started: Instant::now(),
@@ -168,12 +171,12 @@ impl Connection {
         self.state.lock().lifetime.unwrap_or_else(|| self.started.elapsed())
     }
 
-    /// Sends a call. If `here` is true and no other thread is writing, this thread writes the frame
-    /// itself and may block. Otherwise the frame is queued for the writing thread.
+    /// Sends a call. This thread writes the frame itself if it `may_block`, or if that takes no
+    /// waiting and overtakes no other call. Otherwise the frame is queued for the writing thread.
     pub(super) fn call(
         self: &Arc<Self>,
         request: Request,
-        here: bool,
+        may_block: bool,
     ) -> impl Future<Output = Reply> + use<> {
         let Request { function, object, arguments, peer } = request;
         let cancellation = peer.as_ref().and_then(|peer| peer.cancel.clone());
@@ -198,11 +201,16 @@ impl Connection {
         };
         let open = OpenCall(Arc::clone(self), id);
         let head = Head { kind: Kind::Call, code: function as u8, call: id, value: object as u64 };
-        if let Some(mut writer) = here.then(|| self.writer.try_lock()).flatten() {
+        let is_quick = || {
+            Arc::strong_count(&self.queued_calls) == 1
+                && arguments.media().is_empty()
+                && self.socket.has_room(arguments.texts().map(str::len).iter().sum())
+        };
+        if let Some(mut writer) = self.writer.try_lock().filter(|_| may_block || is_quick()) {
             let written = head.write(&mut *writer, &arguments.texts(), arguments.media());
             written.unwrap_or_else(|error| self.cannot_write(&error));
         } else {
-            self.send(Outgoing::Call(head, arguments));
+            self.send(Outgoing::Call(head, arguments, Arc::clone(&self.queued_calls)));
         }
         async move {
             let mut reply = None;
@@ -464,7 +472,7 @@ fn write_all(
         let to = &mut *writer.lock();
         match frame {
             Outgoing::Bare(head) => head.write(to, &[], &[]),
-            Outgoing::Call(head, arguments) => {
+            Outgoing::Call(head, arguments, _queued) => {
                 head.write(to, &arguments.texts(), arguments.media())
             }
             Outgoing::Answer(head, reply) => head.write_reply(to, &reply),

@@ -8,6 +8,8 @@ mod child;
 mod child_log;
 mod connection;
 mod frame;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod output;
 mod probe;
 mod process;

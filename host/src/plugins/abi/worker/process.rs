@@ -97,6 +97,15 @@ mod platform {
             // It fails only if the connection has ended.
             let _ = self.0.shutdown(Shutdown::Both);
         }
+
+        /// Whether so many bytes can be written without waiting. Linux calls a socket writable
+        /// while three quarters of its buffer are free, and other systems promise far less.
+        pub fn has_room(&self, bytes: usize) -> bool {
+            let mut socket = [PollFd::new(&*self.0, PollFlags::OUT)];
+            cfg!(target_os = "linux")
+                && bytes <= 32 << 10
+                && poll(&mut socket, Some(&Timespec::default())) == Ok(1)
+        }
     }
 
     impl Read for Socket {
@@ -183,6 +192,10 @@ mod platform {
 
     impl Socket {
         pub fn close(&self) {}
+
+        pub fn has_room(&self, _bytes: usize) -> bool {
+            false
+        }
     }
 
     /// A pipe has no time limit for writing.

@@ -25,9 +25,13 @@ pub(super) fn embedded_repositories(dir: &Path) -> Vec<PathBuf> {
     };
     let mut found = Vec::new();
     for index in shared.chain([dir.join("index")]).filter(is_small).flat_map(fs::read) {
-        HASH_BYTES.iter().find_map(|hash| read_entries(&index, *hash, &mut found));
+        find_repositories(&index, &mut found);
     }
     found
+}
+
+pub(super) fn find_repositories(index: &[u8], found: &mut Vec<PathBuf>) {
+    HASH_BYTES.iter().find_map(|hash| read_entries(index, *hash, found));
 }
 
 /// Adds the paths to `found`. It gives `None` if the index does not have this length of hash.

@@ -1,6 +1,8 @@
 //! Finds Git's repositories, hooks and settings. It reads files and never runs Git.
 
 pub(super) mod config;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod index;
 
 use std::collections::BTreeSet;

@@ -1,7 +1,7 @@
 //! `POST /v1/chat/completions`.
 
 mod chunks;
-mod request;
+pub(super) mod request;
 mod response;
 
 use axum::extract::State;

@@ -88,7 +88,10 @@ impl Completion {
     }
 
     /// System messages are instructions, and the others are the conversation.
-    pub(super) fn into_exchange(self, session: Option<SessionKey>) -> Result<Exchange, ApiError> {
+    pub(in crate::frontends::http::openai) fn into_exchange(
+        self,
+        session: Option<SessionKey>,
+    ) -> Result<Exchange, ApiError> {
         fields::check_others(&self.rest, |_, _| None)?;
         let (mut instructions, mut items) = (Vec::new(), Vec::new());
         for (index, said) in self.messages.into_iter().enumerate() {

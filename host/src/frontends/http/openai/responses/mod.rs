@@ -1,7 +1,7 @@
 //! `POST /v1/responses` and `GET /v1/responses/{id}`.
 
 mod events;
-mod request;
+pub(super) mod request;
 mod response;
 
 use axum::extract::State;

@@ -90,7 +90,10 @@ impl NewResponse {
         }
     }
 
-    pub(super) fn into_exchange(self, session: Option<SessionKey>) -> Result<Exchange, ApiError> {
+    pub(in crate::frontends::http::openai) fn into_exchange(
+        self,
+        session: Option<SessionKey>,
+    ) -> Result<Exchange, ApiError> {
         fields::check_others(&self.rest, refusal)?;
         let effort = self.reasoning.and_then(|reasoning| reasoning.effort);
         let Self { model, instructions, temperature, top_p, max_output_tokens: max_tokens, .. } =

@@ -1,12 +1,11 @@
-//! Lines of JSON, as what Codex and Claude Code write during a turn.
-
-#![no_main]
+//! Lines of JSON, as what Codex, Claude Code and an ACP agent write during a turn.
 
 use std::sync::{Arc, LazyLock};
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tackroom_plugin_api::bridge::{Reply, Service, TurnHost};
+use tackroom_plugin_api::testing::TestHost;
 use tackroom_plugin_api::tokio::runtime::{Builder, Runtime};
 use tackroom_plugin_api::{Attempt, CancellationToken, Event, Turn};
 
@@ -30,11 +29,15 @@ impl TurnHost for Host {
     }
 }
 
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+    runtime.block_on(async { TestHost::new(tackroom_acp::fuzzing::register).unwrap() });
+    runtime
+});
 
-libfuzzer_sys::fuzz_target!(|input: &str| {
-    let messages: Vec<Value> = input.lines().flat_map(serde_json::from_str).collect();
+pub fn feed(input: &[u8]) {
+    let lines = input.split(|byte| *byte == b'\n');
+    let messages: Vec<Value> = lines.flat_map(serde_json::from_slice).collect();
     let turn = Turn::new(Arc::new(Host), CancellationToken::new());
     let mut attempt =
         Attempt { workspace: env!("CARGO_MANIFEST_DIR").into(), ..Attempt::default() };
@@ -42,5 +45,6 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     RUNTIME.block_on(async {
         tackroom_codex::fuzzing::feed(&attempt, &turn, &messages).await;
         tackroom_claude_cli::fuzzing::feed(&attempt, &turn, &messages).await;
+        tackroom_acp::fuzzing::feed(&attempt, &turn, &messages);
     });
-});
+}

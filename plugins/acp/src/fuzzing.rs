@@ -1,0 +1,36 @@
+//! Runs the handlers of an agent's messages without the program.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use serde_json::Value;
+use tackroom_plugin_api::agent::{McpOptions, McpServer};
+use tackroom_plugin_api::process::IdleTimer;
+use tackroom_plugin_api::{Attempt, Failure, PluginApi, Turn};
+
+use crate::agent::Agent;
+use crate::attempt::Context;
+use crate::session::NativeSession;
+use crate::stream::Stream;
+
+static AGENTS: OnceLock<Vec<Agent>> = OnceLock::new();
+
+/// Takes the place of the plugin's `register`, and must run before [`feed`].
+pub fn register(api: &mut PluginApi) -> Result<(), Failure> {
+    crate::config::agents(api).map(|agents| drop(AGENTS.set(agents)))
+}
+
+/// Handles `messages` as the updates of one turn, under each profile.
+pub fn feed(attempt: &Attempt, turn: &Turn, messages: &[Value]) {
+    for agent in AGENTS.get().expect("`register` has run") {
+        let mcp = McpServer::new(attempt, turn, McpOptions::default());
+        let context = Context { agent, attempt, turn, mcp };
+        let mut stream = Stream::new(&context, IdleTimer::new(Duration::from_secs(60)));
+        let mut session = NativeSession::new(attempt);
+        for message in messages {
+            let _ = stream.handle(message, &mut session);
+            let _ = stream.calls.ask(&message["toolCall"]);
+        }
+        let _ = stream.calls.finish();
+    }
+}
