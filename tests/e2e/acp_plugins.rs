@@ -72,6 +72,17 @@ fn a_dropped_in_folder_is_a_harness_and_a_provider_that_runs_from_its_private_co
 }
 
 #[test]
+fn an_agent_that_reads_the_workspaces_instructions_is_not_sent_them() {
+    for (reads, times) in [(false, 1), (true, 0)] {
+        let acp = json!({ "command": "./agent.py", "nativeTools": "none", "readsWorkspaceInstructions": reads });
+        let (room, folder) = room_with(json!({ "acp": acp }));
+        edit_agent(&folder, "texts[-1]", "str(texts)");
+        room.write("AGENTS.md", "Use tabs.");
+        assert_eq!(room.prompt("notes", "Hi").text().matches("Use tabs.").count(), times);
+    }
+}
+
+#[test]
 fn its_driver_runs_in_a_worker_if_the_entry_says_so() {
     let (room, _) = room_with(json!({}));
     room.entry("notes", json!({ "isolation": "worker" }));

@@ -73,10 +73,13 @@ pub struct AcpProgram {
     pub native_tools: String,
     /// Whether it asks permission before every call of its own tools, so that guards see them.
     pub asks_before_tools: bool,
+    /// Whether it reads the workspace's `AGENTS.md` or `CLAUDE.md` by itself.
+    pub reads_workspace_instructions: bool,
 }
 
 impl AcpProgram {
-    const KEYS: [&str; 4] = ["command", "args", "nativeTools", "asksBeforeTools"];
+    const KEYS: [&str; 5] =
+        ["command", "args", "nativeTools", "asksBeforeTools", "readsWorkspaceInstructions"];
 
     fn parse(manifest: &Value) -> Result<Self, Refusal> {
         if let Some(key) = Self::KEYS.iter().find(|key| manifest.get(key).is_some()) {
@@ -92,7 +95,7 @@ impl AcpProgram {
         if let Some(key) = members.keys().find(|key| !Self::KEYS.contains(&key.as_str())) {
             return Err(bad(format!(
                 "`acp` has the unknown key {key:.80?}; its keys are `command`, `args`, \
-                 `nativeTools` and `asksBeforeTools`"
+                 `nativeTools`, `asksBeforeTools` and `readsWorkspaceInstructions`"
             )));
         }
         let command = acp["command"].as_str().filter(|command| !command.trim().is_empty());
@@ -113,9 +116,13 @@ impl AcpProgram {
                  tools, or \"always\" if it has tools of its own",
             ));
         };
-        let asks_before_tools = field(acp, "asksBeforeTools")
-            .map_err(|_| bad("`acp.asksBeforeTools` must be true or false"))?
-            .unwrap_or_default();
+        let flag = |key: &str| {
+            let flag =
+                field(acp, key).map_err(|_| bad(format!("`acp.{key}` must be true or false")));
+            flag.map(Option::unwrap_or_default)
+        };
+        let (asks_before_tools, reads_workspace_instructions) =
+            (flag("asksBeforeTools")?, flag("readsWorkspaceInstructions")?);
         if asks_before_tools && native_tools == "none" {
             return Err(bad(
                 "`acp.asksBeforeTools` is only for a program whose `nativeTools` is \"always\". \
@@ -123,7 +130,7 @@ impl AcpProgram {
             ));
         }
         let (command, native_tools) = (command.to_owned(), native_tools.to_owned());
-        Ok(Self { command, args, native_tools, asks_before_tools })
+        Ok(Self { command, args, native_tools, asks_before_tools, reads_workspace_instructions })
     }
 }
 
