@@ -1,4 +1,4 @@
-//! What the host costs. `cargo bench --workspace --bench overhead` runs everything, and names after
+//! What the host costs. `cargo bench --bench overhead` runs everything, and names after
 //! `--` pick groups. `docs/project/performance.md` has the method and the figures.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
@@ -42,8 +42,6 @@ mod wire;
 mod workers;
 
 const GROUPS: &[(&str, fn())] = &[
-    #[cfg(target_os = "linux")]
-    ("openclaw", openclaw::run),
     ("one-shot", one_shot::run),
     ("signature", one_shot::signature),
     ("middleware", middleware::run),
@@ -65,6 +63,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("maintenance", maintenance::run),
     ("postgres", postgres::run),
     ("soak", soak::run),
+    #[cfg(target_os = "linux")]
+    ("openclaw", openclaw::run),
 ];
 
 fn checkout() -> &'static std::path::Path {

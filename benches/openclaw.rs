@@ -6,7 +6,6 @@ use std::os::unix::process::CommandExt as _;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
 use crate::checkout;
@@ -18,7 +17,7 @@ use crate::serve::{COMPLETIONS, SESSIONS, scaled};
 
 const VERSIONS: [&str; 2] = ["2026.6.11", "2026.9.6"];
 const PROMPT: &str = "Pretty Polly";
-/// Set once this process has a network of its own.
+/// Set once this process has namespaces of its own. They cut off the network, and end the servers.
 const OFFLINE: &str = "BENCH_OFFLINE";
 
 /// One of the hosts that are compared, with a home of its own.
@@ -74,7 +73,7 @@ impl Product {
             let ran = self.command(&ours, &theirs).output().unwrap();
             assert!(String::from_utf8_lossy(&ran.stdout).contains(PROMPT), "{ran:?}");
         };
-        run();
+        (0..3).for_each(|_| run());
         Samples::time(if self.openclaw.is_some() { 3 } else { 300 }, 1, run)
     }
 
@@ -83,7 +82,7 @@ impl Product {
         let ours = ["serve", "--listen", &self.port.to_string()];
         let mut command = self.command(&ours, &["gateway", "run"]);
         command.env("TACKROOM_TOKEN", TOKEN).stdout(log.try_clone().unwrap()).stderr(log);
-        self.server = Some(command.process_group(0).spawn().unwrap());
+        self.server = Some(command.spawn().unwrap());
         while TcpStream::connect(("127.0.0.1", self.port)).is_err()
             || self.connect().call("GET /readyz", &[], "").status != 200
         {
@@ -137,7 +136,7 @@ impl Product {
 impl Drop for Product {
     fn drop(&mut self) {
         if let Some(mut server) = self.server.take() {
-            let _ = kill_process_group(Pid::from_child(&server), Signal::KILL);
+            server.kill().unwrap();
             server.wait().unwrap();
         }
     }
@@ -185,8 +184,11 @@ fn compare(work: &str, products: &[Product], cost: impl Fn(&Product, &str) -> f6
 pub fn run() {
     if std::env::var_os(OFFLINE).is_none() {
         let mut offline = Command::new("unshare");
-        offline.args(["--map-root-user", "--net", "sh", "-c", r#"ip link set lo up && exec "$@""#]);
-        offline.arg("sh").args(std::env::args_os()).env(OFFLINE, "1");
+        offline.args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]);
+        offline
+            .args(["sh", "-c", r#"ip link set lo up && "$@""#, "sh"])
+            .args(std::env::args_os())
+            .env(OFFLINE, "1");
         panic!("cannot run unshare: {}", offline.exec());
     }
     let mut products = [None, Some(VERSIONS[0]), Some(VERSIONS[1])].map(Product::new);
@@ -200,10 +202,19 @@ pub fn run() {
         report(label, mebibytes(resident));
         resident as f64
     });
-    compare("warm turn", &products, |it, label| it.load(1).0.report(label).as_secs_f64());
+    compare("warm turn", &products, |it, label| {
+        // Node compiles code better once it has run often.
+        (0..50).for_each(|_| it.turn("first"));
+        it.load(1).0.report(label).as_secs_f64()
+    });
     compare(&format!("turns a second, {SESSIONS} sessions"), &products, |it, label| {
         let (_, rate) = it.load(SESSIONS);
         report(label, format_args!("{rate:.1}"));
         rate.recip()
     });
+    for product in &products {
+        let mut search = Command::new("grep");
+        search.args(["--recursive", "--quiet", PROMPT]).arg(product.room.home());
+        assert!(search.status().unwrap().success(), "{} stored no turn", product.name());
+    }
 }

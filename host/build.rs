@@ -11,12 +11,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "cli")]
     pack::sdk()?;
-    // Rust's own linker for this target takes a script. Others, such as mold, may not.
+    // Rust's own linker for this target takes a script. So does Zig, but mold and gold do not.
     if var("PROFILE")? == "release"
         && var("TARGET")? == "x86_64-unknown-linux-gnu"
         && !var("CARGO_ENCODED_RUSTFLAGS")?.contains("link")
+        && var("RUSTC_LINKER").map_or(true, |linker| linker.contains("zig"))
     {
-        println!("cargo::rustc-link-arg-bins=-Wl,-T,{}/layout.ld", var("CARGO_MANIFEST_DIR")?);
+        println!("cargo::rustc-link-arg-bins=-T{}/layout.ld", var("CARGO_MANIFEST_DIR")?);
     }
     Ok(())
 }

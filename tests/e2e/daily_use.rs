@@ -57,6 +57,8 @@ fn an_approval_for_the_session_outlasts_the_process_and_ends_with_a_reset() {
     run.expect("a allows all `touch` commands").expect("[y/N] ").press("a\r");
     run.expect("exec mkdir c")
         .expect("[y/N] ")
+        .press("Yes please\r")
+        .expect("type y to allow it")
         .press("Use touch.\r")
         .expect("and said: Use touch.")
         .wait()

@@ -68,7 +68,7 @@ fn a_summary_cannot_forge_the_prompt_nor_push_its_start_out_of_sight() {
     terminal.expect("␍<U+202E>").expect("end").expect("They begin:\r\n| create ").expect("[y/N] ");
     let screen = terminal.screen();
     let unmarked: Vec<_> = screen.lines().filter(|row| !row.starts_with(['|', ':'])).collect();
-    assert!(unmarked.len() == 4 && unmarked[0] == "Approval needed for write:", "{screen}");
+    assert!(unmarked.len() == 5 && unmarked[0] == "Approval needed for write:", "{screen}");
     assert!(screen.lines().all(|row| row.chars().count() <= 200), "{screen}");
     assert_eq!(terminal.press("n\r").wait().ok().json()["denied"][0]["reason"], "user");
 }

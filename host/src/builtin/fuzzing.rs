@@ -1,5 +1,6 @@
 //! Fuzzes the reading of a provider's replies and errors.
 
+use futures_util::{FutureExt as _, StreamExt as _};
 use http::{HeaderMap, header};
 
 use super::api::{Api, Draft};
@@ -9,6 +10,10 @@ use crate::types::fuzzing::fuzz;
 
 fuzz!("decoders", text: reply);
 fuzz!("decoders", text: refusal);
+fuzz!("decoders", bytes: |body| {
+    super::http::events(std::io::Cursor::new(body.to_vec())).count().now_or_never();
+});
+fuzz!("edits", text: |text| drop(super::summary::cut_middle(text, text.len() / 2)));
 
 /// Each line is the data of an event.
 fn reply(input: &str) {

@@ -92,7 +92,7 @@ impl Target {
             kind.starts_with("application/json") || kind.starts_with("text/html")
         });
         if status.is_success() && !is_document {
-            return Ok(events(response));
+            return Ok(events(reader(response)));
         }
         let mut body = Vec::new();
         // A partial body explains the refusal better than a read error would.
@@ -134,13 +134,13 @@ fn reader(response: Response) -> impl tokio::io::AsyncRead + Send + Unpin {
 
 /// Parses server-sent events. The parser is given whole lines, because it rescans a partial line
 /// with each new piece. Byte order marks are removed, because the parser cannot skip them.
-fn events(response: Response) -> Events {
+pub(super) fn events(body: impl tokio::io::AsyncRead + Send + Unpin + 'static) -> Events {
     let too_large = || {
         let message = format!("sent an event of more than {} MiB", MAX_EVENT_BYTES >> 20);
         Fault::new(FailureKind::ModelError, message)
     };
     let mut size = 0;
-    let lines = FramedRead::new(reader(response), LinesCodec::new_with_max_length(MAX_EVENT_BYTES));
+    let lines = FramedRead::new(body, LinesCodec::new_with_max_length(MAX_EVENT_BYTES));
     // Some servers leave out the empty line after their last event.
     let lines = lines.chain(stream::iter([Ok(String::new())])).map(move |line| match line {
         // The parser drops comments, but one between events shows that the server is alive.

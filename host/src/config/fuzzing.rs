@@ -4,12 +4,18 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::address::Address;
 use super::edit::Document;
 use super::{ConfigPart, KeyPath};
 use crate::types::fuzzing::fuzz;
 
 fuzz!("config", text: load);
 fuzz!("config", text: edit);
+fuzz!("config", text: |text| {
+    for address in [Address::OllamaHost, Address::AzureResource] {
+        address.base_url(&|_| Some(text.to_owned()));
+    }
+});
 
 fn load(text: &str) {
     let env = |name: &str| name.starts_with('A').then(|| format!("value of {name}"));
@@ -25,7 +31,9 @@ fn load(text: &str) {
 fn edit(text: &str) {
     let (open, root) = (|| Document::parse(text.to_owned()).ok(), KeyPath::default());
     let Some(Value::Object(before)) = open().and_then(|it| it.get(&root).cloned()) else { return };
-    for key in before.keys().map(String::as_str).take(3).chain(["new"]) {
+    // An edit finds a key in any letter case.
+    let new = before.keys().all(|key| super::fold_id(key) != "new").then_some("new");
+    for key in before.keys().map(String::as_str).take(3).chain(new) {
         let (path, mut expected) = (root.join(key), before.clone());
         if let Some(mut document) = open()
             && document.set(&path, &json!(["\""])).is_ok()

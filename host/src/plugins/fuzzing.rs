@@ -22,6 +22,7 @@ fn library(bytes: &[u8]) {
 }
 
 fn manifest(text: &str) {
+    let _ = Manifest::parse_acp(text).map_err(|refusal| refusal.to_string());
     let identity = manifest::identity(text);
     let manifest = match Manifest::parse(text) {
         Ok(manifest) => manifest,

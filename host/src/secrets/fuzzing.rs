@@ -22,6 +22,11 @@ fn find(text: &str) {
     let (mut credentials, (name, value)) =
         (Credentials::default(), text.split_once([':', '=']).unwrap_or_default());
     credentials.add_embedded(text);
+    if let Ok(mut json) = serde_json::from_str(text) {
+        credentials.add_members(&json);
+        credentials.masker().scrub_json(&mut json);
+    }
+    tackroom_plugin_api::KeyDigest::of(name).find_in(text.as_bytes()).count();
     credentials.add_header(name, value);
     credentials.add_setting(name, value);
     credentials.add_arguments(&Vec::from_iter(text.split(' ').map(str::to_owned)));

@@ -149,7 +149,7 @@ pub(crate) fn tune() {
 /// Lets all threads allocate from one heap. In a short run, making a heap for each thread costs
 /// more than sharing one.
 #[allow(unsafe_code)]
-pub(crate) fn share_one_heap() {
+pub(crate) fn use_one_malloc_arena() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it takes two numbers.
     unsafe {

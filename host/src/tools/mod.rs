@@ -6,6 +6,8 @@ mod call_queue;
 mod chain;
 mod exec;
 mod files;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod gateway;
 mod guards;
 mod kind;

@@ -1,5 +1,6 @@
 //! Runs the handlers of an agent's messages without the program.
 
+use std::cell::RefCell;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use tackroom_plugin_api::{Attempt, Failure, PluginApi, Turn};
 
 use crate::agent::Agent;
 use crate::attempt::Context;
+use crate::log::Log;
 use crate::session::NativeSession;
 use crate::stream::Stream;
 
@@ -32,5 +34,17 @@ pub fn feed(attempt: &Attempt, turn: &Turn, messages: &[Value]) {
             let _ = stream.calls.ask(&message["toolCall"]);
         }
         let _ = stream.calls.finish();
+    }
+}
+
+/// Reads each line as one of an agent's log, under each profile.
+pub fn read_log(input: &[u8]) {
+    thread_local!(static LOGS: RefCell<Vec<Log>> = {
+        let formats = AGENTS.get().into_iter().flatten().flat_map(|agent| &agent.profile.log);
+        RefCell::new(formats.flat_map(|it| Log::new(it, "/nowhere".as_ref())).collect())
+    });
+    for line in input.split_inclusive(|byte| *byte == b'\n') {
+        LOGS.with_borrow_mut(|logs| logs.iter_mut().for_each(|log| drop(log.entry(line))));
+        crate::error::quote(&String::from_utf8_lossy(line));
     }
 }

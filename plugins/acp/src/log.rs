@@ -86,7 +86,7 @@ impl Log {
         Ok(())
     }
 
-    fn entry(&mut self, line: &[u8]) -> Option<Entry> {
+    pub fn entry(&mut self, line: &[u8]) -> Option<Entry> {
         let json = |pattern: &Option<Regex>| -> Option<Value> {
             serde_json::from_slice(pattern.as_ref()?.captures(line)?.get(1)?.as_bytes()).ok()
         };

@@ -38,7 +38,7 @@ impl Redactor {
     }
 
     /// The masked content of a text file. Bytes that are not UTF-8 stay as they are.
-    fn mask_file(&self, mime: &str, data: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn mask_file(&self, mime: &str, data: &[u8]) -> Option<Vec<u8>> {
         if let Cow::Borrowed(text) = Media::text_of(mime, data)? {
             return self.mask_bytes(text, data);
         }
@@ -74,7 +74,7 @@ impl Redactor {
     }
 
     /// Masks every string of a value, the names of members too, and says whether it changed.
-    fn mask_json(&self, value: &mut Value) -> bool {
+    pub(crate) fn mask_json(&self, value: &mut Value) -> bool {
         let mut changed = false;
         match value {
             Value::String(text) => return self.mask(text).map(|masked| *text = masked).is_some(),

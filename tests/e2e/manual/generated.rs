@@ -38,7 +38,8 @@ fn describe(command: &clap::Command, name: &str, page: &mut String) {
         };
         let rows = String::from_iter(command.get_arguments().filter(shown).map(|argument| {
             let listed = |label, values: Vec<String>| {
-                let is_shown = !values.is_empty() && argument.get_action().takes_values();
+                let is_shown =
+                    !values.is_empty() && argument.get_action().takes_values() && values != [""];
                 is_shown.then(|| format!(" [{label}: {}]", values.join(", ")))
             };
             let choices =
@@ -76,6 +77,10 @@ fn each_error_code_has_its_statuses_and_a_page_that_explains_it() {
     let mut pages = read_all("docs/reference/*.md");
     pages
         .retain(|(page, _)| !["error-codes.md", "commands.md"].iter().any(|it| page.ends_with(it)));
+    // These pages mostly list codes that others explain.
+    let passing_on =
+        ["api.md", "abi.md", "acp.md", "doctor.md", "editors.md", "claude-cli.md", "codex.md"];
+    let passes_on = |page: &PathBuf| passing_on.iter().position(|it| page.ends_with(it));
     let mut codes = ErrorCode::ALL.to_vec();
     codes.sort_by_key(|code| code.as_str());
     let mut table =
@@ -86,7 +91,7 @@ fn each_error_code_has_its_statuses_and_a_page_that_explains_it() {
             |text: &str| found(r"(?m)^\|([^|]*)\|", text).iter().any(|it| it.contains(&quoted));
         let naming = pages.iter().filter(|(_, text)| text.contains(&quoted));
         let (page, text) = naming
-            .min_by_key(|(page, text)| (!begins_a_row(text), page.ends_with("api.md")))
+            .min_by_key(|(page, text)| (passes_on(page), !begins_a_row(text)))
             .expect(&quoted);
         let (title, file) = (found("^# (.*)", text)[0], page.file_name().unwrap().display());
         let _ = writeln!(

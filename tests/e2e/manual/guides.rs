@@ -59,6 +59,7 @@ fn follow(guide: &str, replies: impl IntoIterator<Item = Reply>) {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let page = read_all(&format!("docs/guides/{guide}.md")).remove(0).1;
     let steps = steps(&page.replace("127.0.0.1:8737", &address), &model);
+    assert!(steps.iter().any(|step| !step.output.is_empty()));
     // Projects share one folder of builds, so that the SDK's dependencies are compiled once.
     let mut script = r#"exec 2>&1
         cargo() { mkdir -p "$CARGO_TARGET_DIR" && ln -sfn "$CARGO_TARGET_DIR" target && command cargo "$@"; }

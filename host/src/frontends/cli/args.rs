@@ -76,7 +76,10 @@ pub(super) enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
     #[command(display_order = 22)]
-    Man { folder: PathBuf },
+    Man {
+        /// Where the pages go
+        folder: PathBuf,
+    },
 }
 
 // The commands that are given an open host, and simply fail if none can be opened. Clap would show

@@ -89,7 +89,7 @@ async fn approve(PendingApproval { request, for_session, .. }: &PendingApproval)
     let action = details.as_ref().filter(|_| summary.trim().is_empty()).unwrap_or(summary);
     let title = format!("Approval needed for {}:", terminal::one_line(tool, 60));
     console::show(&(quote(&title, "", console::size().columns) + &describe(action)));
-    let always = for_session.iter().map(|kinds| format!("a allows {kinds} in this session. "));
+    let always = for_session.iter().map(|kinds| format!("a allows {kinds} in this session.\n"));
     let hint = String::from_iter(always) + "Other text tells the agent why not.";
     console::show(&quote(&hint, "", console::size().columns));
     let keys =
@@ -114,9 +114,20 @@ async fn approve(PendingApproval { request, for_session, .. }: &PendingApproval)
                 Decision::Allow
             }
             ("n" | "no", _) => Decision::default(),
+            (text, _) if could_be_no_denial(text) => {
+                console::show("[type y to allow it, or begin your reason with \"no\"]\n");
+                continue;
+            }
             _ => Decision::Deny(line),
         };
     }
+}
+
+/// Whether an answer is a command of the chat, or agrees in other words.
+fn could_be_no_denial(answer: &str) -> bool {
+    let first = answer.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
+    super::chat::command::is_command(answer)
+        || ["yes", "yeah", "yep", "ok", "okay", "sure"].contains(&first)
 }
 
 /// Every row of the harness's is marked, so that none can pass for the host's. If the start would

@@ -34,7 +34,8 @@ pub(super) struct Options {
     run_options: RunOptions,
 }
 
-/// The options that `plugins check` and `plugins install` share.
+// The options that `plugins check` and `plugins install` share. Clap would show a doc comment here as
+// their help.
 #[derive(clap::Args)]
 pub(super) struct RunOptions {
     /// The plugin's `config`: a JSON5 object, or a file that holds one

@@ -87,13 +87,15 @@ fn describe(Report { examination, repairs, .. }: &Report) -> String {
         text.extend(place.iter().map(|place| format!("  at {}\n", flat(place))));
         let _ = writeln!(text, "  remedy: {}\n", flat(remedy));
     }
+    text.extend(examination.sandbox.iter().map(|sandbox| sandbox.to_string()));
+    text = (text + &harness_table(&examination.harnesses)).trim_end().to_owned();
+    text += if text.is_empty() { "" } else { "\n\n" };
     let count = |severity| examination.findings.iter().filter(|f| f.severity == severity).count();
     let _ = match (count(Severity::Error), count(Severity::Warning)) {
         (0, 0) => writeln!(text, "No problems found."),
         (errors, warnings) => writeln!(text, "Errors: {errors}. Warnings: {warnings}."),
     };
-    text.extend(examination.sandbox.iter().map(|sandbox| format!("\n{sandbox}")));
-    text + &harness_table(&examination.harnesses)
+    text
 }
 
 /// An empty line and a table of the harnesses that reported on their programs; nothing if none did.

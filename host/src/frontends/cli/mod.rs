@@ -71,6 +71,9 @@ pub fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return args::report(&error),
     };
+    if matches!(arguments.command, Command::Run(_)) {
+        crate::system::platform::use_one_malloc_arena();
+    }
     let output = match Output::take_stdout(arguments.globals.json) {
         Ok(output) => output,
         Err(error) => {
@@ -151,7 +154,6 @@ async fn dispatch_on(
 
 /// Starts the log and a runtime, and runs a command on them.
 fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
-    crate::system::platform::share_one_heap();
     logging::start();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

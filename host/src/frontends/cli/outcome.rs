@@ -26,20 +26,20 @@ pub(super) fn exit_code(result: &TurnResult) -> ExitCode {
 }
 
 /// Says on standard error what the model was not sent and which actions were denied, because the
-/// reply may well claim success.
+/// reply may well claim success. The user knows what she has denied herself.
 pub(super) fn warn(result: &TurnResult) {
+    let denied = Vec::from_iter(result.denied.iter().filter_map(|denial| match denial.reason {
+        DenialReason::Policy => Some((denial, "by the settings")),
+        DenialReason::Guard => Some((denial, "by a plugin")),
+        DenialReason::Unattended => Some((denial, "with nobody to ask")),
+        DenialReason::User => None,
+    }));
     result.repairs.iter().for_each(|note| terminal::report("warning", note));
-    for Denial { tool, summary, reason } in result.denied.iter().take(MAX_LISTED) {
-        let why = match reason {
-            DenialReason::Policy => "by the settings",
-            DenialReason::Guard => "by a plugin",
-            DenialReason::User => "by you",
-            DenialReason::Unattended => "with nobody to ask",
-        };
+    for (Denial { tool, summary, .. }, why) in denied.iter().take(MAX_LISTED) {
         let (tool, summary) = (terminal::one_line(tool, 64), terminal::one_line(summary, 160));
         terminal::report("warning", format_args!("`{tool}` was denied {why}: {summary}"));
     }
-    if let more @ 1.. = result.denied.len().saturating_sub(MAX_LISTED) {
+    if let more @ 1.. = denied.len().saturating_sub(MAX_LISTED) {
         terminal::report("warning", format_args!("{more} more were denied; --json lists them"));
     }
     if lacked_approval(result) {

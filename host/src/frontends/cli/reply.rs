@@ -68,7 +68,9 @@ impl<'a> ReplyPrinter<'a> {
                 if self.commands.as_mut().is_some_and(|it| it.remove(id)) =>
             {
                 self.make_way()?;
-                terminal::print(quote_end(text, COMMAND_LINES).trim_end());
+                let plain = anstream::adapter::strip_str(text).to_string();
+                let lines = plain.split_inclusive('\n').filter(|line| !line.trim().is_empty());
+                terminal::print(quote_end(&String::from_iter(lines), COMMAND_LINES).trim_end());
                 Ok(())
             }
             TurnEvent::ToolStart { id, name, args, .. } if self.shows_activity => {

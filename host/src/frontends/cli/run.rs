@@ -34,7 +34,7 @@ pub(super) struct Options {
     turn: TurnOptions,
 }
 
-/// What decides how a turn runs.
+// What decides how a turn runs. Clap would show a doc comment here as a command's help.
 #[derive(clap::Args)]
 pub(super) struct TurnOptions {
     #[command(flatten)]
@@ -50,7 +50,7 @@ pub(super) struct TurnOptions {
     workspace: Option<PathBuf>,
 }
 
-/// What decides how a turn runs, whatever its session and its workspace are.
+// What decides how a turn runs, whatever its session and its workspace are.
 #[derive(clap::Args)]
 pub(super) struct AgentOptions {
     /// Use this provider/model alone, with no fallback

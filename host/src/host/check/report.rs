@@ -155,8 +155,17 @@ impl Report {
         let mut lines = Vec::new();
         for findings in self.by_file() {
             lines.push(findings[0].file.clone());
-            for finding in findings.iter().filter(|finding| shown.contains(&finding.result)) {
-                let Finding { id, result, output, rerun, .. } = finding;
+            let findings = Vec::from_iter(findings.iter().filter(|it| shown.contains(&it.result)));
+            // One failure can keep dozens of checks from running, and must stay in sight.
+            let is_same_skip = |a: &&Finding, b: &&Finding| {
+                a.skip_kind == Some(SkipKind::CannotRun) && a.explanation() == b.explanation()
+            };
+            for alike in findings.chunk_by(is_same_skip) {
+                let finding @ Finding { id, result, output, rerun, .. } = alike[0];
+                let id = match alike.len() - 1 {
+                    0 => id.to_string(),
+                    more => format!("{id} and {more} more "),
+                };
                 let label = match result {
                     Verdict::Pass => "pass",
                     Verdict::Fail => "FAIL",

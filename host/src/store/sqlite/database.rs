@@ -63,6 +63,17 @@ impl Database {
             let _lock = self.lock_migrations()?;
             self.migrate(&mut db)?;
         }
+        self.for_writing(db)
+    }
+
+    /// Connects for writing, unless the store would first have to be created or migrated.
+    pub(super) fn open_if_current(&self) -> Option<Connection> {
+        let (db, _) = self.connect(OpenFlags::empty()).ok().filter(|(_, it)| *it == VERSION)?;
+        use_wal(&db).ok()?;
+        self.for_writing(db).ok()
+    }
+
+    fn for_writing(&self, mut db: Connection) -> Result<Connection> {
         db.execute_batch("PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608;")
             .map_err(|error| self.error(error))?;
         // SQLite forgets how much of the log it has copied when its last user dies. Short runs that

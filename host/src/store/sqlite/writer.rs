@@ -33,12 +33,8 @@ type Report = Box<dyn FnOnce(Result<()>) + Send>;
 type Write = Box<dyn FnOnce(Result<&Connection>) -> (Report, bool) + Send>;
 
 enum Job {
-    Write {
-        durability: Durability,
-        run: Write,
-    },
+    Write { durability: Durability, run: Write },
     EmptyLog(oneshot::Sender<bool>),
-    /// Nothing but what every job needs first.
     Connect,
 }
 
@@ -81,12 +77,10 @@ impl Writer {
         }
     }
 
-    /// Connects to a store that exists, while the first turn is still being prepared.
+    /// Connects while the first turn is still being prepared, if the store is ready for that.
     pub(super) fn connect_early(&self) {
-        if self.database.path.exists() {
-            // The first write tries again, and reports a failure.
-            let _ = self.queue(Job::Connect);
-        }
+        // The first write tries again, and reports a failure.
+        let _ = self.queue(Job::Connect);
     }
 
     /// Tries once to empty the write-ahead log, and says whether that worked.
@@ -132,6 +126,10 @@ impl Drop for Writer {
 fn serve(database: &Database, jobs: &mpsc::Receiver<Job>) {
     let mut connection = None;
     while let Ok(first) = jobs.recv() {
+        if matches!(first, Job::Connect) {
+            connection = connection.or_else(|| database.open_if_current());
+            continue;
+        }
         let opened = connection.take().map_or_else(|| database.open_or_create(), Ok);
         let db = opened.map(|db| connection.insert(db));
         let (mut writes, mut log_waiters, mut most) = (Vec::new(), Vec::new(), Durability::Written);

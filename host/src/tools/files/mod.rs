@@ -5,6 +5,8 @@ mod change;
 mod context;
 mod edit;
 mod error;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod hard_links;
 mod instructions;
 mod lock;

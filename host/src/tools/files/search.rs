@@ -165,7 +165,8 @@ impl Found {
             self.stop_reason = Some(format!("there are more than {MAX_FOUND} matches"));
         }
         let mut text = if self.lines.is_empty() {
-            "Nothing matches.".to_owned()
+            "Nothing matches. An ignored file or folder is searched only if `path` names it."
+                .to_owned()
         } else {
             self.lines.join("\n")
         };

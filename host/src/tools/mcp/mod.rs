@@ -4,6 +4,8 @@ mod caller;
 mod catalogue;
 mod connection;
 mod content;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod http;
 mod instructions;
 mod monitored;

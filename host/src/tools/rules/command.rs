@@ -10,6 +10,8 @@ const WRAPPERS: &str = "builtin busybox chroot chrt command coproc doas env exec
 const WITH_SUBCOMMANDS: &str = "apt apt-get aws az brew bun bundle cargo composer deno docker dotnet gcloud \
                                 gem gh git go gradle helm hg just kubectl make mvn npm pip pip3 \
                                 pnpm podman poetry rustup svn systemctl tackroom terraform uv yarn";
+/// The programs whose first argument names the code that they run.
+const INTERPRETERS: &str = "java lua node perl php pwsh pypy python Rscript ruby tsx";
 /// The builtins that take a variable's name, in which the shell evaluates a subscript.
 const TAKE_NAMES: &str = "read readarray mapfile let getopts wait declare export local unset";
 /// How many words of a wrapper may come before the command that it runs.
@@ -93,9 +95,16 @@ impl Command {
         {
             return None;
         }
-        let words = self.words.get(..if is_in(WITH_SUBCOMMANDS, name) { 2 } else { 1 })?;
-        let is_name =
-            |word: &Word| word.is_literal && !word.is_option() && !word.text.contains(' ');
+        let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let is_module = |word: &Word| unversioned == "python" && word.text == "-m";
+        let more = match self.words.get(1) {
+            Some(word) if is_module(word) => 2,
+            _ => usize::from(is_in(WITH_SUBCOMMANDS, name) || is_in(INTERPRETERS, unversioned)),
+        };
+        let words = self.words.get(..=more)?;
+        let is_name = |word: &Word| {
+            word.is_literal && (!word.is_option() || is_module(word)) && !word.text.contains(' ')
+        };
         words
             .iter()
             .all(is_name)

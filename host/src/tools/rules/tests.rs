@@ -114,3 +114,16 @@ fn a_very_long_or_deep_line_is_read_quickly_or_not_at_all() {
     let nested = "a $(".repeat(2000) + "a" + &")".repeat(2000);
     assert!(CommandLine::parse(&nested).is_unclear);
 }
+
+#[test]
+fn an_interpreters_kind_of_command_names_the_code_that_it_runs() {
+    for (line, kind) in [
+        ("python3.12 test.py -v", Some("python3.12 test.py")),
+        ("python -m pytest -q", Some("python -m pytest")),
+        ("python3 -c pass", None),
+        ("node", None),
+        ("ls -m", Some("ls")),
+    ] {
+        assert_eq!(CommandLine::parse(line).commands[0].prefix().as_deref(), kind, "{line}");
+    }
+}

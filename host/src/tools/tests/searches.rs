@@ -5,6 +5,9 @@ use std::os::unix::fs::symlink;
 use super::results::add_filter;
 use super::*;
 
+const NO_MATCH: &str =
+    "Nothing matches. An ignored file or folder is searched only if `path` names it.";
+
 impl Rig {
     async fn search(&self, tool: &str, pattern: &str, path: &str) -> String {
         self.call(tool, json!({ "pattern": pattern, "path": path })).await.text
@@ -40,7 +43,7 @@ async fn searches_need_no_approval_and_respect_ignore_files() {
         ("**/*.{rs,log}", "src", "src/b.rs\nsrc/kept.log"),
         (&format!("{}/src/*.rs", rig.workspace.display()), ".", "src/b.rs"),
         ("*", "target", "target/d.rs"),
-        ("*.py", ".", "Nothing matches."),
+        ("*.py", ".", NO_MATCH),
     ] {
         assert_eq!(rig.search("glob", pattern, path).await, wanted, "{pattern}");
     }
@@ -83,7 +86,7 @@ async fn a_right_guess_at_a_masked_value_finds_no_more_than_a_wrong_one() {
     for (tool, guess) in
         [("grep", "=h"), ("grep", "=x"), ("grep", "=made"), ("glob", "h*"), ("glob", "x*")]
     {
-        assert_eq!(rig.search(tool, guess, ".").await, format!("Nothing matches.{note}"));
+        assert_eq!(rig.search(tool, guess, ".").await, format!("{NO_MATCH}{note}"));
     }
     assert_eq!(rig.search("grep", "=", "a").await, "a:1:password=***\na:2:key=[REDACTED]");
 }
@@ -109,6 +112,6 @@ async fn a_plugins_tool_takes_the_place_of_a_search_and_a_denied_read_denies_the
     {
         rig.config.deny = vec![denied.into()];
         assert_eq!(rig.search("grep", "a", ".").await == "the plugin's", grep, "{denied}");
-        assert_eq!(rig.search("glob", "a", ".").await == "Nothing matches.", glob, "{denied}");
+        assert_eq!(rig.search("glob", "a", ".").await == NO_MATCH, glob, "{denied}");
     }
 }

@@ -139,7 +139,9 @@ async fn choose(
             return Err(fail(id, Cause::Unsupported { reason }));
         }
         (Runtime::Named(_) | Runtime::Builtin, _) => format!("{rule} names it"),
-        (Runtime::Auto, None) => "no harness claims the model".to_owned(),
+        (Runtime::Auto, None) => {
+            "no harness claims the model, so the built-in runtime runs it".to_owned()
+        }
         (Runtime::Auto, Some(best)) => match (
             claims().count(),
             claims().filter(|other| other.priority == best.priority).count(),

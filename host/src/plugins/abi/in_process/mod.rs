@@ -82,12 +82,15 @@ fn start_call(
     reply.wait().boxed()
 }
 
-impl Link for InProcessLink {
-    fn call(&self, request: Request) -> BoxFuture<'static, Reply> {
+impl InProcessLink {
+    /// Calls the plugin, on this thread if the plugin `may_block` it.
+    pub(in crate::plugins::abi) fn call_from(
+        &self,
+        request: Request,
+        may_block: bool,
+    ) -> BoxFuture<'static, Reply> {
         let quota = self.0.quotas.of(request.function);
-        if request.function.rules().is_inline
-            && let Ok(_permit) = quota.try_acquire()
-        {
+        if may_block && let Ok(_permit) = quota.try_acquire() {
             let (call, reply) = OpenCall::open(&self.0, request);
             call.dispatch();
             return reply.wait().boxed();
@@ -104,6 +107,13 @@ impl Link for InProcessLink {
                 None => Failure::cancelled().into(),
             }
         })
+    }
+}
+
+impl Link for InProcessLink {
+    fn call(&self, request: Request) -> BoxFuture<'static, Reply> {
+        let is_inline = request.function.rules().is_inline;
+        self.call_from(request, is_inline)
     }
 
     fn shutdown(&self) {

@@ -140,12 +140,13 @@ impl Worker {
             match (kind, self.link.get(), Function::ALL.get(usize::from(code))) {
                 (Kind::Call, Some(link), Some(&function)) => {
                     let start = self.prepare(link, function, frame);
-                    if function.rules().is_inline {
+                    // Unless more frames are waiting, the call is spared a switch of threads.
+                    if function.rules().is_inline || input.buffer().is_empty() {
                         // The plugin may keep this thread for ever, so another takes over reading.
                         tokio::task::spawn_blocking(move || self.read(input));
-                        return start();
+                        return start(true);
                     }
-                    start();
+                    start(false);
                 }
                 (Kind::Cancel, ..) => signals().cancel.cancel(),
                 (Kind::Abandon, ..) => signals().abandon.cancel(),
@@ -167,7 +168,7 @@ impl Worker {
         link: &'static InProcessLink,
         function: Function,
         frame: Frame,
-    ) -> impl FnOnce() {
+    ) -> impl FnOnce(bool) {
         let Frame { head: Head { call, value, .. }, texts, media } = frame;
         let Signals { cancel, abandon } = self.calls.lock().entry(call).or_default().clone();
         let (lent, released) = oneshot::channel();
@@ -183,8 +184,8 @@ impl Worker {
                 cancel: Some(cancel),
             }),
         };
-        move || {
-            let mut reply = link.call(request);
+        move |may_block| {
+            let mut reply = link.call_from(request, may_block);
             if let Some(reply) = futures_util::FutureExt::now_or_never(&mut reply) {
                 return self.complete(call, &reply);
             }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufReader};
 use std::process::Child;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
@@ -40,17 +41,34 @@ pub(super) struct Connection {
     socket: Socket,
     writer: Arc<Mutex<Writer>>,
     /// Frames for the writing thread, from callers that must not block.
-    queue: mpsc::Sender<Outgoing>,
-    /// Each call in the queue holds a clone until it is written.
-    queued_calls: Arc<()>,
+    queue: Queue,
     state: Mutex<State>,
     ended: Condvar,
     started: Instant,
 }
 
+#[derive(Clone)]
+struct Queue {
+    frames: mpsc::Sender<Outgoing>,
+    /// It goes down only while the writer is locked.
+    unwritten: Arc<AtomicUsize>,
+}
+
+impl Queue {
+    fn send(&self, frame: Outgoing) {
+        self.unwritten.fetch_add(1, Ordering::Relaxed);
+        // Sending fails only after the connection has ended, which fails every open call anyway.
+        let _ = self.frames.send(frame);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.unwritten.load(Ordering::Relaxed) == 0
+    }
+}
+
 enum Outgoing {
     Bare(Head),
-    Call(Head, Box<dyn Arguments>, Arc<()>),
+    Call(Head, Box<dyn Arguments>),
     Answer(Head, Reply),
 }
 
@@ -108,7 +126,9 @@ impl Connection {
             process::spawn(program, &start_request.plugin, stderr, limits.worker_write)
                 .map_err(unable)?;
         let output = Arc::new(output);
-        let (queue, queued) = mpsc::channel();
+        let (frames, queued) = mpsc::channel();
+        let queue = Queue { frames, unwritten: Arc::default() };
+        let unwritten = Arc::clone(&queue.unwritten);
         let writer = Arc::new(Mutex::new(writer));
         let connection = Arc::new(Self {
             plugin: start_request.plugin.clone(),
@@ -119,7 +139,6 @@ impl Connection {
             socket,
             writer: Arc::clone(&writer),
             queue,
-            queued_calls: Arc::default(),
             state: Mutex::default(),
             ended: Condvar::new(),
             started: Instant::now(),
@@ -128,10 +147,11 @@ impl Connection {
         let (reading, watching) = (Arc::clone(&connection), Arc::clone(&connection));
         let writing = Arc::downgrade(&connection);
         let thread = || std::thread::Builder::new().name("tackroom-worker".into());
-        if let Err(error) = (thread().spawn(move || write_all(&writing, &writer, &json, queued)))
-            .and_then(|_| thread().spawn(move || output.forward(io::stderr())))
-            .and_then(|_| thread().spawn(move || watching.watch()))
-            .and_then(|_| thread().spawn(move || reading.read_all(reader, started)))
+        if let Err(error) = (thread()
+            .spawn(move || write_all(&writing, &writer, &json, queued, &unwritten)))
+        .and_then(|_| thread().spawn(move || output.forward(io::stderr())))
+        .and_then(|_| thread().spawn(move || watching.watch()))
+        .and_then(|_| thread().spawn(move || reading.read_all(reader, started)))
         {
             connection.finish(Some("got no thread in the host".to_owned()));
             return Err(unable(error));
@@ -172,7 +192,7 @@ impl Connection {
     }
 
     /// Sends a call. This thread writes the frame itself if it `may_block`, or if that takes no
-    /// waiting and overtakes no other call. Otherwise the frame is queued for the writing thread.
+    /// waiting and overtakes no other frame. Otherwise the frame is queued for the writing thread.
     pub(super) fn call(
         self: &Arc<Self>,
         request: Request,
@@ -202,7 +222,7 @@ impl Connection {
         let open = OpenCall(Arc::clone(self), id);
         let head = Head { kind: Kind::Call, code: function as u8, call: id, value: object as u64 };
         let is_quick = || {
-            Arc::strong_count(&self.queued_calls) == 1
+            self.queue.is_empty()
                 && arguments.media().is_empty()
                 && self.socket.has_room(arguments.texts().map(str::len).iter().sum())
         };
@@ -210,14 +230,14 @@ impl Connection {
             let written = head.write(&mut *writer, &arguments.texts(), arguments.media());
             written.unwrap_or_else(|error| self.cannot_write(&error));
         } else {
-            self.send(Outgoing::Call(head, arguments, Arc::clone(&self.queued_calls)));
+            self.queue.send(Outgoing::Call(head, arguments));
         }
         async move {
             let mut reply = None;
             if let Some(cancellation) = cancellation {
                 reply = cancellation.run_until_cancelled(&mut replied).await;
                 if reply.is_none() {
-                    open.0.send(Outgoing::Bare(Kind::Cancel.head(id)));
+                    open.0.queue.send(Outgoing::Bare(Kind::Cancel.head(id)));
                 }
             }
             let reply = match reply {
@@ -235,7 +255,7 @@ impl Connection {
     /// Tells the worker to shut its plugin down, and blocks until the worker has ended.
     pub(super) fn shut_down(&self) -> Result<(), StartError> {
         let limit = self.limits.plugin_shutdown;
-        self.send(Outgoing::Bare(Kind::Shutdown.head(0)));
+        self.queue.send(Outgoing::Bare(Kind::Shutdown.head(0)));
         self.ended.wait_while_for(&mut self.state.lock(), |state| state.end.is_none(), limit);
         self.kill(&format!("did not shut down within {limit:?}"), Cause::Timeout);
         let end = self.wait_for_end();
@@ -268,11 +288,6 @@ impl Connection {
             }
             Some(quoted) => format!("; its last output: {quoted}"),
         }
-    }
-
-    fn send(&self, frame: Outgoing) {
-        // Sending fails only after the connection has ended, which fails every open call anyway.
-        let _ = self.queue.send(frame);
     }
 
     fn kill(&self, why: &str, cause: Cause) {
@@ -405,7 +420,7 @@ impl Connection {
                             call,
                             value: ticket,
                         };
-                        let _ = queue.send(Outgoing::Answer(head, reply));
+                        queue.send(Outgoing::Answer(head, reply));
                     }
                 });
             }
@@ -450,7 +465,7 @@ impl Drop for OpenCall {
         let Some(_listener) = connection.take_listener(|calls| calls.get_mut(call)?.take()) else {
             return;
         };
-        connection.send(Outgoing::Bare(Kind::Abandon.head(*call)));
+        connection.queue.send(Outgoing::Bare(Kind::Abandon.head(*call)));
         if let Ok(runtime) = Handle::try_current() {
             let limit = connection.limits.worker_release;
             let (connection, call) = (Arc::downgrade(connection), *call);
@@ -467,12 +482,14 @@ fn write_all(
     writer: &Mutex<Writer>,
     start_request: &str,
     queued: mpsc::Receiver<Outgoing>,
+    unwritten: &AtomicUsize,
 ) {
     let write = |frame| {
         let to = &mut *writer.lock();
+        unwritten.fetch_sub(1, Ordering::Relaxed);
         match frame {
             Outgoing::Bare(head) => head.write(to, &[], &[]),
-            Outgoing::Call(head, arguments, _queued) => {
+            Outgoing::Call(head, arguments) => {
                 head.write(to, &arguments.texts(), arguments.media())
             }
             Outgoing::Answer(head, reply) => head.write_reply(to, &reply),

@@ -6,6 +6,8 @@
 mod confine;
 mod engine;
 mod frame;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod process;
 mod supervisor;
 
