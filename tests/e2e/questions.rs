@@ -50,7 +50,8 @@ fn without_a_terminal_nobody_is_asked_and_input_is_no_answer() {
 #[test]
 fn an_approval_shows_the_action_and_only_a_yes_allows_it() {
     let room = Room::scripted();
-    for (typed, allowed) in [("\r", false), ("yep\r", false), ("\x04", false), ("d\rY\r", true)] {
+    for (typed, allowed) in [("\r", false), ("yep\rn\r", false), ("\x04", false), ("d\rY\r", true)]
+    {
         let mut terminal = play(&room, json!([write_step()]), &[]);
         terminal.expect("| create ").expect("new␛[2J").expect("[y/N] ").press(typed);
         assert_eq!(terminal.wait().text().contains("denied"), !allowed);

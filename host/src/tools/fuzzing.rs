@@ -23,6 +23,6 @@ fn call(input: &str) {
 }
 
 fn cut(text: &str) {
-    shorten::shorten(&mut ToolResult::text(text), text.len() / 2);
+    shorten::shorten(&mut ToolResult::text(text), shorten::limit(0));
     shorten::excerpt(text, text.len() / 2);
 }

@@ -156,7 +156,7 @@ fn of_plugin(plugin: ManifestPlugin, data: &Path, host: HostFacts) -> Result<Age
         args: acp.args.into_iter().flatten().map(absolute).collect(),
         native_tools: acp.native_tools.unwrap_or(NativeTools::Always),
         asks_before_tools: acp.asks_before_tools,
-        reads_workspace_instructions: false,
+        reads_workspace_instructions: acp.reads_workspace_instructions,
         plugin_env: [
             ("TACKROOM_PLUGIN_CONFIG", config.to_string()),
             ("TACKROOM_PLUGIN_DIR", text(&folder)),

@@ -8,6 +8,7 @@ use std::net::TcpListener;
 
 use super::*;
 use crate::support::model::{ModelServer, Reply};
+use crate::support::projects::AGE_SDK;
 
 const END: &str = "@end ";
 
@@ -61,10 +62,13 @@ fn follow(guide: &str, replies: impl IntoIterator<Item = Reply>) {
     let steps = steps(&page.replace("127.0.0.1:8737", &address), &model);
     assert!(steps.iter().any(|step| !step.output.is_empty()));
     // Projects share one folder of builds, so that the SDK's dependencies are compiled once.
-    let mut script = r#"exec 2>&1
-        cargo() { mkdir -p "$CARGO_TARGET_DIR" && ln -sfn "$CARGO_TARGET_DIR" target && command cargo "$@"; }
-        status() { return "$1"; }
-        "#.to_owned();
+    let mut script = format!(
+        r#"exec 2>&1
+        share() {{ mkdir -p "$CARGO_TARGET_DIR" && ln -sfn "$CARGO_TARGET_DIR" target && {AGE_SDK}; }}
+        cargo() {{ share && command cargo "$@"; }}
+        status() {{ return "$1"; }}
+        "#
+    );
     for Step { command, .. } in &steps {
         script += &match command.as_str() {
             "tackroom serve" => format!(

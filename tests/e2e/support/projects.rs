@@ -19,11 +19,18 @@ pub fn succeed(command: &mut Command) -> String {
     stdout.into_owned()
 }
 
+/// Makes a project's copy of the SDK as old as the command that wrote it, so that Cargo takes
+/// another project's build of it.
+pub const AGE_SDK: &str =
+    r#"find . -path './tackroom-sdk/*' -exec touch -r "$(command -v tackroom)" {} +"#;
+
 impl Room {
     /// Runs `plugins new`, and returns the project's folder.
     pub fn new_project(&self, folder: &str, language: &str) -> PathBuf {
         self.tackroom(&["plugins", "new", folder, "--lang", language]).ok();
-        self.workspace.join(folder)
+        let project = self.workspace.join(folder);
+        succeed(self.builder(&project, "sh").args(["-c", AGE_SDK]));
+        project
     }
 
     /// A program to run in `folder`, with the command under test on its path and no network.

@@ -95,9 +95,9 @@ fn dispatch(Arguments { globals, command }: Arguments, output: &Output) -> Resul
         Command::Plugins(plugins::Command::Keygen { file }) => pack::keygen(&file, output),
         Command::Plugins(plugins::Command::Pack(options)) => pack::pack(&options, output),
         Command::Plugins(plugins::Command::Check(options)) => {
-            block_on(check::check(&options, config, output))
+            block_on(|| check::check(&options, config, output))
         }
-        Command::Store(command) => block_on(async {
+        Command::Store(command) => block_on(async || {
             let host = builder(&globals).config_text("{}").build()?;
             with_host(&host, store::store(&host, command, output)).await
         }),
@@ -105,20 +105,20 @@ fn dispatch(Arguments { globals, command }: Arguments, output: &Output) -> Resul
         // Each of these has its own way to report a host that cannot be opened.
         #[cfg(feature = "server")]
         Command::Serve(options) => serve::serve(options, &globals, output),
-        Command::Acp(options) => block_on(acp::acp(options, &globals, output)),
-        Command::Doctor(options) => block_on(doctor::doctor(options, &globals, output)),
-        Command::Run(options) => block_on(async {
+        Command::Acp(options) => block_on(|| acp::acp(options, &globals, output)),
+        Command::Doctor(options) => block_on(|| doctor::doctor(options, &globals, output)),
+        Command::Run(options) => block_on(async || {
             Ok(match open(&globals) {
                 Ok(host) => with_host(&host, run::run(&host, options, config, output)).await,
                 Err(error) => run::refuse(&options, error, output),
             })
         }),
 
-        Command::Plugins(plugins::Command::WithHost(command)) => block_on(async {
+        Command::Plugins(plugins::Command::WithHost(command)) => block_on(async || {
             let host = open(&globals)?;
             with_host(&host, plugins::plugins(&host, command, output)).await
         }),
-        Command::WithHost(command) => block_on(async {
+        Command::WithHost(command) => block_on(async || {
             let host = match open(&globals) {
                 // A server goes on under its earlier configuration, and must stay manageable.
                 Err(error)
@@ -152,13 +152,15 @@ async fn dispatch_on(
     }
 }
 
-/// Starts the log and a runtime, and runs a command on them.
-fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
+/// Starts the log and a runtime, and runs a command on them. A command's future is large, so it is
+/// made here, where the other commands do not pay for its place on the stack.
+#[inline(never)]
+fn block_on(command: impl AsyncFnOnce() -> Result<ExitCode, Error>) -> Result<ExitCode, Error> {
     logging::start();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.map_err(|error| Error::new(ErrorCode::HostFailure, error))?;
-    let ended = runtime.block_on(command);
+    let ended = runtime.block_on(command());
     // A plugin may have blocked one of the runtime's threads for ever.
     runtime.shutdown_background();
     ended

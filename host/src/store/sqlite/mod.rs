@@ -110,16 +110,14 @@ fn durability(entries: &[NumberedEntry]) -> Durability {
 impl Store for SqliteStore {
     async fn acquire(&self, key: &SessionKey, request: LeaseRequest) -> Result<Option<Lease>> {
         let (locks, key) = (&self.0.database.locks, key.clone());
-        self.0.first_lease.call_once(|| {
-            locks.remove_abandoned();
-            self.0.writer.connect_early();
-        });
+        self.0.first_lease.call_once(|| locks.remove_abandoned());
         let Some(lock) = locks.try_take(&key.file_name())? else { return Ok(None) };
         let wanted = key.clone();
         let LeaseFacts { session, epoch, unfinished_turn } = match request.is_new {
             true => LeaseFacts::default(),
             false => self.0.readers.peek(move |db| sessions::lease_facts(db, &wanted)).await?,
         };
+        self.0.writer.connect_early();
         // Taking the lease writes nothing, so the clock keeps two holders from getting one epoch.
         let epoch = (epoch + 1).max(Timestamp::now().as_microsecond().unsigned_abs());
         // A file lock cannot expire.

@@ -79,8 +79,10 @@ impl Writer {
 
     /// Connects while the first turn is still being prepared, if the store is ready for that.
     pub(super) fn connect_early(&self) {
-        // The first write tries again, and reports a failure.
-        let _ = self.queue(Job::Connect);
+        if self.running.lock().is_none() {
+            // The first write tries again, and reports a failure.
+            let _ = self.queue(Job::Connect);
+        }
     }
 
     /// Tries once to empty the write-ahead log, and says whether that worked.
