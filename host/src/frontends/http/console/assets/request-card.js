@@ -57,7 +57,10 @@ export function requestCard(me, turn, request) {
     const hint = "Only an admin can approve this. You can deny it, or wait.";
     const choices = [mayApprove && approve, offer && always, deny];
     controls.append(
-      form(sendDenial, element("label", { class: "hint" }, "If you deny it, tell the agent why", reason)),
+      form(
+        sendDenial,
+        element("label", { class: "hint" }, "If you deny it, tell the agent why", reason),
+      ),
       element("div", { class: "actions" }, ...choices, outcome),
     );
     if (offer) controls.append(element("p", { class: "hint" }, "For the session: ", offer, "."));
