@@ -6,10 +6,12 @@ step names a method of `Steps`. Any other prompt is answered with "ok". `$GREETI
 hold more fields for the answers to `initialize` and `session/new`.
 """
 
+import fcntl
 import json
 import os
 import subprocess
 import sys
+import termios
 import time
 from subprocess import PIPE
 from typing import Any
@@ -71,6 +73,9 @@ class Steps:
 
     def print(self, text: str, stream: str) -> None:
         print(text, file=getattr(sys, stream), flush=True)
+        # The two streams are read apart, so a later message could overtake this line.
+        while stream == "stderr" and any(fcntl.ioctl(2, termios.FIONREAD, bytes(4))):
+            time.sleep(0.02)
 
     def flood(self, text: str) -> None:
         while True:
