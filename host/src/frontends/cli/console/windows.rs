@@ -70,7 +70,7 @@ impl Keys {
         let mut units = Vec::new();
         while let Some(key) = next_key() {
             // A function key comes as two codes.
-            if key == 0 { drop(_getwch()) } else { units.push(key) }
+            if key == 0 { _ = _getwch() } else { units.push(key) }
         }
         String::from_utf16_lossy(&units).into_bytes()
     }
