@@ -47,5 +47,6 @@ pub fn feed(input: &[u8]) {
         tackroom_claude_cli::fuzzing::feed(&attempt, &turn, &messages).await;
         tackroom_acp::fuzzing::feed(&attempt, &turn, &messages);
     });
+    tackroom_acp::fuzzing::fill_templates(&messages);
     tackroom_acp::fuzzing::read_log(input);
 }

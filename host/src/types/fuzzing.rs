@@ -24,12 +24,21 @@ pub(crate) use fuzz;
 
 fuzz!("schemas", text: json_text);
 fuzz!("terminal", text: answers);
+fuzz!("terminal", text: names);
 
 fn json_text(text: &str) {
     let _ = super::json::check_limits(text.as_bytes());
     let Ok(value) = serde_json::from_str::<serde_json::Value>(text) else { return };
     let escaped = super::json::escape_controls(text);
     assert_eq!(serde_json::from_str(&escaped).ok(), Some(value));
+}
+
+fn names(text: &str) {
+    let _ = text.parse::<super::TimeLimits>();
+    // Whatever a user calls a session, it is hers alone.
+    if let Ok(owned) = super::SessionKey::parse(text).and_then(|key| key.owned_by("alice")) {
+        assert_eq!((owned.owner(), owned.without_owner().as_str()), (Some("alice"), text));
+    }
 }
 
 /// The first line has the questions, and the rest is what a person types.

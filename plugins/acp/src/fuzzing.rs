@@ -14,6 +14,7 @@ use crate::attempt::Context;
 use crate::log::Log;
 use crate::session::NativeSession;
 use crate::stream::Stream;
+use crate::template::{self, Variables};
 
 static AGENTS: OnceLock<Vec<Agent>> = OnceLock::new();
 
@@ -34,6 +35,15 @@ pub fn feed(attempt: &Attempt, turn: &Turn, messages: &[Value]) {
             let _ = stream.calls.ask(&message["toolCall"]);
         }
         let _ = stream.calls.finish();
+    }
+}
+
+/// Fills each message as a profile's template, with the first message's members as the values.
+pub fn fill_templates(messages: &[Value]) {
+    let variables = Variables::new(messages.first().cloned().unwrap_or_default(), [].into());
+    let mut merged = Value::Null;
+    for message in messages {
+        template::merge(&mut merged, template::fill(message, &variables));
     }
 }
 

@@ -30,7 +30,7 @@ impl Fleet {
         cluster.sql("postgres", "SELECT pg_reload_conf()");
         let addresses: [_; HOSTS] = std::array::from_fn(Network::address);
         let nginx = Nginx::start(&addresses.each_ref().map(String::as_str));
-        let machines = std::array::from_fn(|_| Room::new());
+        let machines = std::array::from_fn(|_| super::new_room());
         Some(Self { nginx, database: cluster.database(), machines, network })
     }
 

@@ -25,6 +25,15 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(format!("FAULTS_{name}")).map_or(default, |value| value.parse().unwrap())
 }
 
+/// A room whose command is `FAULTS_PROGRAM`, if that is set.
+fn new_room() -> Room {
+    let mut room = Room::new();
+    if let Some(program) = std::env::var_os("FAULTS_PROGRAM") {
+        room.program = program.into();
+    }
+    room
+}
+
 fn rounds() -> u64 {
     setting("ROUNDS", 2)
 }
@@ -57,7 +66,7 @@ impl Dice {
 
 #[test]
 fn kills_of_the_host_and_its_worker_lose_no_turn_and_repeat_no_tool() {
-    let (mut site, mut dice) = (Site::new(Room::new(), 1, &[]), Dice::new());
+    let (mut site, mut dice) = (Site::new(new_room(), 1, &[]), Dice::new());
     site.start(0);
     site.recovers();
     let kills = setting("KILLS", 24);
@@ -96,7 +105,7 @@ fn kills_of_the_host_and_its_worker_lose_no_turn_and_repeat_no_tool() {
 #[test]
 fn a_full_disk_fails_turns_until_there_is_room() {
     let Some(disk) = Disk::enter() else { return };
-    let room = Room::new();
+    let room = new_room();
     let _volume = disk.small_volume(&room.home);
     let (mut site, mut dice) = (Site::new(room, 1, disk.wrapper()), Dice::new());
     for round in 0..rounds() {
@@ -124,7 +133,7 @@ fn a_full_disk_fails_turns_until_there_is_room() {
 #[test]
 fn a_read_only_home_refuses_turns_before_any_tool_runs() {
     let Some(disk) = Disk::enter() else { return };
-    let (mut site, mut dice) = (Site::new(Room::new(), 1, disk.wrapper()), Dice::new());
+    let (mut site, mut dice) = (Site::new(new_room(), 1, disk.wrapper()), Dice::new());
     site.start(0);
     for round in 0..rounds() {
         site.recovers();
@@ -153,7 +162,7 @@ fn a_read_only_home_refuses_turns_before_any_tool_runs() {
 
 #[test]
 fn two_hosts_on_one_store_take_turns_in_the_same_sessions() {
-    let (mut site, mut dice) = (Site::new(Room::new(), 2, &[]), Dice::new());
+    let (mut site, mut dice) = (Site::new(new_room(), 2, &[]), Dice::new());
     site.start(0);
     site.start(1);
     for _ in 0..rounds() {
@@ -174,7 +183,7 @@ fn two_hosts_on_one_store_take_turns_in_the_same_sessions() {
 
 #[test]
 fn a_plugin_that_is_swapped_under_load_fails_no_turn() {
-    let (mut site, mut dice) = (Site::new(Room::new(), 1, &[]), Dice::new());
+    let (mut site, mut dice) = (Site::new(new_room(), 1, &[]), Dice::new());
     let refusing = site.room.scratch.path().join("refusing.so");
     compile_c("tests/plugins/drill.c", &refusing, &["-DID=script", "-DREFUSES"]);
     let (original, refusing) = (fs::read(site.plugin()).unwrap(), fs::read(refusing).unwrap());

@@ -40,7 +40,7 @@ impl Site {
 
     /// A site whose hosts all run, and whose clients go through the proxy.
     pub fn of_fleet(fleet: Fleet, lease_seconds: u64) -> Self {
-        let mut room = Room::new();
+        let mut room = super::new_room();
         // The hold on a key keeps the proportion to the lease that it has by default.
         let limits = format!("lease={lease_seconds},key_hold={}", lease_seconds as f64 * 0.75);
         room.set_env("TACKROOM_TIME_LIMITS", &limits);

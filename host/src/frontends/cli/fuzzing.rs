@@ -1,11 +1,12 @@
 //! Fuzzes the reading of what a person types, and the quoting of what a harness says.
 
 use super::typeahead::Typeahead;
-use super::{chat, moment, quote};
+use super::{chat, moment, quote, stdin};
 use crate::types::fuzzing::fuzz;
 
 fuzz!("terminal", bytes: keys);
 fuzz!("terminal", text: line);
+fuzz!("terminal", bytes: |piped| drop(stdin::decode(piped.to_vec())));
 
 fn keys(bytes: &[u8]) {
     let mut typeahead = Typeahead::default();

@@ -73,7 +73,7 @@ fn read_text() -> io::Result<String> {
 }
 
 /// UTF-8, or UTF-16 with a byte order mark, which is what Windows PowerShell writes.
-fn decode(bytes: Vec<u8>) -> Option<String> {
+pub(super) fn decode(bytes: Vec<u8>) -> Option<String> {
     let unit = match bytes[..] {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,

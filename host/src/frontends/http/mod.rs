@@ -8,6 +8,8 @@ mod cors;
 mod error;
 mod escape;
 mod failed_logins;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod idempotency;
 mod input;
 mod login;

@@ -34,7 +34,7 @@ impl ServerToken {
         read.map_err(|cause| Error::path("the token file", &path, cause))
     }
 
-    fn parse(text: &str) -> io::Result<Self> {
+    pub(super) fn parse(text: &str) -> io::Result<Self> {
         let text = text.trim_start_matches('\u{feff}').trim();
         if text.is_empty() || !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
             return Err(io::Error::other("a token is one line of printable ASCII"));
