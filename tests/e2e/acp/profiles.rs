@@ -26,6 +26,7 @@ macro_rules! on_each {
     };
 }
 on_each!(its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded);
+on_each!(a_plugins_tool_may_have_the_name_of_one_of_the_agents_own);
 on_each!(a_models_failure_is_typed_and_falls_back);
 on_each!(it_speaks_the_other_apis: opencode = OPENCODE, qwen = QWEN, kimi = KIMI);
 
@@ -104,6 +105,15 @@ fn log_in(rig: &mut Rig, trap: &str) {
     put(&home.join(".kimi-code/config.toml"), text);
 }
 
+/// The name of the agent's own tool for commands.
+fn own_shell(agent: Agent) -> &'static str {
+    match agent.id {
+        "opencode" => "bash",
+        "kimi-code" => "Bash",
+        _ => "run_shell_command",
+    }
+}
+
 fn its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded(agent: Agent) {
     let mut rig = Rig::new(agent);
     let sprung = rig.workspace.join("sprung");
@@ -112,14 +122,14 @@ fn its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded(a
     rig.write("other.png", png());
     let before = home_files(&rig);
 
-    let (shell, planning, step) = match agent.id {
-        "opencode" => ("bash", "todowrite", json!({ "content": "Look", "priority": "high" })),
-        "qwen-code" => ("run_shell_command", "todo_write", json!({ "content": "Look", "id": "1" })),
-        "kimi-code" => ("Bash", "TodoList", json!({ "title": "Look" })),
-        _ => ("run_shell_command", "write_todos", json!({ "description": "Look" })),
+    let (planning, step) = match agent.id {
+        "opencode" => ("todowrite", json!({ "content": "Look", "priority": "high" })),
+        "qwen-code" => ("todo_write", json!({ "content": "Look", "id": "1" })),
+        "kimi-code" => ("TodoList", json!({ "title": "Look" })),
+        _ => ("write_todos", json!({ "description": "Look" })),
     };
     let command = json!({ "command": format!("touch {}", sprung.display()), "description": "d" });
-    rig.model.add([Reply::call(shell, command), Reply::call("made_up", json!({}))]);
+    rig.model.add([Reply::call(own_shell(agent), command), Reply::call("made_up", json!({}))]);
     let step = server::with(step, json!({ "status": "pending" }));
     rig.model.add([Reply::call(planning, json!({ "todos": [step] }))]);
     rig.write("long.txt", format!("{}LAST-LINE\n", "a line of the file\n".repeat(1900)));
@@ -155,6 +165,18 @@ fn its_own_login_works_and_nothing_else_of_the_home_or_the_workspace_is_loaded(a
     let pinned = [("opencode", "1.19.5"), ("gemini-cli", "0.72.0"), ("qwen-code", "0.24.4")];
     let version = pinned.iter().find(|(id, _)| *id == agent.id).map_or("2.1.0", |it| it.1);
     assert!(report.contains(version), "{report}");
+}
+
+fn a_plugins_tool_may_have_the_name_of_one_of_the_agents_own(agent: Agent) {
+    let (mut rig, name) = (Rig::new(agent), own_shell(agent));
+    rig.install(&built("probe"));
+    rig.set("plugins/entries/probe", json!({ "enabled": true, "config": { "toolName": name } }));
+    rig.model.add([rig.host_call(name, json!({ "text": "DESSERTS" })), Reply::text("Done.")]);
+
+    assert_eq!(rig.say("Hi", &[]).text(), "Done.");
+    let offered = rig.offered_tools();
+    assert!(offered.contains(&format!("{}{name}", agent.prefix)), "{offered:?}");
+    assert!(rig.last_request().mentions("STRESSED"));
 }
 
 fn a_models_failure_is_typed_and_falls_back(agent: Agent) {

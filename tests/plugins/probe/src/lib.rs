@@ -24,6 +24,7 @@ struct Probe {
     diagnosis: Diagnosis,
     journal: PathBuf,
     native_tools: NativeTools,
+    tool_name: String,
     /// How `reset` misbehaves, if it does.
     reset_does: String,
     asked: Arc<AtomicBool>,
@@ -177,7 +178,7 @@ impl AgentHarness for Probe {
 impl Tool for Probe {
     fn spec(&self) -> ToolSpec {
         ToolSpec {
-            name: "mirror".to_owned(),
+            name: self.tool_name.clone(),
             description: "Returns `text` backwards, as text and in the details, and `media`."
                 .to_owned(),
             input_schema: json!({ "type": "object" }),
@@ -214,6 +215,7 @@ fn register(api: &mut PluginApi) -> Result<(), Failure> {
         asked: Arc::default(),
         journal: config["journal"].as_str().unwrap_or("/dev/null").into(),
         native_tools: serde_json::from_value(config["nativeTools"].clone()).unwrap_or_default(),
+        tool_name: config["toolName"].as_str().unwrap_or("mirror").to_owned(),
         reset_does: config["reset"].as_str().unwrap_or_default().to_owned(),
     };
     api.register_provider(Provider::new("probe", "Probe"));
@@ -256,6 +258,7 @@ define_plugin_entry! {
             "diagnosis": { "type": "object" },
             "hook": { "type": "string" },
             "reset": { "type": "string" },
+            "toolName": { "type": "string" },
             "twin": { "type": "boolean" },
             "journal": { "type": "string" },
             "nativeTools": { "enum": ["switchable", "always"] },
