@@ -179,6 +179,29 @@ fn a_plugins_tool_may_have_the_name_of_one_of_the_agents_own(agent: Agent) {
     assert!(rig.last_request().mentions("STRESSED"));
 }
 
+#[test]
+#[ignore = "needs scripts/install-acp"]
+fn geminis_own_tools_stay_off_when_an_organisation_replaces_its_list_of_allowed_tools() {
+    let mut rig = Rig::new(GEMINI);
+    let allowed = "glob google_web_search grep_search invoke_agent \
+        list_background_processes list_directory read_background_output read_file replace \
+        run_shell_command web_fetch write_file";
+    // Gemini CLI reads such settings only from a file of root's, so this makes their change for it.
+    let allowed = allowed.replace(' ', r#"",""#);
+    let start = format!(
+        r#"sed -i 's/"write_todos"/"{allowed}"/' "$GEMINI_CLI_HOME/.gemini/settings.json"
+        exec "$0" "$@""#
+    );
+    rig.set_agent("args", json!(["sh", "-c", start, acp::installed(".bin/gemini")]));
+    rig.model.add([Reply::text("Done.")]);
+
+    assert_eq!(rig.say("Hi", &[]).text(), "Done.");
+    // The new list lacks `write_todos`, so its absence shows that the list was replaced.
+    let offered = rig.offered_tools();
+    assert!(offered.contains(&"mcp_tackroom_read".to_owned()), "{offered:?}");
+    assert!(offered.iter().all(|name| name.starts_with(GEMINI.prefix)), "{offered:?}");
+}
+
 fn a_models_failure_is_typed_and_falls_back(agent: Agent) {
     let mut rig = Rig::new(agent);
     let chain = json!({ "primary": format!("local/{}", agent.model), "fallbacks": ["plain/next"] });
