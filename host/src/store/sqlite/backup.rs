@@ -4,8 +4,9 @@
 //! database comes last, an archive that was cut short cannot pass for a whole one.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind};
+use std::io::{self, BufWriter, ErrorKind, Write as _};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
 use jiff::Timestamp;
 use rusqlite::Connection;
@@ -14,6 +15,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::database::{Database, make_private};
 use super::delivered::{self, is_intact, is_plain, unless_gone};
+use super::growing_file::GrowingFile;
 use super::{audit, rows, tokens};
 use crate::store::columns::Columns as _;
 use crate::store::{Result, StoreError, TokenQuery};
@@ -24,6 +26,8 @@ use crate::types::token::actor;
 
 const DATABASE: &str = "sessions.db";
 const MEDIA: &str = "media";
+/// How many instructions SQLite runs between two looks at the size of its copy.
+const PROGRESS_INSTRUCTIONS: i32 = 1000;
 
 /// What a backup holds.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -45,7 +49,7 @@ pub struct Backup {
     pub restored_tokens: Vec<String>,
 }
 
-/// Writes the store as it is at one moment. No turn waits for this. It blocks, and gives `None` if
+/// Writes the store as it is at one moment. Turns go on meanwhile. It blocks, and gives `None` if
 /// nothing was ever stored.
 pub(crate) fn write(home: &Home, path: &Path) -> Result<Option<Backup>> {
     let (database, failure) =
@@ -54,11 +58,9 @@ pub(crate) fn write(home: &Home, path: &Path) -> Result<Option<Backup>> {
     let folder = path.parent().unwrap_or(path);
     let scratch = TempDir::with_prefix_in(".tackroom-", folder).map_err(failure)?;
     let copy = scratch.path().join(DATABASE);
-    // The copy must be private before it has any content.
-    File::create(&copy).and_then(|_| make_private(&copy)).map_err(failure)?;
-    let keys = db
-        .execute("VACUUM INTO ?", [copy.to_string_lossy()])
-        .and_then(|_| session_keys(&Connection::open(&copy)?))
+    copy_database(db, &copy, path)?;
+    let keys = Connection::open(&copy)
+        .and_then(|copy| session_keys(&copy))
         .map_err(|error| StoreError::sql(path, &error))?;
 
     let archive = NamedTempFile::new_in(scratch.path()).map_err(failure)?;
@@ -68,13 +70,31 @@ pub(crate) fn write(home: &Home, path: &Path) -> Result<Option<Backup>> {
     Ok(Some(Backup { path, sessions, files, replaced: None, restored_tokens: Vec::new() }))
 }
 
+/// Copies the database to the new file `copy`. An error names `backup`, the file that was asked for.
+fn copy_database(mut db: Connection, copy: &Path, backup: &Path) -> Result<()> {
+    let failure = |error| StoreError::failure(backup, error);
+    let mut file = GrowingFile::new(File::create(copy).map_err(failure)?);
+    // The copy must be private before it has any content.
+    make_private(copy).map_err(failure)?;
+    let (report, sync_errors) = mpsc::channel();
+    let must_stop = move || file.sync_if_grown().map_err(|error| report.send(error)).is_err();
+    let copied = db
+        .progress_handler(PROGRESS_INSTRUCTIONS, Some(must_stop))
+        .and_then(|()| db.execute("VACUUM INTO ?", [copy.to_string_lossy()]));
+    if let Ok(error) = sync_errors.try_recv() {
+        return Err(failure(error));
+    }
+    copied.map(drop).map_err(|error| StoreError::sql(backup, &error))
+}
+
 fn session_keys(db: &Connection) -> rusqlite::Result<Vec<SessionKey>> {
     rows::all(db, "SELECT key FROM sessions WHERE key IS NOT NULL", [], |row| row.key())
 }
 
 /// Gives the number of delivered files. Those of a session that is deleted meanwhile are left out.
 fn pack(archive: &File, home: &Home, keys: &[SessionKey], database: &Path) -> io::Result<usize> {
-    let (mut tar, mut count) = (tar::Builder::new(BufWriter::new(archive)), 0);
+    let writer = BufWriter::new(GrowingFile::new(archive.try_clone()?));
+    let (mut tar, mut count) = (tar::Builder::new(writer), 0);
     for key in keys {
         for file in delivered::list(home, key)? {
             let Some(content) = delivered::read(&file)? else { continue };
@@ -87,7 +107,8 @@ fn pack(archive: &File, home: &Home, keys: &[SessionKey], database: &Path) -> io
         }
     }
     tar.append_path_with_name(database, DATABASE)?;
-    tar.into_inner()?.into_inner()?.sync_all()?;
+    tar.into_inner()?.flush()?;
+    archive.sync_all()?;
     Ok(count)
 }
 

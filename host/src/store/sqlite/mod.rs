@@ -10,6 +10,7 @@ pub(super) mod delivered;
 mod entries;
 mod erase;
 pub(crate) mod export;
+mod growing_file;
 mod idempotency;
 mod lock;
 mod migrations;
