@@ -3,6 +3,7 @@
 mod commands;
 mod copy;
 mod machines;
+mod retries;
 mod team;
 mod turns;
 mod wire;

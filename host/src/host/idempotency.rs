@@ -1,7 +1,8 @@
 //! Idempotency keys, by which a request that is sent again gets the turn of its first sending.
 //!
 //! The first request holds the key until its turn is stored, and renews that hold meanwhile. If its
-//! host dies before that, the hold lapses and a retry takes the key over.
+//! host dies before that, the hold lapses and a retry takes the key over. If the turn was announced
+//! to other hosts, the retry also waits for that announcement to run out.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use tokio::task::JoinHandle;
 
 use super::Host;
 use crate::store::{KeySwap, KeyedRequest};
-use crate::types::records::TurnUpdate;
+use crate::types::records::{TurnProgress, TurnUpdate};
 use crate::types::{Error, ErrorCode, TurnEvent, TurnResult, new_turn_id};
 
 /// How many times a hold is renewed within its length.
@@ -103,14 +104,17 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
         let is_held = found.held_until.is_some_and(|until| until > Timestamp::now());
         let turn = host.turns().get(&found.run).await;
         let is_unknown = turn.is_err();
+        let is_queued = matches!(&turn, Ok((turn, _)) if turn.state == TurnProgress::Queued);
         let has_turn = match turn {
             Ok((_, result)) => !result.as_ref().is_some_and(|it| may_run_again(it, &keyed)),
             // The turn of a key that is no longer held was stored once, and has been deleted.
             Err(error) if error.code() == ErrorCode::TurnNotFound => found.held_until.is_none(),
             Err(error) => return Err(error),
         };
-        let must_wait = is_held && !keyed.takes_unstored_turn && found.request == request;
-        match (has_turn && !must_wait, is_held) {
+        // A queued turn whose key nobody holds has probably lost its host, and would never run.
+        let is_unsettled = if is_held { !keyed.takes_unstored_turn } else { is_queued };
+        let must_wait = is_unsettled && found.request == request;
+        match (has_turn && !must_wait, is_held || must_wait) {
             (true, _) if found.request == request => {
                 return Ok(Claimed::Repeated { run: found.run, after: found.after });
             }
