@@ -106,15 +106,18 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
         let is_unknown = turn.is_err();
         let is_queued = matches!(&turn, Ok((turn, _)) if turn.state == TurnProgress::Queued);
         let has_turn = match turn {
-            Ok((_, result)) => !result.as_ref().is_some_and(|it| may_run_again(it, &keyed)),
+            Ok((_, result)) => !result.is_some_and(|it| may_run_again(&it, &keyed, &found)),
             // The turn of a key that is no longer held was stored once, and has been deleted.
             Err(error) if error.code() == ErrorCode::TurnNotFound => found.held_until.is_none(),
             Err(error) => return Err(error),
         };
         // A queued turn whose key nobody holds has probably lost its host, and would never run.
-        let is_unsettled = if is_held { !keyed.takes_unstored_turn } else { is_queued };
-        let must_wait = is_unsettled && found.request == request;
-        match (has_turn && !must_wait, is_held || must_wait) {
+        let must_wait = if is_held { !keyed.takes_unstored_turn } else { is_queued };
+        if must_wait && found.request == request {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            continue;
+        }
+        match (has_turn, is_held) {
             (true, _) if found.request == request => {
                 return Ok(Claimed::Repeated { run: found.run, after: found.after });
             }
@@ -133,10 +136,12 @@ pub(super) async fn claim(host: &Host, token: &str, keyed: Keyed) -> Result<Clai
     }
 }
 
-/// Whether the turn did nothing, because it was refused or failed for a passing cause.
-fn may_run_again(result: &TurnResult, keyed: &Keyed) -> bool {
+/// Whether the turn did nothing, because it never began or failed for a passing cause.
+fn may_run_again(result: &TurnResult, keyed: &Keyed, first: &KeyedRequest) -> bool {
     result.error.as_ref().map(ErrorCode::of).is_some_and(|code| {
-        let has_unknown_end = matches!(code, ErrorCode::Interrupted | ErrorCode::Cancelled);
+        let was_stored = first.held_until.is_none();
+        let has_unknown_end =
+            code == ErrorCode::Interrupted || code == ErrorCode::Cancelled && was_stored;
         // A proxy retries at once. Another host can help with this one's trouble, but not with a
         // provider's.
         let may_pass = match keyed.is_from_proxy {
@@ -160,6 +165,27 @@ impl Slot {
         new: Option<KeyedRequest>,
     ) -> Result<Option<KeyedRequest>, Error> {
         Ok(self.host.store().swap_key(KeySwap { key: self.key, expected, new }).await?)
+    }
+
+    /// Replaces the hold `mine` with `new`, and says whether the key was still held for its turn.
+    async fn replace_hold(
+        &self,
+        mut mine: KeyedRequest,
+        new: Option<&KeyedRequest>,
+    ) -> Result<bool, Error> {
+        loop {
+            match self.swap(Some(mine.clone()), new.cloned()).await? {
+                Some(found) if found == mine => return Ok(true),
+                // This is a renewal whose answer was lost, or that of a retry which has taken over
+                // the turn's id. Such a retry still needs the key, so it is not freed.
+                Some(found)
+                    if found.run == mine.run && found.held_until.is_some() && new.is_some() =>
+                {
+                    mine = found
+                }
+                _ => return Ok(false),
+            }
+        }
     }
 
     /// Holds the key until its turn is stored, and frees it if that never happens.
@@ -197,16 +223,15 @@ impl Slot {
                     Some(KeyedRequest { held_until, expires, ..mine.clone() })
                 }
             };
-            match self.swap(Some(mine.clone()), new.clone()).await {
+            match self.replace_hold(mine.clone(), new.as_ref()).await {
                 // The hold has lapsed, and a retry has taken the key over.
-                Ok(found) if found.as_ref() != Some(&mine) => return,
-                Ok(_) => match new {
+                Ok(false) => return,
+                Ok(true) => match new {
                     Some(renewed) if renewed.held_until.is_some() => mine = renewed,
                     _ => return,
                 },
                 Err(error) => {
                     tracing::warn!(target: "sessions", "an idempotency key was not updated: {error}");
-                    // The store still has `mine`, which the next renewal must expect.
                     if new.is_none_or(|new| new.held_until.is_none()) {
                         return;
                     }

@@ -1,8 +1,8 @@
-//! A request that is sent again after its host has died with the turn still in its queue.
+//! A request that is sent again after the hold on its key has lapsed, with its turn still queued.
 
 use rustix::process::Signal;
 
-use super::{asking, servers};
+use super::{asking, machine, servers};
 use crate::support::http::Response;
 use crate::support::postgres::Database;
 use crate::support::server::{Client, completion};
@@ -52,4 +52,43 @@ fn the_retry_of_a_start_gets_a_turn_that_runs() {
         let result = client.result(&turn);
         assert_eq!(result["text"], "hi", "{result}");
     });
+}
+
+/// Queues a turn with a key behind one that waits for an answer, and gives its id.
+fn queue_with_key(server: &Client) -> String {
+    server.follow(&server.start("script", "s", asking("busy"))).until("question");
+    start_with_key(server)
+}
+
+fn start_with_key(server: &Client) -> String {
+    let request = json!({ "model": "script/any", "message": "hi", "session": "s" }).to_string();
+    let started = server.connect().call("POST /api/turns", &["idempotency-key: k"], &request);
+    started.is(202)["id"].as_str().unwrap().to_owned()
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_host_goes_on_holding_a_key_after_it_has_missed_the_answer_to_a_renewal() {
+    let database = Database::new();
+    let mut room = machine(&database);
+    room.set_env("TACKROOM_TIME_LIMITS", "key_hold=3");
+    let server = room.serve(&[]);
+    let queued = queue_with_key(&server);
+    // After a lost answer, the database has a hold that differs from the host's in its times.
+    database.sql("UPDATE idempotency_keys SET held_until = now()");
+    assert_eq!(start_with_key(&server), queued);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_retry_of_a_turn_that_was_cancelled_in_its_queue_runs_though_its_key_was_not_freed() {
+    let database = Database::new();
+    let room = machine(&database);
+    let server = room.serve(&[]);
+    let queued = queue_with_key(&server);
+    database.sql("UPDATE idempotency_keys SET held_until = now()");
+    let turn = format!("/api/turns/{queued}");
+    server.post(&format!("{turn}/cancel"), json!({})).is(204);
+    assert_eq!(server.result(&turn)["status"], "cancelled");
+    assert_ne!(start_with_key(&server), queued);
 }

@@ -64,17 +64,24 @@ impl SharedStore for PostgresStore {
                  WHERE {condition} AND NOT EXISTS (SELECT FROM turns WHERE run = u.run)"
             )
         };
-        let rows = match query {
+        match query {
             UnstoredQuery::Run(run) => {
-                self.database.all(Lane::Turn, &select("run = $1"), &[&without_nul(&run)]).await
+                let db = self.database.connect(Lane::Turn).await?;
+                let (sql, params): (_, &Params) = (select("run = $1"), &[&without_nul(&run)]);
+                let turns = each(db.all(&sql, params).await?, unstored_turn)?;
+                if turns.iter().all(|turn| turn.state != Unstored::Abandoned) {
+                    return Ok(turns);
+                }
+                // A beginning or a renewal that came just in time may not have committed yet.
+                db.all("SELECT FROM unstored_turns WHERE run = $1 FOR SHARE", params).await?;
+                each(db.all(&sql, params).await?, unstored_turn)
             }
             UnstoredQuery::Recent { session, since } => {
                 let sql = select("key = coalesce($1, key) AND until >= least($2, now())");
                 let key = session.as_ref().map(SessionKey::as_str);
-                self.database.all(Lane::Browse, &sql, &[&key, &since]).await
+                each(self.database.all(Lane::Browse, &sql, &[&key, &since]).await?, unstored_turn)
             }
-        };
-        each(rows?, unstored_turn)
+        }
     }
 
     async fn relay(&self, run: &str, events: &[RelayedEvent]) -> Result<()> {

@@ -171,6 +171,32 @@ async fn a_turn_that_was_reported_abandoned_never_begins() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_turn_is_not_reported_abandoned_while_its_timely_beginning_commits() {
+    let site = Site::new();
+    let (slow, other) = (site.store("a"), site.store("b"));
+    let (run, token) = ("run".to_owned(), "ann".to_owned());
+    let waiting = UnstoredTurn { run, session: key("s"), token, state: Unstored::Waiting };
+    slow.announce(&waiting).await.unwrap();
+    let lease = slow.acquire(&key("s"), LeaseRequest::default()).await.unwrap().unwrap();
+    site.database.sql(
+        "CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN PERFORM pg_sleep(2); RETURN NULL; END';
+         CREATE TRIGGER linger AFTER INSERT ON turns EXECUTE FUNCTION linger();
+         UPDATE unstored_turns SET until = now() + interval '1 second'",
+    );
+    let after_the_announcement = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        other.unstored_turns(UnstoredQuery::Run(waiting.run.clone())).await.unwrap()
+    };
+    let (begun, reported) =
+        tokio::join!(slow.begin(&lease, new_turn("run"), Vec::new()), after_the_announcement);
+    // On a busy machine the beginning may come too late, and then the report is right.
+    let is_abandoned = reported.iter().any(|turn| turn.state == Unstored::Abandoned);
+    assert_eq!(begun.err(), is_abandoned.then_some(StoreError::TurnGivenUp));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn the_history_that_comes_with_a_beginning_is_the_one_that_a_read_gives() {
     let site = Site::new();
     let store = site.store("a");

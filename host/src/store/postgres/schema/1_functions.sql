@@ -212,14 +212,16 @@ CREATE FUNCTION begin_turn(
 DECLARE
     s sessions := lock_session(held);
     t turns;
+    announced unstored_turns;
 BEGIN
     IF new.id_may_be_taken THEN
         PERFORM pg_advisory_xact_lock(hashtextextended('tackroom run ' || new.run, 0));
     END IF;
-    IF new.id_may_be_taken AND EXISTS (SELECT FROM turns WHERE run = new.run) OR EXISTS (
-        SELECT FROM unstored_turns
-        WHERE run = new.run AND host = held.host AND error IS NULL AND until <= clock_timestamp()
-    ) THEN
+    -- A host waits for this lock before it reports the turn as abandoned.
+    SELECT * INTO announced FROM unstored_turns WHERE run = new.run AND host = held.host FOR UPDATE;
+    IF new.id_may_be_taken AND EXISTS (SELECT FROM turns WHERE run = new.run)
+        OR announced.error IS NULL AND announced.until <= clock_timestamp()
+    THEN
         RAISE 'the turn was given up' USING ERRCODE = 'TR002';
     END IF;
 
