@@ -15,7 +15,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tackroom_abi::{self as abi, Status};
 use tackroom_plugin_api::bridge::{Reply, Service, TurnHost};
-use tackroom_plugin_api::{Answers, Event};
+use tackroom_plugin_api::{Answers, CancellationToken, Event};
 
 use super::StartError;
 use super::link::{Link, Request};
@@ -156,14 +156,8 @@ impl Link for TracedLink {
         let waiting = Waiting { crossing, if_dropped: Some("abandon") };
         let reply = self.link.call(request);
         Box::pin(async move {
-            let mut reply = pin!(reply);
-            let reply = match cancel.unwrap_or_default().run_until_cancelled(&mut reply).await {
-                Some(reply) => reply,
-                None => {
-                    waiting.crossing.begin("cancel", None);
-                    reply.await
-                }
-            };
+            let log_cancel = || waiting.crossing.begin("cancel", None);
+            let reply = noting_cancel(reply, &cancel.unwrap_or_default(), log_cancel).await;
             waiting.end("complete", reply.status, excerpt::completion(function, &reply));
             reply
         })
@@ -186,6 +180,29 @@ impl Link for TracedLink {
 
     fn revive(&self) {
         self.link.revive();
+    }
+}
+
+/// Waits for `reply`. If `cancel` fires meanwhile, it calls `note` once before it returns.
+async fn noting_cancel<T>(
+    reply: impl Future<Output = T>,
+    cancel: &CancellationToken,
+    note: impl FnOnce(),
+) -> T {
+    let mut reply = pin!(reply);
+    // Polling `reply` is what tells the plugin to stop, so the token is looked at first.
+    let ready = tokio::select! {
+        biased;
+        () = cancel.cancelled() => None,
+        ready = &mut reply => Some(ready),
+    };
+    // The token can also fire during that poll, and a quick plugin has then already answered.
+    if cancel.is_cancelled() {
+        note();
+    }
+    match ready {
+        Some(ready) => ready,
+        None => reply.await,
     }
 }
 
@@ -249,5 +266,39 @@ fn service_name(service: Service) -> &'static str {
         Service::Observability => "observability",
         Service::CheckToolCall => "check_tool_call",
         Service::SideCompletion => "side_completion",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use futures_util::future::join;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_cancel_is_noted_before_the_plugin_hears_of_it() {
+        let (cancel, steps) = (CancellationToken::new(), RefCell::new(vec![]));
+        let reply = async {
+            cancel.cancelled().await;
+            steps.borrow_mut().push("heard");
+        };
+        let traced = noting_cancel(reply, &cancel, || steps.borrow_mut().push("noted"));
+        join(traced, async { cancel.cancel() }).await;
+        assert_eq!(steps.into_inner(), ["noted", "heard"]);
+    }
+
+    #[tokio::test]
+    async fn a_cancel_is_noted_when_it_is_answered_in_the_same_instant() {
+        let (cancel, mut noted) = (CancellationToken::new(), false);
+        noting_cancel(async { cancel.cancel() }, &cancel, || noted = true).await;
+        assert!(noted);
+    }
+
+    #[tokio::test]
+    async fn a_call_that_nobody_cancels_notes_nothing() {
+        let never = || panic!("a cancel was noted");
+        assert_eq!(noting_cancel(async { 7 }, &CancellationToken::new(), never).await, 7);
     }
 }
